@@ -1,0 +1,1 @@
+"""Built-in config. Installed as `suite.conf`."""

@@ -1,0 +1,69 @@
+defaults:
+  - schema
+  - _self_
+  - optimizer: adam
+  - data: synthetic
+  - launcher: auto
+  - strategy: data_parallel
+  - model: mnist_cnn
+  - matrix: null
+  - fault: none
+  - override hydra/hydra_logging: none
+  - override hydra/job_logging: none
+
+world_size: 2
+device: auto # auto, cpu or gpu
+precision: fp32 # fp32, fp64, fp16 or bf16
+steps: 10
+seed: 0
+batch_size: 8 # global
+accumulate: 1 # forward and backward passes per update
+recompute: false
+loss_factor: 1.0 # multiplies the loss before backward
+timeout: 120 # seconds without progress
+
+python: null # the ranks' interpreter
+against: null # a git ref to compare with
+against_python: null # another interpreter to compare with
+out: null # outputs/DATE/TIME if null
+
+baseline:
+  dir: null
+  missing: null # error, record or ignore; if null, error for `suite gate` and ignore for `suite run`
+
+verify:
+  steps: null # how many steps stream tensors to the reference; all if null
+  reference: auto # auto, per_shard, global_batch or none
+  resume: false
+
+timing:
+  enabled: true
+  threshold: 0.05
+  budget: 50 # seconds per case
+  steps: 30 # per launch, at most
+  warmup: 3
+  concurrent: true # false where two versions do not fit in device memory at once
+
+memory:
+  threshold: 0.1
+
+compat:
+  gloo_fp16_sum: true
+  gloo_groups: true
+  gloo_p2p: true
+  static_gloo: true
+  engine_gloo: true
+  engine_p2p: true
+  engine_iterable: true
+  static_gelu: true
+  sync_batch_norm: true
+  tensor_parallel: true
+
+hydra:
+  output_subdir: null
+  job:
+    name: suite
+  help:
+    app_name: suite run
+    header: "Run cases, check them and log them to MLflow.\n\nusage: suite run|gate [-m] [OVERRIDE ...]\n"
+    footer: "Exit status: 0 pass, 1 regression, 2 bad input, 3 could not judge. --hydra-help lists Hydra's flags."

@@ -1,0 +1,2 @@
+name: images
+root: null # a folder of photos; subfolders are classes

@@ -1,0 +1,2 @@
+name: synthetic
+root: null

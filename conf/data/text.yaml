@@ -1,0 +1,2 @@
+name: text
+root: null # a UTF-8 text file

@@ -1,0 +1,8 @@
+# Paddle's five reference programs, at sizes for a laptop. A row may sweep, as in `-m`.
+cases:
+  - model=simple_net,resnet50 strategy=static_fleet steps=3
+  - model=mnist_relu_cnn strategy=fp16_allreduce
+  - model=pipeline_mlp strategy=auto_pipeline
+  - model=conv_bn strategy=sync_batch_norm
+  - model=mnist_cnn strategy=data_parallel,single
+  - model=simple_net strategy=data_parallel

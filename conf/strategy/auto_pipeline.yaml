@@ -1,0 +1,4 @@
+_target_: suite.strategies.auto_pipeline.AutoPipeline
+pp: ${world_size}
+environment:
+  FLAGS_enable_pir_api: "0"

@@ -1,0 +1,4 @@
+_target_: suite.strategies.fp16_allreduce.Fp16AllReduce
+dp: ${world_size}
+environment:
+  FLAGS_enable_pir_api: "0"

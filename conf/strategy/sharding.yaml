@@ -1,0 +1,3 @@
+_target_: suite.strategies.sharding.Sharding
+dp: ${world_size}
+stage: 1 # 1 shards optimizer state, 2 gradients too, 3 weights too

@@ -1,0 +1,2 @@
+_target_: suite.strategies.single.Single
+world_size: 1

@@ -1,0 +1,2 @@
+_target_: suite.strategies.hybrid.Hybrid
+mp: ${world_size}

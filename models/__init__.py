@@ -1,0 +1,1 @@
+"""Built-in workloads. Installed as `suite.models`."""

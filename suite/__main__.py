@@ -1,0 +1,3 @@
+from suite.cli.main import main
+
+main()

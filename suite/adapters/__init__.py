@@ -1,0 +1,1 @@
+"""Users' scripts and Paddle's test files, run unedited."""

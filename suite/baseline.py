@@ -1,0 +1,42 @@
+"""What a run is compared with. This class is the shape of a baseline file."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from suite.case import fingerprint
+from suite.record import Trace
+from suite.verdict import Origin
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    """A paired slowdown that was accepted by promoting the run that showed it."""
+
+    ratio: float
+    against: str | None
+
+
+@dataclass(frozen=True)
+class Baseline:
+    format: int
+    settings: dict[str, Any]
+    origin: Origin
+    paddle: str
+    hardware: str
+    peak_memory: int
+    growth: float
+    """Bytes per step."""
+    step_time: float
+    """From the verified launch, so somewhat high."""
+    launches: list[float] = field(default_factory=list)
+    """Step times of timed launches, if the run made any."""
+    slowdown: Slowdown | None = None
+    waived: list[str] = field(default_factory=list)
+    """The checks that the run failed, and that promoting it accepted."""
+    trace: Trace = Trace()
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.settings)

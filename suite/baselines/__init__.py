@@ -1,0 +1,1 @@
+"""Making, storing and choosing baselines."""

@@ -1,0 +1,58 @@
+"""From a run to a baseline."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable
+from typing import Any
+
+from suite import checks, storage
+from suite.baseline import Baseline, Slowdown
+from suite.checks import drift, memory, step_time
+from suite.record import Record
+from suite.verdict import ADVISORY, WAIVABLE, Origin
+
+
+def objection(record: Record) -> str | None:
+    """Why a run can never be a baseline. Judged afresh from the record: a store's tags and metrics can mislead."""
+    for finding in checks.judge(record, None):
+        wrong = finding.status == "fail" and finding.check not in WAIVABLE
+        if wrong or (finding.status == "inconclusive" and finding.check not in ADVISORY):
+            return f"{finding.check} {'failed' if wrong else 'is inconclusive'}: {finding.message}"
+    return None
+
+
+def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Baseline:
+    timed, slowdown = record.timed, None
+    if len(timed.ratios) >= 2:
+        estimate = step_time.paired(timed.ratios, timed.cases)
+        if estimate.ratio > 1 + record.case.timing.threshold:
+            slowdown = Slowdown(round(estimate.ratio, 3), timed.against)
+    return Baseline(
+        format=storage.FORMAT,
+        settings=record.settings,
+        origin=origin,
+        paddle=record.build.paddle,
+        hardware=record.hardware,
+        peak_memory=record.peak_memory(),
+        growth=max(map(memory.growth, record.ranks)),
+        step_time=round(statistics.median_low(record.step_times()[1:] or record.step_times()), 6),
+        launches=[round(launch.seconds, 6) for launch in timed.launches[:5]],
+        slowdown=slowdown,
+        waived=sorted(waived),
+        trace=record.trace,
+    )
+
+
+def why_missing(settings: dict[str, Any], known: Iterable[tuple[str, dict[str, Any]]]) -> str:
+    """Name the nearest of the known baselines, and the keys in which it differs."""
+
+    def remoteness(entry: tuple[str, dict[str, Any]]) -> tuple[bool, bool, int]:
+        other = entry[1]
+        model, strategy = (other.get(key) != settings[key] for key in ("model.name", "strategy.name"))
+        return model, strategy, len(drift.differing(settings, other))
+
+    nearest = min((entry for entry in known if entry[1] != settings), key=remoteness, default=None)
+    if nearest is None:
+        return "there is no baseline"
+    return f"no baseline matches; the nearest is {nearest[0]}: {', '.join(drift.differing(settings, nearest[1]))}"

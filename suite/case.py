@@ -1,0 +1,200 @@
+"""A case: model, strategy, world size and device, with everything else that its config settles."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Data:
+    name: str
+    root: str | None
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    name: str
+    lr: float
+    options: dict[str, Any]
+    weight_decay: float
+    clip: float | None
+    warmup: int
+    decay: float
+
+
+@dataclass(frozen=True)
+class Verify:
+    steps: int | None
+    reference: str
+    resume: bool
+
+
+@dataclass(frozen=True)
+class Timing:
+    enabled: bool
+    threshold: float
+    budget: float
+    steps: int
+    warmup: int
+    concurrent: bool
+
+
+@dataclass(frozen=True)
+class Memory:
+    threshold: float
+
+
+@dataclass(frozen=True)
+class Baselines:
+    dir: str | None
+    missing: str | None
+
+
+@dataclass(frozen=True)
+class Launcher:
+    name: str
+    host: str
+    interface: str | None
+    nodes: list[str]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The config keys whose shape is the same for every model and strategy."""
+
+    world_size: int
+    device: str
+    precision: str
+    steps: int
+    seed: int
+    batch_size: int
+    accumulate: int
+    recompute: bool
+    loss_factor: float
+    timeout: float
+    python: str | None
+    against: str | None
+    against_python: str | None
+    out: str | None
+    data: Data
+    optimizer: Optimizer
+    verify: Verify
+    timing: Timing
+    memory: Memory
+    baseline: Baselines
+    launcher: Launcher
+    compat: dict[str, bool]
+
+
+@dataclass(frozen=True)
+class Component:
+    """A model, strategy or fault: the class that its YAML file names, and that class's arguments."""
+
+    name: str
+    target: str
+    options: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """Degrees of data, tensor and pipeline parallelism."""
+
+    dp: int = 1
+    mp: int = 1
+    pp: int = 1
+    micro_batches: int = 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a model may be cut up. Entries are sublayer names, in which `*` matches anything."""
+
+    stages: list[str] = field(default_factory=list)
+    meshes: list[str] = field(default_factory=list)
+    column: list[str] = field(default_factory=list)
+    row: list[str] = field(default_factory=list)
+    vocabulary: list[str] = field(default_factory=list)
+    divisible: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Tree:
+    """One version of the code under test."""
+
+    workdir: str
+    root: str
+    """The top of its repository, or `workdir` outside one."""
+    conf: str
+    models: str
+    commit: str | None
+    dirty: bool
+
+
+@dataclass(frozen=True)
+class Case(Settings):
+    model: Component
+    strategy: Component
+    fault: Component | None
+    mesh: Mesh
+    plan: Plan
+    environment: dict[str, str]
+    """Variables that must be set before Paddle is imported."""
+    tree: Tree
+    overrides: list[str]
+    """As the user would type them."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.model.name} {self.strategy.name} x{self.world_size}"
+
+    @property
+    def pieces(self) -> int:
+        """Forward passes per rank and step."""
+        return self.accumulate * self.mesh.micro_batches
+
+    @property
+    def verified_steps(self) -> int:
+        return min(self.steps, self.verify.steps or self.steps)
+
+    @property
+    def forks(self) -> bool:
+        """Whether ranks fork from the server, and do not go through `paddle.distributed.launch`."""
+        return self.device != "gpu" and self.launcher.name != "launch" and not self.launcher.nodes
+
+    @property
+    def resume_step(self) -> int:
+        return self.steps // 2
+
+    def numerics(self) -> dict[str, Any]:
+        """The settings on which a baseline must match. A null one is left out, so a new key need not void any."""
+        scalars = "world_size", "device", "precision", "steps", "seed", "batch_size", "accumulate", "loss_factor"
+        mesh = {key: value for key, value in asdict(self.mesh).items() if value > 1}
+        cut = self.mesh.mp * self.mesh.pp > 1
+        plan = {key: value for key, value in asdict(self.plan).items() if value and cut}
+        nested = {
+            "model": {"name": self.model.name, **self.model.options, "plan": plan},
+            "strategy": {"name": self.strategy.name, **self.strategy.options, **mesh},
+            "data": self.data.name,
+            "optimizer": asdict(self.optimizer),
+            "recompute": self.recompute or None,
+            **{key: getattr(self, key) for key in scalars},
+        }
+        return {key: value for key, value in sorted(flatten(nested)) if value is not None}
+
+
+def flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested mappings as dotted keys."""
+    for key, value in nested.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def fingerprint(value: Any) -> str:
+    """A short, stable digest of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,64 @@
+"""Records in, findings out: pure functions."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from suite.baseline import Baseline
+from suite.checks import anchored, drift, integrity, memory, step_time, straggler
+from suite.record import Record
+from suite.verdict import ADVISORY, Finding, Outcome
+
+MOST_PER_CHECK = 200
+
+
+def judge(record: Record, baseline: Baseline | None, why_none: str = "there is no baseline") -> list[Finding]:
+    """Every check's findings. Failures come first, by step; within a step, a cause comes before its effects."""
+    replicas = integrity.replicas(record)
+    at_start = any(divergence.step < 0 for divergence in record.divergences)
+    by_check = [
+        integrity.completion(record),
+        replicas if at_start else [],
+        integrity.data(record),
+        integrity.finite(record),
+        *(anchored.check(record, name) for name in ("loss", "reduction", "gradients", "buffers", "update")),
+        [] if at_start else replicas,
+        anchored.check(record, "inference"),
+        integrity.rewrite(record),
+        integrity.resume(record),
+        drift.check(record, baseline, why_none),
+        step_time.check(record, baseline),
+        memory.check(record, baseline),
+        straggler.check(record),
+    ]
+    findings = [_storable(finding) for found in by_check for finding in found[:MOST_PER_CHECK]]
+    return sorted(findings, key=_importance)
+
+
+def _importance(finding: Finding) -> tuple[int, float]:
+    if finding.status == "fail":
+        return 0, math.inf if finding.step is None else finding.step
+    return 1, 0
+
+
+def _storable(finding: Finding) -> Finding:
+    """JSON has no NaN or infinity."""
+    observed, limit = (v if v is not None and math.isfinite(v) else None for v in (finding.observed, finding.limit))
+    return replace(finding, observed=observed, limit=limit)
+
+
+def outcome(findings: list[Finding]) -> tuple[Outcome, str]:
+    """A case's status, and the reason if it is `error`."""
+    if any(finding.status == "fail" for finding in findings):
+        return "fail", ""
+    for finding in findings:
+        if finding.status == "inconclusive" and finding.check not in ADVISORY:
+            return "error", f"{finding.check} is inconclusive: {finding.message}"
+    return "pass", ""
+
+
+def loss_gap(record: Record) -> float | None:
+    """The figure that Paddle's own harness judges by."""
+    gaps = [abs(run - single) for run, single in zip(record.mean_losses(), record.single_losses, strict=False)]
+    return max(gaps) if gaps and all(map(math.isfinite, gaps)) else None

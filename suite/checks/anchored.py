@@ -1,0 +1,73 @@
+"""Checks against the reference: loss, gradients, reduction, buffers, update and inference."""
+
+from __future__ import annotations
+
+from suite import limits
+from suite.checks.common import count, ranks, thinned
+from suite.record import Comparison, Record
+from suite.verdict import Finding, Status
+
+REPLAYED = "loss", "gradients", "buffers"
+
+
+def check(record: Record, name: str) -> list[Finding]:
+    comparisons = [comparison for comparison in record.comparisons if comparison.check == name]
+    if not _applies(record, name):
+        return []
+    if reason := _why_skipped(record, name, comparisons):
+        return [Finding(name, "skipped", reason)]
+    real = sorted((c for c in comparisons if not limits.is_noise(c)), key=limits.error, reverse=True)
+    limited = [(c, limits.limit(c, record.case.precision, record.promise)) for c in real]
+    wrong = [(comparison, limit) for comparison, limit in limited if limits.error(comparison) > limit]
+    if (call := record.remarks.get("collective")) and name in REPLAYED and (wrong or name == "gradients"):
+        message = f"the model calls {call}, which a per-shard reference cannot repeat: set verify.reference=global_batch"
+        return [Finding(name, "inconclusive", message)]
+    if wrong:
+        wrong.sort(key=lambda pair: (pair[0].kind != "learning rate", pair[0].kind != "update"))
+        return thinned([_finding(c, limit, "fail", _wrong(record, c)) for c, limit in wrong])
+    steps = 1 if name == "inference" else record.compared_steps
+    if not comparisons or record.compared_steps < record.case.verified_steps:
+        message = f"the reference repeated {record.compared_steps} of {count(record.case.verified_steps, 'step')}"
+        return [Finding(name, "inconclusive", message if comparisons or not steps else "no rank reported any")]
+    if not real:
+        return [Finding(name, "inconclusive", "the loss gives no tensor a gradient, so a fault could not show")]
+    widest, limit = max(limited, key=lambda pair: pair[1])
+    if limit >= limits.BLIND:
+        message = f"rounding alone may move the {_subject(widest)} by {limit:.0%}: try precision=fp64"
+        return [_finding(widest, limit, "inconclusive", message)]
+    scope = "after training" if name == "inference" else f"over {count(steps, 'step')}"
+    return [_finding(*limited[0], "pass", f"worst error {limits.error(real[0]):.1e} {scope}")]
+
+
+def _applies(record: Record, name: str) -> bool:
+    if name == "reduction":
+        return record.promise.reference == "observed"
+    return name != "inference" or record.promise.evaluates
+
+
+def _why_skipped(record: Record, name: str, comparisons: list[Comparison]) -> str | None:
+    if record.promise.reference == "none":
+        return "the case has no reference"
+    if record.promise.reference == "observed" and name in REPLAYED:
+        return "a script cannot be replayed by the reference"
+    if not comparisons and name in record.remarks:
+        return record.remarks[name]
+    if name == "buffers" and not comparisons and record.compared_steps:
+        return "the model has no buffers"
+    return None
+
+
+def _subject(comparison: Comparison) -> str:
+    if comparison.kind == "output":
+        return str(comparison.tensor)
+    return f"{comparison.kind} of {comparison.tensor}" if comparison.tensor else comparison.kind
+
+
+def _wrong(record: Record, comparison: Comparison) -> str:
+    where = "" if comparison.rank is None else f" on {ranks(record, [comparison.rank])}"
+    return f"the {_subject(comparison)}{where} {comparison.hint or 'differs from the reference'}"
+
+
+def _finding(comparison: Comparison, limit: float, status: Status, message: str) -> Finding:
+    where = comparison.step, comparison.rank, comparison.tensor
+    return Finding(comparison.check, status, message, *where, limits.error(comparison), limit)

@@ -1,0 +1,36 @@
+"""What several checks share."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from suite.record import Record
+from suite.verdict import Finding
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def ranks(record: Record, numbers: Sequence[int]) -> str:
+    """`rank 1`, with its place in the mesh where the mesh has more than a data-parallel axis."""
+    mesh = record.case.mesh
+    if len(numbers) > 1:
+        return f"ranks {', '.join(map(str, numbers[:8]))}{' and more' if len(numbers) > 8 else ''}"
+    place = record.ranks[numbers[0]].place
+    where = f" (dp {place.dp}, mp {place.mp}, pp {place.pp})" if mesh.mp * mesh.pp > 1 else ""
+    return f"rank {numbers[0]}{where}"
+
+
+def thinned(failures: list[Finding]) -> list[Finding]:
+    """All of the first failing step, then the first finding of the next few: they are mostly its effects."""
+    ordered = sorted(failures, key=lambda finding: finding.step or 0)
+    steps = [list(group) for _, group in itertools.groupby(ordered, lambda finding: finding.step)]
+    return [*steps[0], *(later[0] for later in steps[1:10])] if steps else []
+
+
+def complete(record: Record) -> bool:
+    expected = list(range(record.case.steps))
+    whole = all(rank.finished and [step.step for step in rank.steps] == expected for rank in record.ranks)
+    return whole and record.failure is None and len(record.ranks) == record.case.world_size

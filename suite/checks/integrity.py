@@ -1,0 +1,139 @@
+"""Checks that need no reference: completion, finite, data, replicas, rewrite and resume."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from suite.checks.common import complete, count, ranks, thinned
+from suite.record import Record, Step
+from suite.verdict import Finding
+
+
+def completion(record: Record) -> list[Finding]:
+    if complete(record):
+        return [Finding("completion", "pass", f"every rank took {count(record.case.steps, 'step')}")]
+    reported = [_first_missing(rank.steps) for rank in record.ranks] or [0]
+    failure = record.failure
+    rank = failure.rank if failure else reported.index(min(reported))
+    missing = min(reported) if rank is None else reported[rank]
+    step = missing if missing < record.case.steps else None
+    if failure is None:
+        message = f"rank {rank} reported {missing} of {count(record.case.steps, 'step')}"
+        return [Finding("completion", "fail", message, step, rank)]
+    if failure.kind == "killed" or failure.role != "rank":
+        return [Finding("completion", "inconclusive", failure.message, step, log=failure.log or None)]
+    return [Finding("completion", "fail", failure.message, step, rank, log=failure.log or None)]
+
+
+def _first_missing(steps: list[Step]) -> int:
+    return next((number for number, step in enumerate(steps) if step.step != number), len(steps))
+
+
+def finite(record: Record) -> list[Finding]:
+    steps = record.by_step()
+    skipped = {by_rank[0].step for by_rank in steps if all(step.overflow for step in by_rank)}
+    losses, tensors = [], []
+    for number, rank in enumerate(record.ranks):
+        who = ranks(record, [number])
+        for step in rank.steps:
+            if step.loss is not None and not math.isfinite(step.loss):
+                losses.append(Finding("finite", "fail", f"the loss is {step.loss} on {who}", step.step, number))
+            if step.overflow and step.step not in skipped and step.step < len(steps):
+                message = f"{who} skipped its update after an overflow, and other ranks did not"
+                losses.append(Finding("finite", "fail", message, step.step, number))
+            for kind, name in sorted(step.non_finite, key=lambda tensor: tensor[0] != "gradient"):
+                if not (kind == "gradient" and step.step in skipped):
+                    message = f"the {kind} of {name} holds NaN or infinity on {who}"
+                    tensors.append(Finding("finite", "fail", message, step.step, number, name))
+    if losses or tensors:
+        return thinned(losses + tensors)
+    if not steps:
+        return [Finding("finite", "skipped", "no step was completed")]
+    if len(skipped) == len(steps):
+        return [Finding("finite", "inconclusive", "the loss scale overflowed at every step, so none updated")]
+    overflows = f"; every rank skipped {count(len(skipped), 'step')} for an overflow" if skipped else ""
+    return [Finding("finite", "pass", f"no NaN or infinity{overflows}")]
+
+
+def data(record: Record) -> list[Finding]:
+    steps = record.by_step()
+    if not steps:
+        return [Finding("data", "skipped", "no step was completed")]
+    if failures := [finding for by_rank in steps for finding in _data_faults(record, by_rank)]:
+        return thinned(failures)
+    if steps[0][0].samples is None:
+        return [Finding("data", "pass", "the ranks' inputs differ")]
+    return [Finding("data", "pass", "the shards are disjoint and make up the global batch")]
+
+
+def _data_faults(record: Record, by_rank: list[Step]) -> Iterator[Finding]:
+    number = by_rank[0].step
+    leaders: dict[int, int] = {}
+    for rank, step in enumerate(by_rank):
+        leader = leaders.setdefault(record.ranks[rank].place.dp, rank)
+        if step.inputs != by_rank[leader].inputs:
+            message = f"{ranks(record, [rank])} was fed other data than rank {leader}, with which it shares a model"
+            yield Finding("data", "fail", message, number, rank)
+    seen: dict[object, int] = {}
+    for rank in leaders.values():
+        samples = by_rank[rank].samples
+        earlier = {seen.setdefault(item, rank) for item in ([by_rank[rank].inputs] if samples is None else samples)}
+        if others := sorted(earlier - {rank}):
+            message = f"rank {rank} read the same samples as rank {others[0]}: no distributed sampler?"
+            yield Finding("data", "fail", message, number, rank)
+            return
+    if by_rank[0].samples is not None:
+        read = Counter(sample for rank in leaders.values() for sample in by_rank[rank].samples or ())
+        size = record.promise.batch_size or record.case.batch_size
+        if read != Counter(range(number * size, (number + 1) * size)):
+            message = f"the ranks read {count(sum(read.values()), 'sample')} that are not the global batch of {size}"
+            yield Finding("data", "fail", message, number)
+
+
+def replicas(record: Record) -> list[Finding]:
+    failures = []
+    for divergence in sorted(record.divergences, key=lambda each: (each.step, each.kind != "weight")):
+        most, odd = divergence.groups[0], divergence.groups[-1]
+        message = f"the {divergence.kind} of {divergence.tensor} on {ranks(record, odd)} differs from {ranks(record, most)}"
+        if divergence.step < 0:
+            message += " before step 0: initial weights not broadcast?"
+        failures.append(Finding("replicas", "fail", message, max(divergence.step, 0), odd[0], divergence.tensor))
+    if failures:
+        return thinned(failures)
+    if not record.replicated:
+        return [Finding("replicas", "skipped", "no tensor is held by two ranks")]
+    return [Finding("replicas", "pass", "replicated tensors have the same bits on every rank")]
+
+
+def rewrite(record: Record) -> list[Finding]:
+    """An option that leaves a static program as it was would pass untested."""
+    findings = []
+    for each in record.rewrites:
+        changed = each.within != each.without
+        message = f"{each.option}: {each.what} went from {each.without} to {each.within}"
+        findings.append(Finding("rewrite", "pass" if changed else "fail", message, observed=each.within))
+    return findings
+
+
+def resume(record: Record) -> list[Finding]:
+    resumed = record.resumed
+    if resumed is None:
+        reason = "the unbroken run did not finish" if record.case.verify.resume else "verify.resume is off"
+        return [Finding("resume", "skipped", reason)]
+    restart = f"restarted from the checkpoint before step {resumed.step}"
+    if failure := resumed.failure:
+        message = f"{restart}, {failure.message}"
+        if failure.kind == "killed":
+            return [Finding("resume", "inconclusive", message)]
+        return [Finding("resume", "fail", message, resumed.step, failure.rank, log=failure.log or None)]
+    failures = [
+        Finding("resume", "fail", f"{restart}, the {_label(kind, name)} differs: state lost?", step, rank, name or None)
+        for step, rank, kind, name in resumed.differences
+    ]
+    return failures or [Finding("resume", "pass", f"{restart}, the run went on with the same bits")]
+
+
+def _label(kind: str, name: str) -> str:
+    return f"{kind} of {name}" if name else kind

@@ -1,0 +1,105 @@
+"""Did it get slower? A ratio with an interval, in which the launch is the unit of evidence."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from suite.baseline import Baseline
+from suite.checks.common import complete, count
+from suite.record import Record
+from suite.verdict import Finding, Status
+
+LOOKS = 3, 4, 6, 8, 11, 15, 20, 27, 36, 48
+"""The numbers of pairs at which the evidence is looked at. Each look spends an equal share of ALPHA."""
+ALPHA = 0.05
+"""The chance, over a whole sweep, of failing a slowdown that lies exactly at the threshold."""
+LEAST_PAIRED_SPREAD = 0.005
+"""A few pairs can agree by luck."""
+ASSUMED_SPREAD, LEAST_STORED_SPREAD, ENOUGH_RUNS = 0.15, 0.05, 5
+"""Of log step times between days: assumed until there are enough runs to measure it."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    ratio: float
+    low: float
+    high: float
+
+    def status(self, limit: float) -> Status:
+        return "fail" if self.low > limit else "pass" if self.high <= limit else "inconclusive"
+
+
+def _quantile(freedom: float, alpha: float) -> float:
+    from scipy import special  # slow to import, and most runs time nothing
+
+    return float(special.stdtrit(freedom, 1 - alpha))
+
+
+def paired(ratios: Sequence[float], cases: int) -> Estimate:
+    """A t interval on the log ratios, corrected for every look, the one at the budget's end, and every case."""
+    logs = [math.log(ratio) for ratio in ratios]
+    spread = max(statistics.stdev(logs), LEAST_PAIRED_SPREAD)
+    half = _quantile(len(logs) - 1, ALPHA / (len(LOOKS) + 1) / cases) * spread / math.sqrt(len(logs))
+    mean = statistics.fmean(logs)
+    return Estimate(math.exp(mean), math.exp(mean - half), math.exp(min(mean + half, 50)))
+
+
+def enough(ratios: Sequence[float], cases: int, limit: float, spent: float) -> bool:
+    """Whether to stop adding pairs. `spent` is the share of the time budget that has gone."""
+    pairs = len(ratios)
+    if pairs >= LOOKS[0] and spent * (pairs + 1) / pairs > 1:
+        return True
+    return pairs == LOOKS[-1] or (pairs in LOOKS and paired(ratios, cases).status(limit) != "inconclusive")
+
+
+def stored(record: Record, baseline: Baseline) -> Estimate:
+    """More launches today do not average out what differs between days, so they do not narrow the interval."""
+    timed, then = record.timed, statistics.median(baseline.launches or [baseline.step_time])
+    spread, freedom = ASSUMED_SPREAD, 1e6
+    if len(timed.recent) >= ENOUGH_RUNS:
+        spread = max(statistics.stdev(map(math.log, timed.recent)), LEAST_STORED_SPREAD)
+        freedom = len(timed.recent) - 1
+    width = math.exp(_quantile(freedom, ALPHA / 5 / timed.cases) * spread * math.sqrt(2))
+    ratio = statistics.median(launch.seconds for launch in timed.launches) / then
+    # Time spent in the queue for a core is the machine's doing, and a slowdown must show in every launch.
+    least = min(max(launch.seconds - launch.queued, 0.0) for launch in timed.launches) / then
+    return Estimate(ratio, least / width, ratio * width)
+
+
+def check(record: Record, baseline: Baseline | None) -> list[Finding]:
+    timed = record.timed
+    limit = (1 + record.case.timing.threshold) * timed.accepted
+    if len(timed.ratios) >= 2:
+        estimate = paired(timed.ratios, timed.cases)
+        status, basis = estimate.status(limit), f"the other version, over {count(len(timed.ratios), 'pair')} of launches"
+    elif timed.problem:
+        return [Finding("step_time", "inconclusive", timed.problem)]
+    elif baseline and timed.launches and baseline.hardware == record.hardware:
+        estimate = stored(record, baseline)
+        status, basis = estimate.status(limit), "the stored baseline"
+        if status == "pass" and not baseline.launches:
+            status = "inconclusive"  # a verified launch is slower than a timed one, which flatters this run
+    else:
+        return [Finding("step_time", "skipped", _why_untimed(record, baseline))]
+    message = f"{estimate.ratio:.2f} times {basis} ({estimate.low:.2f} to {min(estimate.high, 99):.2f})"
+    if timed.accepted > 1:
+        message += f"; the baseline file accepts {timed.accepted:.2f}"
+    if status == "inconclusive":
+        message += f"; the smallest detectable slowdown is {limit * estimate.high / estimate.ratio - 1:.0%}"
+    interval = estimate.low, estimate.high
+    return [Finding("step_time", status, message, observed=estimate.ratio, limit=limit, interval=interval)]
+
+
+def _why_untimed(record: Record, baseline: Baseline | None) -> str:
+    if not record.case.timing.enabled:
+        return "timing.enabled is off"
+    if not complete(record):
+        return "the run did not finish"
+    if baseline is None:
+        return "there is nothing to compare with"
+    if baseline.hardware != record.hardware:
+        return f"the baseline was timed on other hardware ({baseline.hardware})"
+    return "the run was not timed"

@@ -1,0 +1,25 @@
+"""`suite check`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from suite.cli.main import Parser
+from suite.gate.recheck import recheck
+from suite.launch.scratch import scratch
+from suite.report import files, terminal
+from suite.tracking.tracker import Tracker
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("check")
+    parser.add_argument("run_id", help="a case's run, or a sweep's")
+    parser.add_argument("--baseline", metavar="RUN_ID", help="compare with this run, promoted or not")
+    parser.add_argument("--out", type=Path, help="write the reports here; out=DIR works too")
+    given = parser.parse_args([f"--{each}" if each.startswith("out=") else each for each in arguments])
+    with scratch() as folder:
+        verdict, cases = Tracker.here().do(lambda store: recheck(store, given.run_id, given.baseline, folder))
+        if given.out:
+            files.write(given.out, verdict, cases)
+    terminal.show(verdict, given.out)
+    return verdict.exit_status

@@ -1,0 +1,66 @@
+"""`suite run`: a Hydra application that owns its exit status."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from pathlib import Path
+
+from suite.cli.main import Parser
+from suite.config import overrides, tree
+from suite.config.composer import CONFIG, Composer
+from suite.launch.servers import Servers
+
+
+def main(arguments: list[str]) -> int:
+    return sweep("run", arguments, defaults=[], missing="ignore")
+
+
+def sweep(command: str, arguments: list[str], defaults: list[str], missing: str) -> int:
+    parser = _parser(command)
+    given = parser.parse_intermixed_args(arguments)
+    composer = Composer(tree.working(Path.cwd()), given.config_dir)
+    typed = [*defaults, *given.overrides]
+    if given.help or given.hydra_help or given.cfg or given.info:
+        return _show(composer, typed, parser, given)
+    first, *rest = composer.sweep(typed, given.multirun or command == "gate")
+    cases = [composer.case(first)]
+    with contextlib.closing(Servers()) as servers:
+        servers.local(cases[0][0])  # Paddle's import is the longest wait, so it starts before all else
+        cases += map(composer.case, rest)
+
+        from suite.gate import prepare, sweep
+        from suite.report import progress, terminal
+
+        verdict, out = sweep.run(prepare.Request(composer, cases, missing, given.config_dir), servers, progress.Progress())
+    terminal.show(verdict, out)
+    return verdict.exit_status
+
+
+def _parser(command: str) -> Parser:
+    parser = Parser(command, add_help=False)
+    parser.add_argument("overrides", nargs="*", help="key=value, as in Hydra")
+    parser.add_argument("--help", "-h", action="store_true", help="the config groups and every key")
+    parser.add_argument("--hydra-help", action="store_true", help="Hydra's own groups, and these flags")
+    parser.add_argument("--multirun", "-m", action="store_true", help="sweep over values such as seed=1,2,3")
+    parser.add_argument("--cfg", "-c", choices=["job", "hydra", "all"], help="show the config, and run nothing")
+    parser.add_argument("--resolve", action="store_true", help="with --cfg, resolve interpolations")
+    parser.add_argument("--package", "-p", help="with --cfg, show one package")
+    topics = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
+    parser.add_argument("--info", "-i", nargs="?", const="all", choices=topics, help="show how Hydra composes")
+    parser.add_argument("--config-dir", "-cd", help=f"where your own groups are, if not in {tree.USER_CONFIG}/")
+    return parser
+
+
+def _show(composer: Composer, typed: list[str], parser: Parser, given: argparse.Namespace) -> int:
+    composer.compose(typed)  # for the suite's own wording of any error
+    given.overrides = list(map(overrides.for_hydra, typed))
+    if given.help:
+        composer.hydra.app_help(CONFIG, parser, given)
+    elif given.hydra_help:
+        composer.hydra.hydra_help(CONFIG, parser, given)
+    elif given.cfg:
+        composer.hydra.show_cfg(CONFIG, given.overrides, given.cfg, given.package, given.resolve)
+    else:
+        composer.hydra.show_info(given.info, CONFIG, given.overrides)
+    return 0

@@ -1,0 +1,70 @@
+"""Eager Gloo beyond one group of all ranks."""
+
+from __future__ import annotations
+
+import os
+import socket
+from typing import Any
+
+import paddle
+import paddle.distributed as dist
+from paddle.distributed import collective, fleet
+
+core = paddle.base.core
+STORE_SECONDS = 900
+_stores: list[Any] = []  # a group does not keep its store alive
+
+
+def _private_store(name: str, hosts: bool) -> Any:
+    """A store for one group. Its address is published only once it listens, which spares the others a 3 s retry."""
+    shared, key = core.create_or_get_global_tcp_store(), f"suite/store/{name}"
+    if hosts:
+        host = os.environ["PADDLE_CURRENT_ENDPOINT"].rpartition(":")[0]
+        with socket.socket() as holder:
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            holder.bind((host, 0))
+            port = holder.getsockname()[1]
+            _stores.append(core.TCPStore(host, port, True, 1, STORE_SECONDS))
+        shared.set(key, f"{host}:{port}")
+    else:
+        host, _, published = shared.get(key).decode().rpartition(":")
+        _stores.append(core.TCPStore(host, int(published), False, 1, STORE_SECONDS))
+    return _stores[-1]
+
+
+def groups() -> None:
+    """Every Gloo group publishes its members under the same store keys, so give each subgroup a store of its own."""
+    create = collective._new_process_group_impl
+
+    def isolated(backend: str, store: Any, rank: int, size: int, name: str, *rest: Any, **options: Any) -> Any:
+        own = store if name == collective._default_group_name else _private_store(name, hosts=rank == 0)
+        return create(backend, own, rank, size, name, *rest, **options)
+
+    collective._new_process_group_impl = isolated
+
+
+def point_to_point() -> None:
+    """Send and receive as a pipeline calls them.
+
+    A Gloo group stalls once two members have made different numbers of calls on it, so each pair gets its own.
+    """
+    gloo = core.ProcessGroupGloo
+    pairs: dict[str, Any] = {}
+
+    def over_pair(transfer: Any) -> Any:
+        def call(process_group: Any, tensor: paddle.Tensor, peer: int, *rest: Any, **options: Any) -> Any:
+            group = next(each for each in collective._group_map.values() if each.process_group is process_group)
+            low, high = sorted([group.rank, peer])
+            name, side = f"{group.id}/{low}/{high}", int(group.rank == high)
+            if name not in pairs:
+                number = 1_000_000 + (group.id * group.nranks + low) * group.nranks + high
+                pairs[name] = gloo.create(_private_store(name, hosts=side == 0), side, 2, number)
+            return transfer(pairs[name], tensor, 1 - side, True)
+
+        return call
+
+    gloo.send = gloo.send_on_calc_stream = over_pair(gloo.send)
+    gloo.recv = gloo.recv_on_calc_stream = over_pair(gloo.recv)
+    dist.ParallelEnv._device_id = 0  # a pipeline asks which GPU it is on
+    fleet.base.topology.check_nccl_version_for_p2p = lambda: None
+    fleet.meta_parallel.pp_utils.p2p_communication._sync_send = True  # 2.6 hangs on batched sends

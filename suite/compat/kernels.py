@@ -1,0 +1,76 @@
+"""Distributed layers' kernels that exist only for GPU, made of collectives that Gloo has."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import paddle
+import paddle.distributed as dist
+from paddle import nn
+from paddle.distributed import collective
+
+
+def _summed(tensor: paddle.Tensor) -> paddle.Tensor:
+    total = tensor.detach().clone()
+    if dist.get_world_size() > 1:
+        dist.all_reduce(total)
+    return total
+
+
+class _SumOverRanks(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(context: Any, tensor: paddle.Tensor) -> paddle.Tensor:
+        return _summed(tensor)
+
+    @staticmethod
+    def backward(context: Any, gradient: paddle.Tensor) -> paddle.Tensor:
+        return _summed(gradient)
+
+
+def batch_statistics(x: paddle.Tensor, axes: list[int]) -> tuple[paddle.Tensor, paddle.Tensor]:
+    """The mean and the biased variance over all ranks' samples."""
+    count = _summed(paddle.full([1], math.prod(x.shape[axis] for axis in axes), x.dtype))
+    mean = _SumOverRanks.apply(x.sum(axes, keepdim=True)) / count
+    return mean, _SumOverRanks.apply((x - mean).square().sum(axes, keepdim=True)) / count
+
+
+def _synchronised_forward(norm: nn.Layer, given: paddle.Tensor) -> paddle.Tensor:
+    x = given.astype("float64")  # float32 sums are 21% off at 32 x 224 x 224
+    channel = 1 if norm._data_format.startswith("NC") else x.ndim - 1
+    shape = [-1 if axis == channel else 1 for axis in range(x.ndim)]
+    weight, bias, mean, variance = (
+        tensor.astype("float64").reshape(shape) for tensor in (norm.weight, norm.bias, norm._mean, norm._variance)
+    )
+    if norm.training:
+        mean, variance = batch_statistics(x, [axis for axis in range(x.ndim) if axis != channel])
+        for running, now in (norm._mean, mean), (norm._variance, variance):
+            running.set_value(norm._momentum * running + (1 - norm._momentum) * now.detach().flatten().astype(given.dtype))
+    return ((x - mean) * ((variance + norm._epsilon).rsqrt() * weight) + bias).astype(given.dtype)
+
+
+def sync_batch_norm() -> None:
+    nn.SyncBatchNorm.forward = _synchronised_forward
+
+
+class _Concatenate(paddle.autograd.PyLayer):
+    @staticmethod
+    def forward(context: Any, tensor: paddle.Tensor, group: Any) -> paddle.Tensor:
+        context.group, parts = group, []
+        dist.all_gather(parts, tensor, group=group)
+        return paddle.concat(parts, axis=-1)
+
+    @staticmethod
+    def backward(context: Any, gradient: paddle.Tensor) -> paddle.Tensor:
+        return paddle.split(gradient, context.group.nranks, axis=-1)[context.group.rank].clone()
+
+
+def _concatenate(tensor: paddle.Tensor, group: Any = None) -> paddle.Tensor:
+    return _Concatenate.apply(tensor, group or collective._get_default_group())
+
+
+def tensor_parallel() -> None:
+    gloo = paddle.base.core.ProcessGroupGloo
+    gloo.all_reduce_on_calc_stream = lambda group, tensor, op: group.all_reduce(tensor, op, True)
+    paddle._C_ops.c_identity = paddle._legacy_C_ops.c_identity = lambda tensor, *attributes: tensor.clone()
+    dist.fleet.layers.mpu.mp_ops._c_concat = _concatenate

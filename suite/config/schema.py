@@ -1,0 +1,79 @@
+"""The structured config: Hydra checks keys and types against it, and `check_ranges` checks the rest."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import typing
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+from omegaconf import OmegaConf
+
+from suite.case import Settings
+from suite.errors import UsageError, suggestion
+
+MOST_CASES = 1000
+MOST_RANKS_PER_NODE = 64
+GROUPS = "model", "strategy", "fault", "matrix"
+"""Their keys depend on the option chosen, so the class that it names checks them."""
+
+RANGES: dict[str, tuple[float, float]] = {
+    "world_size": (1, 1024),
+    "steps": (1, 100_000),
+    "seed": (0, 2**32 - 1),
+    "batch_size": (1, 65_536),
+    "accumulate": (1, 1024),
+    "loss_factor": (1e-12, 1e12),
+    "timeout": (0.1, 86_400),
+    "optimizer.lr": (1e-12, 1e12),
+    "optimizer.weight_decay": (0, 1e3),
+    "optimizer.clip": (1e-12, 1e12),
+    "optimizer.warmup": (0, 1e9),
+    "optimizer.decay": (1e-3, 1),
+    "verify.steps": (1, 100_000),
+    "timing.threshold": (0, 100),
+    "timing.budget": (1, 86_400),
+    "timing.steps": (2, 10_000),
+    "timing.warmup": (0, 10_000),
+    "memory.threshold": (0, 100),
+}
+CHOICES = {
+    "device": ("auto", "cpu", "gpu"),
+    "precision": ("fp32", "fp64", "fp16", "bf16"),
+    "data.name": ("synthetic", "mnist", "images", "text"),
+    "launcher.name": ("auto", "launch"),
+    "baseline.missing": ("error", "record", "ignore"),
+    "verify.reference": ("auto", "per_shard", "global_batch", "none"),
+}
+
+
+def _writable(kind: Any, *extra: Any) -> Any:
+    """OmegaConf refuses overrides to a frozen dataclass, so it is given a twin that is not frozen."""
+    if not dataclasses.is_dataclass(kind):
+        return kind
+    fields = [(name, _writable(hint)) for name, hint in typing.get_type_hints(kind).items()]
+    return dataclasses.make_dataclass(kind.__name__, [*fields, *extra])  # type: ignore[union-attr]
+
+
+@functools.cache
+def register() -> None:
+    groups = [(group, dict[str, Any], dataclasses.field(default_factory=dict)) for group in GROUPS]
+    ConfigStore.instance().store("schema", _writable(Settings, *groups))
+    OmegaConf.register_new_resolver("suite.if", _choose, replace=True)
+
+
+def _choose(condition: Any, yes: Any, no: Any) -> Any:
+    return yes if condition is True else no
+
+
+def check_ranges(flat: dict[str, Any]) -> None:
+    for key, (low, high) in RANGES.items():
+        value = flat[key]
+        if value is not None and not (math.isfinite(value) and low <= value <= high):
+            raise UsageError(f"{key}={value} is out of range: it must be from {low:g} to {high:.10g}.")
+    for key, choices in CHOICES.items():
+        value = flat[key]
+        if value is not None and value not in choices:
+            raise UsageError(f"{key}={value} is not one of {', '.join(choices)}.{suggestion(value, choices)}")

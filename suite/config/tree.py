@@ -1,0 +1,40 @@
+"""Where one version of the code under test keeps its config and models."""
+
+from __future__ import annotations
+
+import importlib.util
+import tomllib
+from pathlib import Path
+
+from suite import git
+from suite.case import Tree
+
+DISTRIBUTION = "paddle-regression-suite"
+USER_CONFIG = "suite_conf"
+"""A user's own groups and matrices. Not `conf`, which their own Hydra application may have."""
+
+
+def working(workdir: Path) -> Tree:
+    root = git.root(workdir)
+    return describe(workdir, root or workdir, root and git.commit(root), bool(root and git.dirty(root)))
+
+
+def describe(workdir: Path, root: Path, commit: str | None, dirty: bool) -> Tree:
+    """In a checkout of the suite itself, the built-in config and models are under test, so they come from there."""
+    own = _is_suite(root)
+    conf, models = (root / name if own else _installed(name) for name in ("conf", "models"))
+    return Tree(str(workdir), str(root), str(conf), str(models), commit, dirty)
+
+
+def _is_suite(root: Path) -> bool:
+    try:
+        project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8-sig")).get("project", {})
+    except (OSError, ValueError):
+        return False
+    return project.get("name") == DISTRIBUTION and (root / "conf" / "config.yaml").exists()
+
+
+def _installed(name: str) -> Path:
+    spec = importlib.util.find_spec(f"suite.{name}")
+    assert spec and spec.origin
+    return Path(spec.origin).parent

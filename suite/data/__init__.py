@@ -1,0 +1,1 @@
+"""Real data, read and checked before any rank starts."""

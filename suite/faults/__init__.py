@@ -1,0 +1,1 @@
+"""Faults that the self-test injects. No other folder knows of them."""

@@ -1,0 +1,1 @@
+"""Runs cases from config to verdict."""

@@ -1,0 +1,92 @@
+"""Choosing a case's baseline: a file, else the other version, else a promoted run."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from suite.baseline import Baseline
+from suite.baselines import files, make
+from suite.checks.common import complete
+from suite.errors import CannotJudgeError, UsageError
+from suite.gate.verify import SaveLog, verify
+from suite.gate.version import Machine, Version
+from suite.launch import interrupt
+from suite.tracking import promotions
+from suite.tracking.tracker import Tracker
+from suite.verdict import Origin
+
+
+@dataclass(frozen=True)
+class Choice:
+    baseline: Baseline | None = None
+    why_none: str = "there is no baseline"
+    new: bool = False
+    """The other version lacks the case, so no baseline is owed."""
+    accepted: float = 1.0
+
+
+@dataclass(frozen=True)
+class Sources:
+    ours: Version
+    other: Version | str | None
+    """The other version, or why it lacks this case, if one was asked for."""
+    entries: list[files.Entry]
+
+    @property
+    def runnable_other(self) -> Version | None:
+        other = self.other
+        return other if isinstance(other, Version) and not other.inspected.unsupported and not other.failure else None
+
+    def choose(self, machine: Machine, tracker: Tracker, save_log: SaveLog) -> Choice:
+        if path := files.match(self.entries, self.ours.settings, self.ours.hardware):
+            return self._from_file(path)
+        reason, new = "", False
+        if isinstance(self.other, str):
+            reason, new = self.other, True
+        elif self.other and self.other.inspected.unsupported:
+            reason, new = f"the case is new: in the other version, {self.other.inspected.unsupported}", True
+        elif self.other:
+            record = verify(self.other, machine, lambda name, text: save_log(f"other-{name}", text))
+            interrupt.check()
+            if complete(record):
+                case = self.ours.case
+                name = " under ".join(filter(None, [case.against, case.against_python]))
+                return Choice(make.baseline(record, Origin("version", name, self.other.case.tree.commit)))
+            reason = f"the other version did not finish: {record.failure.message if record.failure else 'steps are missing'}"
+        with contextlib.suppress(CannotJudgeError):  # the sweep reports the store's failure
+            if baseline := self._promoted(tracker):
+                return Choice(baseline)
+            known = [(entry.path.name, entry.settings) for entry in self.entries]
+            known += tracker.do(lambda store: list(promotions.known_settings(store)))
+            return Choice(None, reason or make.why_missing(self.ours.settings, known), new)
+        return Choice(None, reason or "the store cannot be reached", new)
+
+    def any_exists(self, tracker: Tracker) -> bool:
+        return bool(self.runnable_other or files.match(self.entries, self.ours.settings, "") or self._promoted(tracker))
+
+    def _promoted(self, tracker: Tracker) -> Baseline | None:
+        ours = self.ours
+        return tracker.do(lambda store: promotions.choose(store, ours.settings, ours.hardware, ours.case.tree.workdir))
+
+    def _from_file(self, path: Path) -> Choice:
+        """A slowdown that a file states is accepted by the change that brings the file, and by no later one."""
+        baseline, other = files.read(path), self.runnable_other
+        if other is None:
+            return Choice(baseline)
+        root, slowdown = Path(self.ours.case.tree.root), baseline.slowdown
+        if path.is_relative_to(root) and self.ours.case.against:
+            moved = _read_if_possible(other.case.tree.root / path.relative_to(root)) != baseline
+        else:
+            moved = bool(slowdown and slowdown.against == other.case.tree.commit)
+        if not moved:
+            return Choice(baseline)
+        origin = replace(baseline.origin, note="This change moves the baseline.")
+        return Choice(replace(baseline, origin=origin), accepted=slowdown.ratio if slowdown else 1.0)
+
+
+def _read_if_possible(path: Path) -> Baseline | None:
+    with contextlib.suppress(UsageError):
+        return files.read(path)
+    return None

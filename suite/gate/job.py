@@ -1,0 +1,155 @@
+"""One case from launch to result. A job never raises: whatever happens, it leaves a result in its folder."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+import traceback
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from suite import checks, storage
+from suite.baseline import Baseline
+from suite.baselines import make
+from suite.case import Case
+from suite.checks import drift, straggler
+from suite.checks.common import complete
+from suite.config.overrides import key_of
+from suite.errors import CannotJudgeError, UsageError
+from suite.gate import timing, verify
+from suite.gate.choice import Choice, Sources
+from suite.gate.claims import Claims
+from suite.gate.version import Machine
+from suite.launch import interrupt
+from suite.launch.servers import Servers
+from suite.record import Record, Timed
+from suite.results import CaseFolder, Result
+from suite.tracking import location
+from suite.tracking.tracker import Tracker
+from suite.verdict import CaseVerdict, Outcome
+
+NOT_REPRODUCING = {"out", "baseline.missing"}
+
+
+@dataclass(frozen=True)
+class Job:
+    sources: Sources
+    config: str
+    folder: CaseFolder
+    missing: str
+    """What a missing baseline means: error, record or ignore."""
+    variant: str
+    flags: list[str]
+    cases: int
+
+    @property
+    def case(self) -> Case:
+        return self.sources.ours.case
+
+    def verdict(self, status: Outcome, **fields: Any) -> CaseVerdict:
+        return replace(blank_verdict(self.case, self.flags), status=status, variant=self.variant, **fields)
+
+
+def blank_verdict(case: Case, flags: list[str]) -> CaseVerdict:
+    typed = [each for each in case.overrides if key_of(each) not in NOT_REPRODUCING and not each.startswith("hydra")]
+    command = shlex.join(["suite", "run", *flags, *typed])
+    return CaseVerdict(case.model.name, case.strategy.name, case.world_size, case.device, "error", command)
+
+
+def judged(blank: CaseVerdict, record: Record, baseline: Baseline | None, why_none: str) -> CaseVerdict:
+    findings = checks.judge(record, baseline, why_none)
+    status, reason = checks.outcome(findings)
+    notes = [*record.promise.notes, *([] if record.promise.dropout else ["Verified with any dropout off."])]
+    return replace(
+        blank,
+        status=status,
+        reason=reason,
+        findings=findings,
+        notes=notes,
+        shims=list(record.promise.shims),
+        baseline=baseline.origin if baseline else None,
+        loss_gap=checks.loss_gap(record),
+    )
+
+
+def run(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep = lambda step: None) -> None:
+    try:
+        job.folder.path.mkdir(parents=True, exist_ok=True)
+        storage.write_text(job.folder.config, job.config)
+        interrupt.check()
+        servers.forget_dead()
+        result = _unsupported(job, tracker) if job.sources.ours.inspected.unsupported else _train(job, servers, tracker, on_step)
+    except interrupt.Interrupted as error:
+        result = Result(job.verdict("error", reason=str(error)), killed=True)
+    except (CannotJudgeError, UsageError, OSError) as error:
+        result = Result(job.verdict("error", reason=str(error)))
+    except Exception as error:
+        with contextlib.suppress(OSError):
+            job.folder.save_log("suite", location.redacted(traceback.format_exc()))
+        reason = f"A fault in the suite itself: {error!r}. See {job.folder.path / 'logs' / 'suite.log'}."
+        result = Result(job.verdict("error", reason=location.redacted(reason)))
+    with contextlib.suppress(OSError):  # the sweep reports a case that left no result
+        job.folder.save(result)
+
+
+def _unsupported(job: Job, tracker: Tracker) -> Result:
+    verdict = job.verdict("unsupported", reason=job.sources.ours.inspected.unsupported)
+    lost = job.sources.any_exists(tracker)
+    return Result(verdict, problem=f"{verdict.title} has a baseline, and is now unsupported." if lost else "")
+
+
+def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep) -> Result:
+    ours, claims = job.sources.ours, Claims(Path(job.folder.path).parent)
+    needed = job.case.world_size // (1 + len(job.case.launcher.nodes)) if job.case.device == "gpu" else 0
+    choice = Choice(why_none="the run did not finish")
+    with claims.gpus(servers.local(job.case).build.visible, needed) as devices:
+        machine = Machine(servers, devices)
+        with claims.cores(alone=False):
+            record = verify.verify(ours, machine, job.folder.save_log, on_step)
+        job.folder.save(record)  # kept, whatever happens next
+        if complete(record):
+            with claims.cores(alone=False):
+                choice = job.sources.choose(machine, tracker, job.folder.save_log)
+                if record.promise.reference == "observed" and drift.check(record, choice.baseline, "")[0].status == "fail":
+                    record = replace(record, repeatable=verify.repeats(ours, machine, record))
+            if job.case.timing.enabled and make.objection(record) is None:
+                record = _time(job, record, choice, machine, tracker, claims)
+            job.folder.save(record)
+    if choice.baseline:
+        job.folder.save(choice.baseline)
+    return _result(job, record, choice)
+
+
+def _time(job: Job, record: Record, choice: Choice, machine: Machine, tracker: Tracker, claims: Claims) -> Record:
+    ours, other, baseline = job.sources.ours, job.sources.runnable_other, choice.baseline
+    comparable = baseline is not None and baseline.hardware == record.hardware
+    suspect = None if straggler.obstacle(record) else straggler.suspect(record.ranks)
+    if not (other or comparable or suspect):
+        return record
+    recent: list[float] = []
+    with contextlib.suppress(CannotJudgeError):
+        # This also waits for earlier uploads, which would take a core from the timed steps.
+        recent = tracker.do(lambda store: store.recent_step_times(record.key, record.hardware))
+    record = replace(record, timed=Timed(recent=recent, cases=job.cases, accepted=choice.accepted))
+    with claims.cores(alone=True):
+        if other:
+            record = replace(record, timed=timing.paired(ours, other, machine, record.timed))
+        elif baseline and comparable:
+            record = replace(record, timed=timing.stored(ours, machine, record, baseline))
+        return replace(record, reruns=timing.reruns(ours, machine, suspect.rank)) if suspect else record
+
+
+def _result(job: Job, record: Record, choice: Choice) -> Result:
+    verdict = judged(job.verdict("error"), record, choice.baseline, choice.why_none)
+    failures = [record.failure, record.resumed.failure if record.resumed else None]
+    if any(failure and failure.kind == "killed" for failure in failures):
+        return Result(verdict, killed=True)
+    if verdict.status != "pass" or choice.baseline or job.missing == "ignore":
+        return Result(verdict)
+    if job.missing == "record":
+        return Result(replace(verdict, notes=[*verdict.notes, "Recorded as the baseline."]), promote=True)
+    if choice.new:
+        return Result(verdict)
+    remedy = "Promote this run with `suite baseline promote`, or pass baseline.missing=record."
+    return Result(replace(verdict, status="error", reason=f"A baseline is required, and {choice.why_none}. {remedy}"))

@@ -1,0 +1,92 @@
+"""From a sweep's folder to the store and the reports. `suite upload` does the same for a sweep that missed the store."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from suite import storage
+from suite.errors import CannotJudgeError, UsageError
+from suite.launch import interrupt
+from suite.report import files as reports
+from suite.results import CaseFolder
+from suite.tracking.tracker import Tracker
+from suite.verdict import CaseVerdict, Verdict
+
+if TYPE_CHECKING:
+    from suite.tracking.store import Store
+
+SWEEPS = "sweeps"
+PENDING = "pending.json"
+"""The verdict of a sweep that the store does not yet hold in full."""
+NO_RESULT = "The case left no result."
+
+
+def _parent(store: Store, sweep: Path) -> str:
+    from suite.tracking import upload  # imports MLflow, so only on the tracker's thread
+
+    return upload.open_sweep(store, sweep)
+
+
+def open_sweep(tracker: Tracker, sweep: Path) -> None:
+    tracker.submit(lambda store: _parent(store, sweep))
+
+
+def upload_case(tracker: Tracker, folder: CaseFolder) -> None:
+    def work(store: Store) -> None:
+        from suite.tracking import upload
+
+        upload.upload_case(store, _parent(store, folder.path.parent), folder)
+
+    tracker.submit(work)
+
+
+def finish(tracker: Tracker, sweep: Path, out: Path, planned: list[CaseVerdict], problems: tuple[str, ...] = ()) -> Verdict:
+    """`planned` stands in for each case that left no result."""
+    folders = [CaseFolder(sweep / f"{number:03}") for number in range(len(planned))]
+    parent = None
+    with contextlib.suppress(CannotJudgeError):
+        parent = tracker.do(lambda store: _parent(store, sweep))  # after every upload
+    results = [folder.result() for folder in folders]
+    cases = [result.verdict if result else blank for result, blank in zip(results, planned, strict=True)]
+    found = [*problems, interrupt.reason(), *(result.problem for result in results if result)]
+    verdict = Verdict.of(cases, list(dict.fromkeys(filter(None, found))), parent)
+    killed = bool(interrupt.reason()) or any(result and result.killed for result in results)
+
+    def close(store: Store) -> None:
+        from suite.tracking import upload
+
+        upload.close_sweep(store, _parent(store, sweep), verdict, written, killed)
+
+    if not tracker.problem:
+        written = reports.write(out, verdict, folders)
+        with contextlib.suppress(CannotJudgeError):
+            tracker.do(close)
+    if tracker.problem:
+        storage.save(sweep / PENDING, verdict)
+        remedy = f"The results are on disk. Upload them later with: {shlex.join(['suite', 'upload', str(out)])}"
+        verdict = Verdict.of(cases, [*verdict.problems, tracker.problem, remedy], parent)
+        reports.write(out, verdict, folders)
+    else:
+        (sweep / PENDING).unlink(missing_ok=True)
+    return verdict
+
+
+def upload_pending(tracker: Tracker, out: Path) -> list[Verdict]:
+    if not (out / SWEEPS).is_dir():
+        raise UsageError(f"{out} is not the `out` folder of a run: it has no {SWEEPS}/.")
+    verdicts = []
+    for pending in sorted(out.glob(f"{SWEEPS}/*/{PENDING}")):
+        sweep, waiting = pending.parent, storage.load(pending, Verdict)
+        for number in range(len(waiting.cases)):
+            upload_case(tracker, CaseFolder(sweep / f"{number:03}"))
+        # The reports in `out` are the newest sweep's. An earlier one's go in its own folder.
+        newest = sweep == max((out / SWEEPS).iterdir())
+        planned = [replace(case, run_id=None) for case in waiting.cases]
+        verdicts.append(finish(tracker, sweep, out if newest else sweep, planned, tuple(waiting.problems)))
+        if tracker.problem:
+            raise CannotJudgeError(tracker.problem)
+    return verdicts

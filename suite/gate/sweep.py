@@ -1,0 +1,128 @@
+"""A sweep: its jobs under Hydra's launcher, one parent run, and one verdict."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import secrets
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from suite.case import Case
+from suite.config import overrides
+from suite.errors import UsageError
+from suite.gate import job, prepare, publish, remote
+from suite.launch import interrupt
+from suite.launch.scratch import scratch
+from suite.launch.servers import Servers
+from suite.report import files as reports
+from suite.report.progress import Progress
+from suite.tracking import location
+from suite.tracking.tracker import Tracker
+from suite.verdict import Verdict
+
+if TYPE_CHECKING:
+    from hydra.plugins.launcher import Launcher
+
+STORE_SECONDS = 22
+"""How long a sweep goes on if its store could not be opened at all."""
+
+
+def run(request: prepare.Request, servers: Servers, progress: Progress, tracker: Tracker | None = None) -> tuple[Verdict, Path]:
+    """Return the verdict, and the folder that holds the reports."""
+    started, first = time.monotonic(), request.cases[0][0]
+    stamp = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(2)}"
+    out = _out(request, stamp)
+    sweep = out / publish.SWEEPS / stamp
+    interrupt.on_signals()
+    with scratch() as checkouts:
+        others = prepare.other_cases(request, checkouts)
+        for case in [case for case, _ in request.cases] + [other for other in others if isinstance(other, Case)]:
+            servers.nodes(case)  # each imports Paddle while the others do
+        tracker = tracker or Tracker(location.uri(Path(first.tree.workdir)))
+        tracker.opened.add_done_callback(lambda opened: opened.exception() and _give_up_soon(started))
+        reports.clear(out)
+        jobs = prepare.jobs(request, others, servers, sweep)
+        sweep.mkdir(parents=True)
+        publish.open_sweep(tracker, sweep)
+        with progress.running(jobs[0].sources.ours.build, [each.verdict("error") for each in jobs]):
+            _launch(request, jobs, servers, tracker, progress)
+    servers.close()
+    shutil.rmtree(sweep / "locks", ignore_errors=True)
+    return publish.finish(tracker, sweep, out, [each.verdict("error", reason=publish.NO_RESULT) for each in jobs]), out
+
+
+def _out(request: prepare.Request, stamp: str) -> Path:
+    chosen = {case.out for case, _ in request.cases}
+    if len(chosen) > 1:
+        raise UsageError("out must be the same for every case: a sweep has one verdict.")
+    out = Path(chosen.pop() or Path(request.composer.tree.workdir, "outputs", stamp))
+    if not next(path for path in [out, *out.parents] if path.exists()).is_dir():
+        raise UsageError(f"out={out} is not a folder.")
+    return out
+
+
+def _give_up_soon(started: float) -> None:
+    reason = "Stopped, because the store cannot be reached."
+    timer = threading.Timer(max(0.0, started + STORE_SECONDS - time.monotonic()), interrupt.request, [reason])
+    timer.daemon = True
+    timer.start()
+
+
+def _launch(request: prepare.Request, jobs: list[job.Job], servers: Servers, tracker: Tracker, progress: Progress) -> None:
+    sweep = jobs[0].folder.path.parent
+    typed = [list(map(overrides.for_hydra, each.case.overrides)) for each in jobs]
+    own_folder = any(overrides.key_of(each) == "hydra.sweep.dir" for each in jobs[0].case.overrides)
+    config = request.composer.compose([*jobs[0].case.overrides, *([] if own_folder else [f"hydra.sweep.dir={sweep / 'hydra'}"])])
+    launcher: Callable[..., Launcher] = functools.partial(request.composer.launcher, config)
+
+    def finished(done: job.Job) -> None:
+        publish.upload_case(tracker, done.folder)
+        result = done.folder.result()
+        progress.finished(result.verdict if result else done.verdict("error", reason=publish.NO_RESULT))
+
+    def in_this_process(_: DictConfig) -> None:
+        mine = jobs[HydraConfig.get().job.num]
+        progress.started(mine.verdict("error"), mine.case.steps)
+        job.run(mine, servers, tracker, progress.stepped)
+        finished(mine)
+
+    if config.hydra.launcher._target_.endswith(".BasicLauncher"):
+        basic = launcher(in_this_process)
+        for number, each in enumerate(typed):
+            if not interrupt.reason():
+                _ = basic.launch([each], number)[0].return_value  # raises what Hydra caught
+    else:
+        servers.close()
+        with _passing_on_interrupts(sweep):
+            try:
+                launcher(remote.RemoteTask(jobs)).launch(typed, 0)
+            except Exception as error:
+                interrupt.request(f"Hydra's launcher failed: {error}")
+        for done in jobs:
+            finished(done)
+
+
+@contextlib.contextmanager
+def _passing_on_interrupts(sweep: Path) -> Iterator[None]:
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.2):
+            if reason := interrupt.reason():
+                (sweep / remote.STOP).write_text(reason)
+                return
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()

@@ -1,0 +1,141 @@
+"""Launches that are only timed. Ranks take a step when it is their turn, and otherwise sleep."""
+
+from __future__ import annotations
+
+import contextlib
+import statistics
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from suite.baseline import Baseline
+from suite.checks import step_time, straggler
+from suite.gate.version import Machine, Version
+from suite.launch import interrupt
+from suite.launch.recorder import Recorder
+from suite.messages import Mode, Turn
+from suite.record import Launched, Rank, Record, Timed
+
+LEAST_STEPS = 4
+PAIRS_IN_BUDGET = 40
+"""Fresh launches are the evidence, so a slow model gets fewer steps in each rather than fewer launches."""
+STORED_LAUNCHES = 3
+
+
+class TimingError(Exception):
+    pass
+
+
+class Stepper:
+    def __init__(self, version: Version, machine: Machine, mode: Mode) -> None:
+        task = version.task(mode)
+        self._recorder = Recorder(task)
+        self.launch = machine.launch(task, ["rank"], self._recorder)
+
+    def wait(self) -> None:
+        self.launch.run(until=lambda: self._recorder.waiting == len(self.launch.ranks))
+        interrupt.check()
+        if self.launch.failure:
+            raise TimingError(f"a timed launch failed: {self.launch.failure.message}")
+
+    def step(self) -> Launched | None:
+        """None once the launch has taken all its steps."""
+        if self.launch.over:
+            return None
+        self._recorder.waiting = 0
+        for rank in self.launch.ranks:
+            self.launch.send(rank, Turn())
+        self.wait()
+        last = [steps[-1] for steps in self._recorder.steps]
+        return Launched(max(step.seconds for step in last), sum(step.queued for step in last))
+
+    def ranks(self) -> list[Rank]:
+        return self._recorder.ranks(self.launch)
+
+
+@contextlib.contextmanager
+def _started(versions: list[Version], machine: Machine, mode: Mode = "timed") -> Iterator[list[Stepper]]:
+    with contextlib.ExitStack() as stack:
+        steppers = [Stepper(version, machine, mode) for version in versions]
+        for stepper in steppers:
+            stack.enter_context(stepper.launch)
+        for stepper in steppers:
+            stepper.wait()
+        yield steppers
+
+
+def take_turns(versions: list[Version], machine: Machine) -> list[list[Launched]]:
+    """Each version's steps after the warm-up. They alternate ABBA, so that neither always follows the other."""
+    timing = versions[0].case.timing
+    taken: list[list[Launched]] = [[] for _ in versions]
+    with _started(versions, machine) as steppers:
+        order, spent = list(zip(steppers, taken, strict=True)), 0.0
+        while len(taken[0]) < timing.warmup + LEAST_STEPS or spent < timing.budget / PAIRS_IN_BUDGET:
+            steps = [stepper.step() for stepper, _ in order]
+            if None in steps:
+                break
+            for step, (_, own) in zip(filter(None, steps), order, strict=True):
+                own.append(step)
+                spent += step.seconds if len(own) > timing.warmup else 0
+            order.reverse()
+    # A script may end before its warm-up does.
+    return [steps[min(timing.warmup, len(steps) // 2) :] for steps in taken]
+
+
+def _typical(steps: list[Launched]) -> Launched:
+    return Launched(statistics.median(step.seconds for step in steps), statistics.median(step.queued for step in steps))
+
+
+def pair(ours: Version, theirs: Version, machine: Machine, number: int) -> tuple[float, Launched]:
+    """One fresh pair of launches: the ratio of step times, and our own. Odd pairs start in the other order."""
+    flip = -1 if number % 2 else 1
+    versions = [ours, theirs][::flip]
+    if ours.case.timing.concurrent:
+        new, old = take_turns(versions, machine)[::flip]
+    else:
+        new, old = [take_turns([version], machine)[0] for version in versions][::flip]
+    return statistics.median(a.seconds / b.seconds for a, b in zip(new, old, strict=False)), _typical(new)
+
+
+def paired(ours: Version, theirs: Version, machine: Machine, timed: Timed) -> Timed:
+    """Add pairs until the interval decides or the budget ends."""
+    timing, ratios, launches = ours.case.timing, [], []
+    limit, started = (1 + timing.threshold) * timed.accepted, time.monotonic()
+    for number in range(step_time.LOOKS[-1]):
+        try:
+            ratio, launched = pair(ours, theirs, machine, number)
+        except TimingError as error:
+            return replace(timed, problem=str(error))
+        ratios.append(ratio)
+        launches.append(launched)
+        if step_time.enough(ratios, timed.cases, limit, (time.monotonic() - started) / timing.budget):
+            break
+    return replace(timed, ratios=ratios, launches=launches, against=theirs.case.tree.commit)
+
+
+def stored(version: Version, machine: Machine, record: Record, baseline: Baseline) -> Timed:
+    """One launch, and more only to confirm a failure."""
+    timed = record.timed
+    for _ in range(STORED_LAUNCHES):
+        try:
+            timed = replace(timed, launches=[*timed.launches, _typical(take_turns([version], machine)[0])])
+        except TimingError as error:
+            return replace(timed, problem=str(error))
+        if step_time.check(replace(record, timed=timed), baseline)[0].status != "fail":
+            break
+    return timed
+
+
+def reruns(version: Version, machine: Machine, suspect: int) -> list[list[Rank]]:
+    """The same steps with nothing else running, for as long as the suspect stays slow."""
+    found = []
+    with contextlib.suppress(TimingError):
+        for _ in range(straggler.RERUNS):
+            with _started([version], machine, "profiled") as (stepper,):
+                while stepper.step():
+                    pass
+            found.append(stepper.ranks())
+            delay = straggler.suspect(found[-1])
+            if delay is None or delay.rank != suspect:
+                break
+    return found

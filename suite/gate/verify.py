@@ -1,0 +1,85 @@
+"""The verified launch, and the launches that repeat part of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from suite.checks.common import complete
+from suite.gate.version import Machine, Version
+from suite.launch.launch import Launch, Worker
+from suite.launch.recorder import Recorder
+from suite.messages import Role, Task
+from suite.record import Rank, Record, Resumed, Step
+
+ATTEMPTS = 3
+SaveLog = Callable[[str, str], None]
+OnStep = Callable[[int], None]
+
+
+def verify(version: Version, machine: Machine, save_log: SaveLog, on_step: OnStep = lambda step: None) -> Record:
+    case, promise = version.case, version.inspected.promise
+    if version.failure:
+        # Rank 0 would meet the same error in the same code.
+        failure = replace(version.failure, role="rank", rank=0)
+        failure = replace(failure, message=failure.message.replace("the inspector", "building the model"))
+        save_log("rank0", failure.log)
+        return Record(case, version.build, promise, version.settings, [Rank()] * case.world_size, failure)
+    helpers: dict[str, list[Role]] = {"none": [], "observed": ["reference"]}
+    roles: list[Role] = ["rank", *helpers.get(promise.reference, ["reference", "twin"])]
+    launch, recorder = _launch(version.task("verified"), roles, machine, on_step=on_step)
+    for name, worker in launch.workers.items():
+        save_log(name, worker.log.text())
+    record = recorder.record(launch, version.build, version.settings)
+    if case.verify.resume and complete(record) and recorder.checkpoints:
+        record = replace(record, resumed=_resume(version, machine, recorder))
+    return record
+
+
+def _launch(
+    task: Task,
+    roles: Sequence[Role],
+    machine: Machine,
+    checkpoints: dict[int, bytes] | None = None,
+    on_step: OnStep = lambda step: None,
+) -> tuple[Launch, Recorder]:
+    """A port that another program took first says nothing about the case, so that is tried again."""
+    for _ in range(ATTEMPTS):
+        recorder = Recorder(task)
+
+        def listen(worker: Worker, message: object, recorder: Recorder = recorder) -> None:
+            recorder(worker, message)
+            if isinstance(message, Step) and worker.rank == 0:
+                on_step(message.step)
+
+        with machine.launch(task, roles, listen) as launch:
+            launch.checkpoints = checkpoints or {}
+            launch.run()
+        if not launch.port_was_taken:
+            return launch, recorder
+    assert launch.failure
+    launch.failure = replace(launch.failure, role="launcher", rank=None, message="no free port could be had")
+    return launch, recorder
+
+
+def _resume(version: Version, machine: Machine, unbroken: Recorder) -> Resumed:
+    start = version.case.resume_step
+    launch, resumed = _launch(version.task("resumed"), ["rank"], machine, unbroken.checkpoints)
+    if launch.failure:
+        return Resumed(start, failure=launch.failure)
+    order = {"learning rate": 0, "gradient": 1, "weight": 3}
+    for step in range(start, version.case.steps):
+        differences = []
+        for rank, digests in sorted(unbroken.digests[step].items()):
+            then, now = digests.tensors, resumed.digests[step][rank].tensors
+            differences += [(step, rank, *key) for key in then | now if then.get(key) != now.get(key)]
+        if differences:
+            return Resumed(start, sorted(differences, key=lambda difference: order.get(difference[2], 2))[:20])
+    return Resumed(start)
+
+
+def repeats(version: Version, machine: Machine, record: Record) -> bool | None:
+    """Whether a second launch gives the same bits. None if it did not finish."""
+    launch, recorder = _launch(version.task("verified"), ["rank"], machine)
+    again = recorder.record(launch, version.build, version.settings)
+    return again.trace.digests == record.trace.digests if complete(again) else None

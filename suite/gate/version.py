@@ -1,0 +1,78 @@
+"""One version of a case, inspected and ready to launch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from suite.case import Case
+from suite.data import pools
+from suite.errors import UnsupportedError, UsageError
+from suite.launch import interrupt
+from suite.launch.launch import Launch, Listen
+from suite.launch.servers import Servers
+from suite.messages import Inspected, Mode, Role, Task
+from suite.record import Build, Failure
+
+
+@dataclass(frozen=True)
+class Version:
+    case: Case
+    build: Build
+    inspected: Inspected
+    settings: dict[str, Any]
+    failure: Failure | None = None
+    """The model's own code failed while it was inspected."""
+
+    @property
+    def hardware(self) -> str:
+        return self.build.hardware(self.case.device)
+
+    def task(self, mode: Mode) -> Task:
+        return Task(self.case, self.inspected.promise, pools.pool(self.case, self.inspected.input_shape), mode)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The servers, and the GPUs that a job has claimed."""
+
+    servers: Servers
+    devices: Sequence[str] = ()
+
+    def launch(self, task: Task, roles: Sequence[Role], listen: Listen) -> Launch:
+        return Launch(self.servers.nodes(task.case), task, roles, listen, self.devices)
+
+
+def inspect(case: Case, servers: Servers) -> Version:
+    """Settle the device, read the data, and ask Paddle whether the case can run. Bad input is refused here."""
+    source = pools.source(case.data)
+    case = _on_device(case, servers.local(case).build)
+    build = [server.build for server in servers.nodes(case)][0]  # noqa: RUF015 - every node must import Paddle
+    answers: list[Inspected] = []
+    machine = Machine(servers, build.visible[:1] if case.device == "gpu" else ())
+    with machine.launch(Task(case), ["inspector"], lambda worker, answer: answers.append(answer)) as launch:
+        launch.run()
+    interrupt.check()
+    inspected = answers[0] if answers else Inspected()
+    if inspected.refused:
+        raise UsageError(inspected.refused)
+    try:
+        pools.pool(case, inspected.input_shape)
+    except UnsupportedError as error:
+        inspected = replace(inspected, unsupported=str(error))
+    settings = case.numerics() | ({"data.digest": source.digest} if source else {})
+    return Version(case, build, inspected, settings, launch.failure)
+
+
+def _on_device(case: Case, build: Build) -> Case:
+    needed, found = case.world_size // (1 + len(case.launcher.nodes)), len(build.gpus)
+    if case.device == "gpu" and found < needed:
+        raise UsageError(
+            f"device=gpu needs {needed} GPUs, and Paddle {build.paddle} sees {found}. "
+            "Check CUDA_VISIBLE_DEVICES and that Paddle is a GPU build, or use device=cpu."
+        )
+    if case.device == "gpu" or (case.device == "auto" and found >= needed):
+        return replace(case, device="gpu")
+    # CPU ranks fork, which they cannot from a server that has touched CUDA.
+    return replace(case, device="cpu", environment=case.environment | ({"CUDA_VISIBLE_DEVICES": ""} if found else {}))

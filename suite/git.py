@@ -1,0 +1,75 @@
+"""The few things that the suite asks of git."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from pathlib import Path
+
+from suite.errors import UsageError
+
+
+def ask(folder: Path | str, *arguments: str, **environment: str) -> str | None:
+    """Git's answer, or None where it has none, as outside a repository."""
+    try:
+        done = subprocess.run(
+            ["git", "-C", str(folder), *arguments],
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+            env=os.environ | {"GIT_OPTIONAL_LOCKS": "0"} | environment,
+        )
+    except FileNotFoundError:
+        return None
+    return done.stdout.rstrip("\n") if done.returncode == 0 else None
+
+
+def root(folder: Path) -> Path | None:
+    top = ask(folder, "rev-parse", "--show-toplevel")
+    return Path(top) if top else None
+
+
+def commit(folder: Path | str, ref: str = "HEAD") -> str | None:
+    return ask(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+
+
+def require_commit(folder: Path, ref: str) -> str:
+    """The commit that a user's ref names, or an error that says how to fetch it."""
+    if root(folder) is None:
+        raise UsageError(f"Cannot look up {ref}: {folder} is not in a git repository.")
+    if found := commit(folder, ref):
+        return found
+    if ask(folder, "rev-parse", "--is-shallow-repository") == "true":
+        raise UsageError(f"{ref} is not in this shallow clone. Fetch it with: git fetch --unshallow origin")
+    name = ref.removeprefix("origin/")
+    raise UsageError(f"{ref} is not a commit here. If it is on the remote, fetch it with: git fetch origin {name}")
+
+
+def dirty(folder: Path) -> bool:
+    return bool(ask(folder, "status", "--porcelain", "--untracked-files=no"))
+
+
+def export(folder: Path, commit: str, target: Path) -> None:
+    """Write a commit's files to `target` through an index of our own: the repository is left as it was."""
+    target.mkdir(parents=True)
+    index = str(target.with_suffix(".index"))
+    for command in (["read-tree", "--no-sparse-checkout", commit], ["checkout-index", "--all", f"--prefix={target}/"]):
+        if ask(folder, *command, GIT_INDEX_FILE=index) is None:
+            raise UsageError(f"git could not check out {commit[:10]}. Fetch it whole with: git fetch origin {commit}")
+
+
+def ancestry(folder: Path | str, ref: str = "HEAD", most: int = 10_000) -> list[str]:
+    """A commit and its ancestors, each before its parents."""
+    return (ask(folder, "rev-list", "--topo-order", f"--max-count={most}", ref, "--") or "").split()
+
+
+def merge_base(folder: Path | str) -> str:
+    """Where this branch left the default branch; HEAD on that branch, or where there is none."""
+    bases = [ask(folder, "merge-base", "HEAD", name) for name in ("origin/HEAD", "origin/main", "main", "master")]
+    found = [base for base in bases if base]
+    # A local main may be ahead of the remote's or behind it: take the later point.
+    return (found and (ask(folder, "merge-base", "--independent", *found) or "").partition("\n")[0]) or "HEAD"
+
+
+def user(folder: Path) -> str | None:
+    return ask(folder, "config", "user.name")

@@ -1,0 +1,224 @@
+"""One launch: its workers from start to end, and who is to blame if it ends early."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import re
+import signal
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
+
+from suite.channel import Address, Channel, Listener
+from suite.launch import interrupt
+from suite.launch.log import Log
+from suite.launch.servers import Server
+from suite.launch.spawn import Spawner, worker_name
+from suite.messages import STREAMING, Ended, Hello, Progress, Role, Task
+from suite.record import BEFORE_TRAINING, Failure
+
+POLL = 0.1
+GRACE = 0.4
+"""Seconds to wait after one rank's end for the others' accounts of it."""
+START_SECONDS = 120
+"""Allowed for a new interpreter to import Paddle, if `timeout` is shorter."""
+PORT_TAKEN = re.compile(r"Address already in use|Bind to \S+ failed")
+
+
+@dataclass
+class Worker:
+    role: Role
+    rank: int
+    hello: Hello | None = None
+    channel: Channel | None = None
+    log: Log = field(default_factory=Log)
+    position: Progress | None = None
+    ended: Ended | None = None
+    ended_at: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return worker_name(self.role, self.rank)
+
+    @property
+    def title(self) -> str:
+        return f"rank {self.rank}" if self.role == "rank" else f"the {self.role}"
+
+    def end(self, ended: Ended) -> None:
+        if self.ended is None:
+            self.ended, self.ended_at = ended, time.monotonic()
+
+
+LOST = Ended("vanished")
+Listen = Callable[[Worker, Any], None]
+
+
+class Launch:
+    def __init__(
+        self, nodes: list[Server], task: Task, roles: Sequence[Role], listen: Listen, devices: Sequence[str] = ()
+    ) -> None:
+        self.task, self._nodes, self._listen = task, nodes, listen
+        self.checkpoints: dict[int, bytes] = {}
+        self.failure: Failure | None = None
+        workers = [Worker(role, n) for role in roles for n in range(task.case.world_size if role == "rank" else 1)]
+        self.workers = {worker.name: worker for worker in workers}
+        self.ranks = [worker for worker in workers if worker.role == "rank"]
+        self._inbox: queue.Queue[tuple[Worker, Any]] = queue.Queue()
+        self._waiting: list[Worker] = []
+        self._listener = Listener(task.case.launcher.host, self._serve)
+        self._spawner = Spawner(task.case, nodes, self._listener.address, list(devices))
+
+    def __enter__(self) -> Launch:
+        with contextlib.ExitStack() as on_error:
+            on_error.push(self)
+            if self.ranks:
+                self._spawner.ranks()
+            for worker in self.workers.values():
+                if worker.role != "rank":
+                    self._spawner.helper(worker.role)
+            on_error.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._spawner.close()
+        self._listener.close()
+        for worker in self.workers.values():
+            if worker.channel:
+                worker.log.closed.wait(1)
+                worker.channel.close()
+
+    def _serve(self, channel: Channel) -> None:
+        hello: Hello = channel.receive()
+        worker = self.workers[worker_name(hello.role, hello.rank)]
+        if hello.log:
+            worker.log.drain(cast(Any, channel.reader))
+            channel.close()
+            return
+        worker.channel = channel
+        self._inbox.put((worker, hello))
+        with contextlib.suppress(EOFError):
+            while True:
+                self._inbox.put((worker, channel.receive()))
+        self._inbox.put((worker, LOST))
+
+    def send(self, worker: Worker, message: Any) -> None:
+        assert worker.channel
+        with contextlib.suppress(EOFError):  # its reader reports the loss
+            worker.channel.send(message)
+
+    @property
+    def over(self) -> bool:
+        return self.failure is not None or all(worker.ended for worker in self.workers.values())
+
+    @property
+    def port_was_taken(self) -> bool:
+        before_training = all(not rank.position or rank.position.step == BEFORE_TRAINING for rank in self.ranks)
+        return bool(self.failure and before_training and any(PORT_TAKEN.search(r.log.text()) for r in self.ranks))
+
+    def run(self, until: Callable[[], bool] = lambda: False) -> None:
+        """Pass messages to the listener until `until` holds or the launch is over."""
+        if not self._pump(lambda: until() or self.over or bool(self._broken(self.ranks)), self._patience):
+            self._fail(self._hang(f"made no progress for {self.task.case.timeout:g} s"))
+        elif reason := interrupt.reason():
+            self.failure = Failure("killed", "rank", None, reason)
+        elif self._broken(self.ranks):
+            self._pump(lambda: all(rank.ended for rank in self.ranks), lambda: GRACE, renew=False)
+            first = self._broken(self.ranks)[0]
+            silent = first.ended and first.ended.secondary and not all(rank.ended for rank in self.ranks)
+            self._fail(self._hang("kept the others waiting until Gloo gave up") if silent else self._crash(first))
+        elif self.over and not self.failure and (broken := self._broken(list(self.workers.values()))):
+            self.failure = self._crash(broken[0])
+
+    def _patience(self) -> float:
+        """A worker that is not forked first imports Paddle, which is not the case's doing."""
+        starting = any(not worker.position and not worker.ended for worker in self.workers.values())
+        return max(self.task.case.timeout, START_SECONDS if starting and not self.task.case.forks else 0)
+
+    def _pump(self, until: Callable[[], bool], patience: Callable[[], float], renew: bool = True) -> bool:
+        """Return False if patience ran out."""
+        since = time.monotonic()
+        while not until() and not interrupt.reason():
+            try:
+                self._handle(*self._inbox.get(timeout=POLL))
+                since = time.monotonic() if renew else since
+            except queue.Empty:
+                for child in self._spawner.statuses() if self._inbox.empty() else ():
+                    for name in child.workers:
+                        self.workers[name].end(LOST)
+            if time.monotonic() - since > patience():
+                return False
+        return True
+
+    def _handle(self, worker: Worker, message: Any) -> None:
+        if isinstance(message, Hello):
+            worker.hello = message
+            self._waiting.append(worker)
+        elif isinstance(message, Address):
+            self.task = replace(self.task, reference=message)
+        elif isinstance(message, Progress):
+            worker.position = message
+        elif isinstance(message, Ended):
+            worker.end(message)
+        else:
+            self._listen(worker, message)
+        reference = self.workers.get("reference")
+        address_known = reference is None or self.task.reference or reference.ended
+        for ready in [waiting for waiting in self._waiting if address_known or waiting.role != "rank"]:
+            self._waiting.remove(ready)
+            self.send(ready, replace(self.task, checkpoint=self.checkpoints.get(ready.rank)))
+
+    @staticmethod
+    def _broken(workers: list[Worker]) -> list[Worker]:
+        """Those that ended badly, the likeliest cause first."""
+        broken = [worker for worker in workers if worker.ended and worker.ended.error]
+        return sorted(broken, key=lambda worker: (bool(worker.ended and worker.ended.secondary), worker.ended_at))
+
+    def _fail(self, failure: Failure) -> None:
+        """Stop the ranks, but let the reference judge the steps that it already has."""
+        self._spawner.stop(spare="reference")
+        reference = self.workers.get("reference")
+        if reference and failure.role == "rank" and all(r.position and r.position.step >= 0 for r in self.ranks):
+            self._pump(lambda: reference.ended is not None, lambda: self.task.case.timeout)
+        self.failure = failure
+
+    def _crash(self, worker: Worker) -> Failure:
+        assert worker.ended
+        time.sleep(POLL)  # for its last output, and for the kernel to hand over its status
+        how, log = worker.ended.error, worker.log.last(20)
+        if worker.ended is LOST:
+            own = [status for child, status in self._spawner.statuses().items() if child.workers == (worker.name,)]
+            how = _describe(own[0]) if own else "ended without a word"
+            log = log or self._nodes[worker.hello.node if worker.hello else 0].log.last(20)
+        rank = worker.rank if worker.role == "rank" else None
+        return Failure("left" if how.startswith("left") else "crashed", worker.role, rank, f"{worker.title} {how}", log)
+
+    def _hang(self, how: str) -> Failure:
+        stuck = [worker for worker in self.workers.values() if not worker.ended]
+        known = {worker.name: len(worker.log.text()) for worker in stuck}
+        for node, server in enumerate(self._nodes):
+            server.ask("dump_stacks", [w.hello.pid for w in stuck if w.hello and w.position and w.hello.node == node])
+        time.sleep(GRACE)
+        stacks = {w.name: w.log.text()[known[w.name] :].strip()[:4000] or w.log.last(20) for w in stuck}
+
+        def behind(worker: Worker) -> tuple[int, int, bool]:
+            position = worker.position or Progress(BEFORE_TRAINING, -1)
+            # A rank that waits for a peer does so inside Paddle. One that is stuck elsewhere is the cause.
+            top = re.search(r'File "(.*?)"', stacks[worker.name].rpartition("Current thread")[2])
+            return position.step, position.stage, bool(top and "/paddle/" in top[1])
+
+        ranks = [w for w in stuck if w.role == "rank" and not (w.position and w.position.stage == STREAMING)]
+        culprit = min(ranks, key=behind) if ranks else next((w for w in stuck if w.role != "rank"), stuck[0])
+        shown = [culprit, *(worker for worker in stuck if worker.role == "rank" and worker is not culprit)]
+        log = "\n".join(f"{worker.title}:\n{stacks[worker.name]}" for worker in shown)
+        rank = culprit.rank if culprit.role == "rank" else None
+        return Failure("hung", culprit.role, rank, f"{culprit.title} hung: it {how}", log)
+
+
+def _describe(status: int) -> str:
+    if status == -signal.SIGKILL:
+        return "was killed by SIGKILL, as when the system runs out of memory"
+    if status < 0:
+        return f"was killed by {signal.Signals(-status).name}"
+    return f"exited with status {status}" if status else "left early with status 0"

@@ -1,0 +1,129 @@
+"""Turns a launch's messages into a record, keeping digests only as long as it must."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from suite.case import fingerprint
+from suite.launch.launch import Launch, Worker
+from suite.messages import Checkpoint, Compared, Digests, Remark, Task, Turn, TwinStep
+from suite.record import Build, Comparison, Divergence, Place, Rank, Record, Rewrite, Step, Summary, Trace
+
+Sketches = dict[str, tuple[float, ...]]
+
+
+class Recorder:
+    def __init__(self, task: Task) -> None:
+        self._task, ranks = task, range(task.case.world_size)
+        self.steps: list[list[Step]] = [[] for _ in ranks]
+        self.checkpoints: dict[int, bytes] = {}
+        self.digests: defaultdict[int, dict[int, Digests]] = defaultdict(dict)
+        """By step and rank: those not yet complete, and those that `resume` needs."""
+        self.waiting = 0
+        """Timed ranks that wait for their turn."""
+        self._places = [Place() for _ in ranks]
+        self._step_digests: list[str] = []
+        self._divergences: list[Divergence] = []
+        self._replicated = self._compared = self._streamed = 0
+        self._comparisons: list[Comparison] = []
+        self._sketches: dict[int, Sketches] = {}
+        self._twins: defaultdict[int, list[TwinStep]] = defaultdict(list)
+        self._remarks: dict[str, str] = {}
+        self._rewrites: dict[str, Rewrite] = {}
+
+    def __call__(self, worker: Worker, message: Any) -> None:
+        match message:
+            case Step():
+                self.steps[worker.rank].append(message)
+            case Turn():
+                self.waiting += 1
+            case Digests():
+                self._add_digests(worker.rank, message)
+            case Compared():
+                self._comparisons += message.comparisons
+                self._compared += message.step is not None
+                self._streamed += message.streamed
+                if message.step is not None and message.sketches:
+                    self._sketches[message.step] = message.sketches
+            case TwinStep():
+                self._twins[message.step].append(message)
+            case Remark():
+                self._remarks.setdefault(message.check, message.text)
+            case Rewrite():
+                self._rewrites.setdefault(message.option, message)
+            case Checkpoint():
+                self.checkpoints[worker.rank] = message.content
+
+    def _add_digests(self, rank: int, digests: Digests) -> None:
+        case, by_rank = self._task.case, self.digests[digests.step]
+        self._places[rank], by_rank[rank] = digests.place, digests
+        if len(by_rank) < case.world_size:
+            return
+        holders: defaultdict[tuple[str, str, int], defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for number in range(case.world_size):
+            for (kind, name), (part, value) in by_rank[number].tensors.items():
+                if part is not None:
+                    holders[kind, name, part][value].append(number)
+        for (kind, name, _), groups in holders.items():
+            self._replicated += sum(map(len, groups.values())) > 1
+            if len(groups) > 1 and len(self._divergences) < 10_000:
+                ordered = sorted(map(tuple, groups.values()), key=len, reverse=True)
+                self._divergences.append(Divergence(digests.step, kind, name, tuple(ordered)))
+        if digests.step >= 0:
+            # Without names, so that renaming a layer is no change.
+            values = [sorted(value for _, value in by_rank[n].tensors.values()) for n in range(case.world_size)]
+            self._step_digests.append(fingerprint(values))
+        if not (case.verify.resume and digests.step >= case.resume_step):
+            del self.digests[digests.step]
+
+    def ranks(self, launch: Launch) -> list[Rank]:
+        finished = [bool(worker.ended and not worker.ended.error) for worker in launch.ranks]
+        return [Rank(*fields) for fields in zip(self._places, self.steps, finished, strict=True)]
+
+    def record(self, launch: Launch, build: Build, settings: dict[str, Any]) -> Record:
+        record = Record(
+            self._task.case,
+            build,
+            self._task.promise,
+            settings,
+            self.ranks(launch),
+            launch.failure,
+            comparisons=self._comparisons,
+            compared_steps=self._compared,
+            divergences=self._divergences,
+            replicated=self._replicated,
+            remarks=self._remarks,
+            rewrites=list(self._rewrites.values()),
+            # Mirrored twins stray in opposite directions, so their mean is an unperturbed process's loss.
+            single_losses=[sum(t.mean_loss for t in twins) / len(twins) for twins in self._twins.values()],
+            streamed=self._streamed,
+        )
+        return replace(record, trace=self._trace(record))
+
+    def _trace(self, record: Record) -> Trace:
+        losses = {n: [step.loss for step in steps if step.loss is not None] for n, steps in enumerate(self.steps)}
+        envelope = []
+        for steps, mean, twins in zip(record.by_step(), record.mean_losses(), self._twins.values(), strict=False):
+            scored = [(step.loss, place.dp) for step, place in zip(steps, self._places, strict=True) if step.loss]
+            gaps = [abs(twin.losses[group] - loss) for twin in twins if twin.losses for loss, group in scored]
+            envelope.append(_rounded(max(gaps + [abs(twin.mean_loss - mean) for twin in twins]), 2))
+        summaries = defaultdict(list)
+        for step, sketches in self._sketches.items():
+            for label, sketch in sketches.items():
+                others = [twin.sketches[label] for twin in self._twins.get(step, []) if label in twin.sketches]
+                strayed = max((_apart(sketch, other) for other in others), default=0.0)
+                summaries[label].append(Summary(step, *(_rounded(v, 12) for v in sketch[:3]), _rounded(strayed, 2)))  # type: ignore[call-arg]
+        return Trace(self._step_digests, {n: values for n, values in losses.items() if values}, envelope, dict(summaries))
+
+
+def _apart(sketch: tuple[float, ...], other: tuple[float, ...]) -> float:
+    """The relative distance of two tensors, estimated from their projections."""
+    estimate = math.dist(sketch[1:], other[1:]) / math.sqrt(len(sketch) - 1)
+    return max(estimate, abs(sketch[0] - other[0])) / max(sketch[0], other[0]) if sketch[0] or other[0] else 0.0
+
+
+def _rounded(value: float, digits: int) -> float:
+    return float(f"{value:.{digits}g}")

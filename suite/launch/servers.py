@@ -1,0 +1,148 @@
+"""The controller's handles on fork servers: one for each interpreter, environment and node."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import queue
+import re
+import shlex
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from suite.case import Case
+from suite.channel import Channel, Listener
+from suite.errors import CannotJudgeError, UsageError
+from suite.launch import interrupt
+from suite.launch.log import Log
+from suite.record import Build
+
+BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
+IMPORT_SECONDS = 300
+RANK_VARIABLES = re.compile(r"PADDLE_(TRAINERS?_|CURRENT_ENDPOINT|MASTER|RANK_IN_NODE|LOCAL_|GLOBAL_|NNODES)")
+PACKAGES = {"libgomp.so.1": "libgomp1", "libGL.so.1": "libgl1", "libstdc++.so.6": "libstdc++6"}
+
+
+class Server:
+    """Starts at once and imports Paddle in the background; the first request waits for that."""
+
+    def __init__(self, python: str, variables: dict[str, str], host: str, prefix: str) -> None:
+        self.name = f"{prefix} {python}".strip()
+        self.log = Log()
+        self._calls: queue.Queue[Any] = queue.Queue()
+        self._channel: Channel | None = None
+        self._listener = Listener(host, lambda channel: self._calls.put((channel, channel.receive())))
+        command = [*shlex.split(prefix), python, str(BOOT), "server"]
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        try:
+            self._process = subprocess.Popen(command, env=_inherited(), start_new_session=True, **pipes)
+        except OSError as error:
+            raise UsageError(f"{self.name} cannot be run: {error.strerror}.") from None
+        threading.Thread(target=self.log.drain, args=[self._process.stdout], daemon=True).start()
+        assert self._process.stdin
+        # On standard input, where other users cannot read the token, and which ssh passes on.
+        with contextlib.suppress(BrokenPipeError), self._process.stdin as stdin:
+            stdin.write(json.dumps({"address": asdict(self._listener.address), "variables": variables}).encode() + b"\n")
+
+    @functools.cached_property
+    def _greeting(self) -> tuple[Build, str, str]:
+        deadline = time.monotonic() + IMPORT_SECONDS
+        while time.monotonic() < deadline:
+            interrupt.check()
+            ended = self._process.poll() is not None
+            with contextlib.suppress(queue.Empty):
+                self._channel, greeting = self._calls.get(timeout=0.2)
+                self._listener.close()
+                if isinstance(greeting, str):
+                    raise UsageError(self._cannot_import(greeting))
+                return greeting
+            if ended:
+                raise UsageError(self._cannot_import(self.log.text()))
+        raise CannotJudgeError(f"{self.name} did not import Paddle within {IMPORT_SECONDS} s.")
+
+    def _cannot_import(self, output: str) -> str:
+        if library := re.search(r"(lib[\w+.-]+\.so[\d.]*): cannot open shared object", output):
+            package = PACKAGES.get(library[1])
+            remedy = f"sudo apt-get install {package}" if package else "the package that `apt-file search` names"
+            return f"Paddle needs the system library {library[1]}. Install it with: {remedy}"
+        if "No module named 'paddle'" in output:
+            return f"{self.name} has no Paddle. Install it with: {self.name} -m pip install paddlepaddle"
+        last = (output.strip().splitlines() or [f"it exited with status {self._process.poll()}"])[-1]
+        return f"{self.name} cannot import Paddle: {last}"
+
+    @property
+    def build(self) -> Build:
+        return self._greeting[0]
+
+    @property
+    def scratch(self) -> str:
+        return self._greeting[1]
+
+    @property
+    def host(self) -> str:
+        """The node's own address on the way to the controller."""
+        return self._greeting[2]
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def ask(self, request: str, *arguments: Any) -> Any:
+        assert self._greeting and self._channel
+        try:
+            self._channel.send((request, *arguments))
+            return self._channel.receive()
+        except EOFError:
+            raise CannotJudgeError(f"The fork server under {self.name} died. {self.log.last(3)}".strip()) from None
+
+    def close(self) -> None:
+        self._listener.close()
+        if self._channel:
+            self._channel.close()
+        else:
+            self._process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(10)
+        self._process.kill()
+
+
+def _inherited() -> dict[str, str]:
+    environment = {name: value for name, value in os.environ.items() if not RANK_VARIABLES.match(name)}
+    if "PYTHONPATH" in environment:  # workers change directory
+        entries = environment["PYTHONPATH"].split(os.pathsep)
+        environment["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in entries)
+    return environment
+
+
+class Servers:
+    def __init__(self) -> None:
+        self._started: dict[tuple[Any, ...], Server] = {}
+
+    def local(self, case: Case) -> Server:
+        return self._get(case, "")
+
+    def nodes(self, case: Case) -> list[Server]:
+        return [self._get(case, prefix) for prefix in ["", *case.launcher.nodes]]
+
+    def _get(self, case: Case, prefix: str) -> Server:
+        # More threads than one would make sums depend on the machine's core count.
+        variables = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1"), **case.environment}
+        python = case.python or sys.executable
+        key = python, tuple(sorted(variables.items())), case.launcher.host, prefix
+        if key not in self._started:
+            self._started[key] = Server(python, variables, case.launcher.host, prefix)
+        return self._started[key]
+
+    def forget_dead(self) -> None:
+        self._started = {key: server for key, server in self._started.items() if server.alive}
+
+    def close(self) -> None:
+        for server in self._started.values():
+            server.close()

@@ -1,0 +1,123 @@
+"""How each kind of worker is started."""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+import json
+import secrets
+import socket
+from dataclasses import asdict, dataclass
+
+from suite.case import Case
+from suite.channel import Address
+from suite.errors import CannotJudgeError
+from suite.launch.servers import BOOT, Server
+from suite.messages import WORKER_VARIABLE, Role
+
+
+@dataclass(frozen=True)
+class Child:
+    """A process that a server started: one worker, or Paddle's launcher with a node's ranks."""
+
+    node: int
+    pid: int
+    workers: tuple[str, ...]
+
+
+def worker_name(role: Role, rank: int) -> str:
+    return f"rank{rank}" if role == "rank" else role
+
+
+class Spawner:
+    def __init__(self, case: Case, nodes: list[Server], controller: Address, devices: list[str]) -> None:
+        self._case, self._nodes, self._controller, self._devices = case, nodes, controller, devices
+        self._folder = secrets.token_hex(4)
+        self._ports = contextlib.ExitStack()
+        self.children: list[Child] = []
+
+    def helper(self, role: Role) -> None:
+        # A process that has touched CUDA cannot fork a child that uses it.
+        arguments = [str(BOOT), "process"] if self._case.device == "gpu" else None
+        self._spawn(0, role, (role,), self._visible(self._devices[:1]), arguments)
+
+    def ranks(self) -> None:
+        case = self._case
+        master = f"{case.launcher.host}:{self._reserve_port()}"
+        variables = {"PADDLE_DISTRI_BACKEND": "nccl" if case.device == "gpu" else "gloo"}
+        loopback = ipaddress.ip_address(socket.gethostbyname(case.launcher.host)).is_loopback
+        if interface := case.launcher.interface or ("lo" if loopback else None):
+            variables |= {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
+        if case.forks:
+            self._forked(master, variables)
+        else:
+            for node in range(len(self._nodes)):
+                self._through_launcher(node, master, variables)
+
+    def _forked(self, master: str, variables: dict[str, str]) -> None:
+        size = str(self._case.world_size)
+        endpoints = [f"{self._case.launcher.host}:{self._reserve_port()}" for _ in range(self._case.world_size)]
+        shared = dict.fromkeys(["PADDLE_TRAINERS_NUM", "PADDLE_GLOBAL_SIZE", "PADDLE_LOCAL_SIZE"], size)
+        shared |= {"PADDLE_MASTER": master, "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints), "PADDLE_NNODES": "1"}
+        for rank, endpoint in enumerate(endpoints):
+            names = "PADDLE_TRAINER_ID", "PADDLE_GLOBAL_RANK", "PADDLE_LOCAL_RANK", "PADDLE_RANK_IN_NODE"
+            own = dict.fromkeys(names, str(rank)) | {"PADDLE_CURRENT_ENDPOINT": endpoint}
+            self._spawn(0, "rank", (worker_name("rank", rank),), variables | shared | own, None)
+
+    def _through_launcher(self, node: int, master: str, variables: dict[str, str]) -> None:
+        count = self._case.world_size // len(self._nodes)
+        arguments = launcher_arguments(self._case, node, self._nodes[node].host, master)
+        names = tuple(worker_name("rank", node * count + local) for local in range(count))
+        visible = self._visible(self._devices) if node == 0 or self._case.device == "cpu" else {}
+        self._spawn(node, "rank", names, variables | visible, arguments)
+
+    @staticmethod
+    def _visible(devices: list[str]) -> dict[str, str]:
+        return {"CUDA_VISIBLE_DEVICES": ",".join(devices)}
+
+    def _spawn(
+        self, node: int, role: Role, names: tuple[str, ...], variables: dict[str, str], arguments: list[str] | None
+    ) -> None:
+        folder = self._scratch(node)
+        given = json.dumps({"address": asdict(self._controller), "role": role, "node": node, "scratch": folder})
+        pid = self._nodes[node].ask("spawn", variables | {WORKER_VARIABLE: given}, folder, arguments)
+        self.children.append(Child(node, pid, names))
+
+    def _scratch(self, node: int) -> str:
+        return f"{self._nodes[node].scratch}/{self._folder}"
+
+    def _reserve_port(self) -> int:
+        """Bound but not listening: Paddle can still take the port, and the kernel offers it to nobody else."""
+        holder = self._ports.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind((self._case.launcher.host, 0))
+        return holder.getsockname()[1]
+
+    def statuses(self) -> dict[Child, int]:
+        """Of the children that have ended."""
+        ended = [server.ask("ended", self._pids(node)) for node, server in enumerate(self._nodes)]
+        return {child: ended[child.node][child.pid] for child in self.children if child.pid in ended[child.node]}
+
+    def stop(self, spare: str | None = None) -> None:
+        for node, server in enumerate(self._nodes):
+            server.ask("stop", self._pids(node, spare))
+        self.children = [child for child in self.children if spare in child.workers]
+
+    def _pids(self, node: int, without: str | None = None) -> list[int]:
+        return [child.pid for child in self.children if child.node == node and without not in child.workers]
+
+    def close(self) -> None:
+        self._ports.close()
+        for node, server in enumerate(self._nodes):
+            with contextlib.suppress(CannotJudgeError):  # a dead server's workers died with it
+                server.ask("stop", self._pids(node))
+                server.ask("remove", self._scratch(node))
+
+
+def launcher_arguments(case: Case, node: int, host: str, master: str) -> list[str]:
+    nodes = 1 + len(case.launcher.nodes)
+    count = case.world_size // nodes
+    # Without --host and --master, the launcher takes its address from the host name.
+    options = {"host": host, "master": master, "nnodes": nodes, "rank": node, "nproc_per_node": count, "log_dir": "logs"}
+    flags = [part for name, value in options.items() for part in (f"--{name}", str(value))]
+    return ["-m", "paddle.distributed.launch", *flags, str(BOOT), "process"]

@@ -1,0 +1,118 @@
+"""What the controller and its workers say to each other. No NumPy object is in it: the two may differ in version."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from suite.case import Case
+from suite.channel import Address
+from suite.record import Comparison, Place, Promise
+
+Role = Literal["rank", "reference", "twin", "inspector"]
+Mode = Literal["verified", "resumed", "timed", "profiled"]
+WORKER_VARIABLE = "SUITE_WORKER"
+STREAMING = 1_000_000
+"""The stage of a rank that waits for the reference."""
+
+
+@dataclass(frozen=True)
+class Items:
+    """Real data: `count` rows of bytes of one shape, each with a label."""
+
+    shape: tuple[int, ...]
+    content: bytes
+    labels: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Pool:
+    kind: Literal["pixels", "text"]
+    train: Items
+    test: Items
+
+
+@dataclass(frozen=True)
+class Hello:
+    role: Role
+    rank: int
+    node: int
+    pid: int
+    log: bool = False
+    """The rest of this connection is the worker's raw output."""
+
+
+@dataclass(frozen=True)
+class Task:
+    case: Case
+    promise: Promise = Promise()
+    pool: Pool | None = None
+    mode: Mode = "verified"
+    reference: Address | None = None
+    checkpoint: bytes | None = None
+
+
+@dataclass(frozen=True)
+class Inspected:
+    """What can be known of a case without training it."""
+
+    promise: Promise = Promise()
+    input_shape: tuple[int, ...] = ()
+    unsupported: str = ""
+    refused: str = ""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A sign of life. Of ranks that hang, the one with the lowest position is the one that the others wait for."""
+
+    step: int
+    stage: int
+
+
+@dataclass(frozen=True)
+class Digests:
+    step: int
+    place: Place
+    tensors: dict[tuple[str, str], tuple[int | None, str]]
+    """By kind and name: the slice that the rank holds, or None if no other rank need match it, and its digest."""
+
+
+@dataclass(frozen=True)
+class Compared:
+    step: int | None
+    comparisons: list[Comparison]
+    sketches: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    streamed: int = 0
+
+
+@dataclass(frozen=True)
+class TwinStep:
+    step: int
+    losses: list[float]
+    """By data-parallel shard; empty where shards have no loss of their own."""
+    mean_loss: float
+    sketches: dict[str, tuple[float, ...]]
+
+
+@dataclass(frozen=True)
+class Remark:
+    check: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    content: bytes
+
+
+@dataclass(frozen=True)
+class Turn:
+    """From a timed rank, that it is ready for a step; to it, that it may take one."""
+
+
+@dataclass(frozen=True)
+class Ended:
+    error: str = ""
+    secondary: bool = False
+    """The error only says that a peer went away."""

@@ -1,0 +1,256 @@
+"""What a run leaves behind: measurements only, never whole tensors, and no judgement."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from suite.case import Case, fingerprint
+
+BEFORE_TRAINING = -1
+"""The step number of what is measured before step 0."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """A rank's position in the mesh."""
+
+    dp: int = 0
+    mp: int = 0
+    pp: int = 0
+
+
+@dataclass(frozen=True)
+class Promise:
+    """What a case claims of its arithmetic, and so how the reference must repeat it."""
+
+    reference: Literal["per_shard", "global_batch", "observed", "none"] = "per_shard"
+    same_arithmetic: bool = True
+    wire: str | None = None
+    """The precision in which gradients travel, if narrower than their own."""
+    dropout: bool = True
+    """False where the reference could not draw the ranks' masks, so that both run without."""
+    shared_buffers: bool = False
+    evaluates: bool = False
+    batch_size: int | None = None
+    """Set where the model brings its own data, in batches of its own."""
+    shims: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Build:
+    """A Paddle installation, and the machine that it sees."""
+
+    paddle: str
+    python: str
+    processor: str
+    cores: int
+    gpus: tuple[str, ...] = ()
+    visible: tuple[str, ...] = ()
+    """What `CUDA_VISIBLE_DEVICES` calls each of them."""
+
+    def hardware(self, device: str) -> str:
+        return self.gpus[0] if device == "gpu" else f"{self.processor}, {self.cores} cores"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step on one rank."""
+
+    step: int
+    seconds: float
+    phases: dict[str, float]
+    loss: float | None
+    terms: int
+    samples: tuple[int, ...] | None
+    """Positions in the stream of samples; None where the suite does not supply the data."""
+    inputs: str
+    """A digest of what the model was fed."""
+    peak: int
+    """Most bytes used so far: of the device on GPU, else of the process."""
+    held: int
+    """Bytes still allocated at the end of the step."""
+    queued: float = 0.0
+    """Seconds for which the rank was ready to run and had no core."""
+    own: float | None = None
+    """Seconds of its own work, without waiting for other ranks, where that can be told."""
+    overflow: bool = False
+    """The loss scaler skipped the update."""
+    non_finite: tuple[tuple[str, str], ...] = ()
+    metrics: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Rank:
+    place: Place = Place()
+    steps: list[Step] = field(default_factory=list)
+    finished: bool = False
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a launch ended early."""
+
+    kind: Literal["crashed", "hung", "left", "killed"]
+    role: str
+    rank: int | None
+    message: str
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How far a tensor on the worst rank lies from the reference's. Distances and norms are L2."""
+
+    check: str
+    step: int | None
+    rank: int | None
+    kind: str
+    tensor: str | None
+    distance: float
+    norm: float
+    size: int = 1
+    parts: float = 0.0
+    """The summed norms of the terms that were added up: rounding scales with them, not with their sum."""
+    twin: float = 0.0
+    """The reference's distance from its float64 twin."""
+    noise: float | None = None
+    """Set where the true value is zero: the distance within which it is only noise."""
+    hint: str = ""
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """Ranks that should hold the same bits, grouped by the bits that they do hold, largest group first."""
+
+    step: int
+    kind: str
+    tensor: str
+    groups: tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """What an option did to a static program: how many of `what` it holds without and with it."""
+
+    option: str
+    what: str
+    without: int
+    within: int
+
+
+class Summary(NamedTuple):
+    step: int
+    norm: float
+    first: float
+    second: float
+    """With `first`, two fixed random projections, each of about the norm's size."""
+    envelope: float
+    """The relative distance to which a twin strayed."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """All that `drift` compares."""
+
+    digests: list[str] = field(default_factory=list)
+    losses: dict[int, list[float]] = field(default_factory=dict)
+    loss_envelope: list[float] = field(default_factory=list)
+    summaries: dict[str, list[Summary]] = field(default_factory=dict)
+    """By kind and tensor, as in `gradient conv1.bias`."""
+
+
+@dataclass(frozen=True)
+class Launched:
+    """One timed launch: its median step time, and the part of that spent queueing for a core."""
+
+    seconds: float
+    queued: float = 0.0
+
+
+@dataclass(frozen=True)
+class Timed:
+    """Evidence from launches that were only timed."""
+
+    launches: list[Launched] = field(default_factory=list)
+    ratios: list[float] = field(default_factory=list)
+    """This version's step time over the other's, one per pair of launches."""
+    against: str | None = None
+    """The other version's commit."""
+    recent: list[float] = field(default_factory=list)
+    """Step times of earlier runs of this case on this hardware."""
+    cases: int = 1
+    """How many cases share the sweep's allowance for false alarms."""
+    accepted: float = 1.0
+    """A slowdown that a baseline file in this change states."""
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """A launch restarted from the checkpoint written before `step`."""
+
+    step: int
+    differences: list[tuple[int, int, str, str]] = field(default_factory=list)
+    """Step, rank, kind and tensor, at the first step that differs from the unbroken run."""
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Record:
+    case: Case
+    build: Build
+    promise: Promise
+    settings: dict[str, Any]
+    """What a baseline must match."""
+    ranks: list[Rank]
+    failure: Failure | None = None
+    comparisons: list[Comparison] = field(default_factory=list)
+    compared_steps: int = 0
+    divergences: list[Divergence] = field(default_factory=list)
+    replicated: int = 0
+    """How many times a tensor's digest was compared between ranks."""
+    remarks: dict[str, str] = field(default_factory=dict)
+    """What ranks and the reference noticed that bears on a check, by the check's name."""
+    rewrites: list[Rewrite] = field(default_factory=list)
+    trace: Trace = Trace()
+    single_losses: list[float] = field(default_factory=list)
+    """Mean losses of one free-running process."""
+    resumed: Resumed | None = None
+    repeatable: bool | None = None
+    """Whether a second launch of the same code gave the same numbers, if one was made."""
+    reruns: list[list[Rank]] = field(default_factory=list)
+    """Launches made to confirm a straggler."""
+    timed: Timed = Timed()
+    streamed: int = 0
+    """Bytes that the reference received."""
+    format: int = 1
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.settings)
+
+    @property
+    def hardware(self) -> str:
+        return self.build.hardware(self.case.device)
+
+    def by_step(self) -> list[list[Step]]:
+        """The steps that every rank reported, each as a list by rank."""
+        return [list(steps) for steps in zip(*(rank.steps for rank in self.ranks), strict=False)]
+
+    def mean_losses(self) -> list[float]:
+        """The loss of the global batch at each step."""
+        means = []
+        for steps in self.by_step():
+            scored = [(step.loss, step.terms) for step in steps if step.loss is not None]
+            if terms := sum(count for _, count in scored):
+                means.append(sum(loss * count for loss, count in scored) / terms)
+        return means
+
+    def step_times(self) -> list[float]:
+        """A step lasts as long as its slowest rank."""
+        return [max(step.seconds for step in steps) for steps in self.by_step()]
+
+    def peak_memory(self) -> int:
+        return max((step.peak for rank in self.ranks for step in rank.steps), default=0)

@@ -1,0 +1,1 @@
+"""The plain processes that repeat a run: no process group, and no strategy code."""

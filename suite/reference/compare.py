@@ -1,0 +1,95 @@
+"""Compare each rank's tensors with whole reference tensors, and keep the worst rank of each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from suite import limits
+from suite.record import Comparison
+from suite.reference import hints
+from suite.training.stream import Piece, Snapshot
+from suite.training.tensors import LEARNING_RATE, NOT_STATE, Array, Key, Named, Tensors, distance, norm
+
+Hint = Callable[[Array, Array], str]
+WORTH_A_HINT = 1e-6
+
+
+def _part(whole: Array, piece: Piece) -> Array:
+    return piece.cut.of(whole) if piece.cut else whole
+
+
+def _worst(comparisons: list[Comparison]) -> Comparison:
+    return max(comparisons, key=limits.error)
+
+
+def _measured(blank: Comparison, run: Array, expected: Array, hint: Hint) -> Comparison:
+    measured = replace(blank, distance=distance(run, expected), norm=norm(expected), size=expected.size)
+    return replace(measured, hint=hint(run, expected)) if limits.error(measured) > WORTH_A_HINT else measured
+
+
+def tensor(
+    check: str, now: Snapshot, key: Key, expected: Callable[[int], Array], hint: Hint = hints.general
+) -> Comparison:
+    """`expected` gives the whole tensor for a rank. A tensor that no rank reports counts as zero."""
+    blank = Comparison(check, now.step, None, key.kind, key.name or None, 0.0, 0.0)
+    distinct: dict[tuple[Piece, int], Comparison] = {}
+    for rank, piece in now.holders(key):
+        whole = expected(rank)
+        if (piece, id(whole)) not in distinct:
+            run = now.arrays[piece.digest]
+            distinct[piece, id(whole)] = _measured(replace(blank, rank=rank), run, _part(whole, piece), hint)
+    if not distinct:
+        return _measured(blank, np.zeros_like(expected(0)), expected(0), hint)
+    return _worst(list(distinct.values()))
+
+
+def loss(step: int | None, rank: int | None, run: float, expected: float) -> Comparison:
+    apart = abs(run - expected)
+    hint = f"is {run:.8g}, and the reference's {expected:.8g}" if apart else ""
+    return Comparison("loss", step, rank, "loss", None, apart, max(abs(expected), limits.SMALL_LOSS), hint=hint)
+
+
+def update(now: Snapshot, before: Callable[[int, Key], Array], old: Named, new: Named) -> Iterator[Comparison]:
+    """Each rank's move, new minus old weights, against the reference's."""
+    for name, weight in new.items():
+        key, move = Key("weight", name), weight - old[name]
+        distinct: dict[tuple[Piece, int], Comparison] = {}
+        for rank, piece in now.holders(key):
+            start = before(rank, key)
+            if (piece, id(start)) not in distinct:
+                expected, end = _part(move, piece), now.arrays[piece.digest]
+                run = _without_rounding_flips(end - start, expected, end)
+                blank = Comparison("update", now.step, rank, "update", name, 0.0, 0.0)
+                distinct[piece, id(start)] = _measured(blank, run, expected, hints.update)
+        absent = Comparison("update", now.step, None, "update", name, math.inf, 1.0, hint="is reported by no rank")
+        yield _worst(list(distinct.values()) or [absent])
+
+
+def _without_rounding_flips(run: Array, expected: Array, weight: Array) -> Array:
+    """Forgive the few weights that a correct update rounds the other way.
+
+    One unit in a weight's last place can be much of a small move. A wrong update changes far more of them.
+    """
+    if run.shape != expected.shape or np.array_equal(run, expected):
+        return run
+    flipped = (run != expected) & (np.abs(run - expected) <= np.spacing(np.abs(weight)))
+    return np.where(flipped, expected, run) if np.count_nonzero(flipped) <= 4 + run.size // 100 else run
+
+
+def state(now: Snapshot, expected: Tensors, rate: float | None) -> Iterator[Comparison]:
+    """Optimizer state and the learning rate."""
+    wanted = expected if rate is None else {LEARNING_RATE: np.array(rate)} | expected
+    for key, array in wanted.items():
+        yield tensor("update", now, key, constant(array))
+
+
+def is_state(kind: str) -> bool:
+    return kind not in NOT_STATE
+
+
+def constant(array: Array) -> Callable[[int], Array]:
+    return lambda rank: array

@@ -1,0 +1,1 @@
+"""Terminal, Markdown, JUnit and HTML, all from one verdict."""

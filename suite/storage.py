@@ -1,0 +1,61 @@
+"""Records, baselines and results as JSON files with a format number."""
+
+from __future__ import annotations
+
+import functools
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from suite.errors import UsageError
+
+FORMAT = 1
+T = TypeVar("T")
+
+
+@functools.cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    # A bare dataclass takes no config. Inside a list it inherits this one, which keeps NaN from becoming null.
+    return TypeAdapter(list[kind], config=ConfigDict(ser_json_inf_nan="constants"))  # type: ignore[valid-type]
+
+
+def plain(value: Any) -> dict[str, Any]:
+    """A dataclass as dicts and lists."""
+    return _adapter(type(value)).dump_python([value], mode="json")[0]
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace a file in one move, so that a full disk or a kill never leaves half of one."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def save(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(plain(value)))
+
+
+def load(path: Path, kind: type[T], max_bytes: int = 2**30) -> T:
+    """Read a file, or refuse it by name."""
+    try:
+        if path.stat().st_size > max_bytes:
+            raise UsageError(f"{path} is larger than the limit of {max_bytes >> 20} MiB.")
+        content = json.loads(path.read_bytes())
+        version = content.get("format") if isinstance(content, dict) else None
+        if type(version) is not int or version < 1:
+            raise UsageError(f"{path} is damaged: it has no format number.")
+        if version > FORMAT:
+            raise UsageError(f"{path} has format {version}, newer than this suite's {FORMAT}. Upgrade the suite.")
+        return _adapter(kind).validate_python([content])[0]
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UsageError(f"{path} is damaged: {'.'.join(map(str, first['loc'][1:]))}: {first['msg']}.") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is damaged: it is not JSON ({error}).") from None
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None

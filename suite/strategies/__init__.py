@@ -1,0 +1,1 @@
+"""One file per strategy, behind `suite.training.strategy.Strategy`."""

@@ -1,0 +1,69 @@
+"""What the strategies that build static programs share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import paddle
+from paddle import nn
+
+from suite import compat
+from suite.errors import UnsupportedError
+from suite.training import device, layers, programs
+from suite.training.problem import Batch
+from suite.training.strategy import Strategy
+from suite.training.tensors import Named, Tensors
+
+
+@dataclass
+class Static(Strategy):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.named: layers.Parameters = {}
+        self.inner: Any = None
+        self.main: Any = None
+        self.device = device.place(self.case)
+
+    def examine(self) -> tuple[str, ...]:
+        """Refuse a model that only runs eagerly, and return the shims that building it needs."""
+        if self.case.precision in device.MIXED:
+            raise UnsupportedError("Static programs have a mixed precision of their own, which the reference cannot repeat.")
+        problem = self.workload_problem()
+        batch = problem.batch([0])
+        network, inner = problem.seeded()
+        problem.loss(network, inner, batch)  # an error here is the model's own
+        compat.apply(compat.in_use(self.case, ["static_gelu"]))
+        paddle.enable_static()
+        try:
+            with paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()):
+                x, y = self.placeholders(batch, None)
+                problem.workload.loss(problem.workload.network()(x), y)
+                used = {op.type for op in programs.operators(x.block.program)}
+        except Exception as error:
+            cause = str(error).strip().splitlines()[0][:200]
+            raise UnsupportedError(f"Paddle {paddle.__version__} cannot build this model in its old IR: {cause}") from None
+        return ("static_gelu",) if "gelu" in used else ()
+
+    @staticmethod
+    def placeholders(batch: Batch, size: int | None) -> list[Any]:
+        arrays = {"input": batch.inputs, "label": batch.labels}
+        return [paddle.static.data(name, [size, *array.shape[1:]], array.dtype.name) for name, array in arrays.items()]
+
+    def static_network(self) -> tuple[nn.Layer, Named]:
+        """Switch to static mode. Return the network, and the initial values that it has when built eagerly."""
+        eager, _ = self.problem.seeded()
+        initial = {key.name: array for key, array in layers.values(layers.parameters(eager)).items()}
+        paddle.enable_static()
+        network = self.workload_problem().workload.network()
+        self.named, self.inner = layers.parameters(network), self.problem.optimizer_for(network)
+        return network, initial
+
+    def tensors(self) -> Tensors:
+        return programs.values(self.named, self.inner)
+
+    def checkpoint(self) -> bytes:
+        return programs.checkpoint(self.main, self.inner)
+
+    def restore(self, checkpoint: bytes) -> None:
+        programs.restore(checkpoint, self.inner, self.device)

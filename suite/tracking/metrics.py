@@ -1,0 +1,67 @@
+"""The metrics and tags that a case's run carries. Their names are part of the public interface."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator
+
+from suite import limits
+from suite.record import Record
+from suite.verdict import CaseVerdict
+
+Point = tuple[str, float, int]
+
+
+def points(record: Record, verdict: CaseVerdict) -> Iterator[Point]:
+    """Name, value and step."""
+    yield from _ranks(record)
+    yield from (("loss", loss, step) for step, loss in enumerate(record.mean_losses()))
+    batch_size = record.promise.batch_size or record.case.batch_size
+    for by_rank, seconds in zip(record.by_step(), record.step_times(), strict=True):
+        step = by_rank[0].step
+        yield "step_time", seconds, step
+        if by_rank[0].samples is not None:
+            yield "throughput", batch_size / seconds, step
+        for name in {name for each in by_rank for name in each.metrics}:
+            yield name, statistics.fmean(each.metrics[name] for each in by_rank if name in each.metrics), step
+    yield from ((name, value, 0) for name, value in _summary(record, verdict).items() if value is not None)
+
+
+def _ranks(record: Record) -> Iterator[Point]:
+    for number, rank in enumerate(record.ranks):
+        for step in rank.steps:
+            values = {"loss": step.loss, "step_time": step.seconds} | step.metrics
+            values |= {f"{phase}_time": seconds for phase, seconds in step.phases.items()}
+            yield from ((f"rank{number}/{name}", v, step.step) for name, v in values.items() if v is not None)
+        if rank.steps:
+            yield f"rank{number}/peak_memory", rank.steps[-1].peak, 0
+
+
+def _summary(record: Record, verdict: CaseVerdict) -> dict[str, float | None]:
+    errors: dict[str, float | None] = {}
+    for comparison in record.comparisons:
+        name = f"error/{comparison.check}"
+        errors[name] = max(errors.get(name) or 0.0, 0.0 if limits.is_noise(comparison) else limits.error(comparison))
+    drift, timing = verdict.finding("drift"), verdict.finding("step_time")
+    times, launches = record.step_times(), [launch.seconds for launch in record.timed.launches]
+    return errors | {
+        "error/drift": drift.observed if drift else None,
+        "peak_memory": record.peak_memory() or None,
+        "loss_gap": verdict.loss_gap,
+        "median_step_time": statistics.median(times[1:] or times) if times else None,
+        "timed_step_time": statistics.median(launches) if launches else None,
+        "step_time_ratio": timing.observed if timing else None,
+    }
+
+
+def tags(record: Record) -> dict[str, str]:
+    tree = record.case.tree
+    commit = {"suite.commit": tree.commit, "mlflow.source.git.commit": tree.commit} if tree.commit else {}
+    return commit | {
+        "suite.key": record.key,
+        "suite.dirty": str(tree.dirty).lower(),
+        "suite.paddle": record.build.paddle,
+        "suite.hardware": record.hardware,
+        "suite.shims": " ".join(record.promise.shims) or "none",
+        "suite.fault": record.case.fault.name if record.case.fault else "none",
+    }

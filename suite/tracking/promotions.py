@@ -1,0 +1,173 @@
+"""Promoted runs, kept in MLflow's registry: a registered model for each case's settings, a version for each promotion.
+
+The registry is indexed by name, so choosing a baseline takes no longer among many runs than among few.
+"""
+
+from __future__ import annotations
+
+import getpass
+import itertools
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from suite import git
+from suite.baseline import Baseline
+from suite.baselines import files, make
+from suite.errors import UsageError
+from suite.record import Record
+from suite.verdict import Origin
+
+if TYPE_CHECKING:
+    from suite.tracking.store import Store
+
+PREFIX = "baseline-"
+PAGE = 50
+MOST_CONSIDERED = 1000
+LONGEST_REASON = 2000
+
+
+@dataclass(frozen=True)
+class Promotion:
+    name: str
+    version: str
+    run_id: str
+    commit: str | None
+    hardware: str
+    by: str
+    reason: str
+    at: str
+    waived: list[str]
+    revoked_by: str | None
+    revoked_reason: str | None
+
+    @classmethod
+    def of(cls, version: Any) -> Promotion:
+        tags = version.tags
+        at = datetime.fromtimestamp(version.creation_timestamp / 1000, timezone.utc).strftime("%Y-%m-%d %H:%M")
+        return cls(
+            *(version.name, str(version.version), version.run_id, tags.get("commit") or None, tags.get("hardware", "")),
+            *(tags.get("by", ""), version.description or "", at, tags.get("waived", "").split()),
+            *(tags.get("revoked_by"), tags.get("revoked_reason")),
+        )
+
+
+def _user() -> str:
+    return git.user(Path.cwd()) or getpass.getuser()
+
+
+def promotable(store: Store, run: Any) -> Record:
+    run_id = run.info.run_id
+    finished = run.info.status in ("FINISHED", "FAILED") and run.info.lifecycle_stage == "active"
+    record = store.record(run) if finished and "suite.verdict" in run.data.tags else None
+    if record is None:
+        raise UsageError(f"Run {run_id} cannot be a baseline: it was killed, deleted or unsupported, or is incomplete.")
+    if objection := make.objection(record):
+        raise UsageError(f"Run {run_id} cannot be a baseline: {objection}")
+    return record
+
+
+def promote(store: Store, run_id: str, reason: str) -> list[Promotion]:
+    """A case's run, or all the supported cases of a sweep: if one cannot be promoted, none is."""
+    _check_reason(reason)
+    runs = store.cases(run_id)
+    supported = [run for run in runs if run.data.tags.get("suite.verdict") != "unsupported"] or runs
+    if not supported:
+        raise UsageError(f"Run {run_id} cannot be a baseline: it has no finished case.")
+    for run in supported:
+        promotable(store, run)
+    return [register(store, run, promotable(store, run), reason) for run in supported]
+
+
+def _check_reason(reason: str) -> None:
+    if not 0 < len(reason.strip()) <= LONGEST_REASON:
+        raise UsageError(f"--reason must say why, in at most {LONGEST_REASON} characters.")
+
+
+def register(store: Store, run: Any, record: Record, reason: str) -> Promotion:
+    name, run_id = PREFIX + files.name(record.settings), run.info.run_id
+    try:
+        store.client.create_registered_model(name, description=json.dumps(record.settings)[:5000])
+    except Exception as error:
+        if getattr(error, "error_code", None) != "RESOURCE_ALREADY_EXISTS":
+            raise
+    waived = run.data.tags.get("suite.failed", "")
+    tags = {"by": _user(), "commit": record.case.tree.commit or "", "hardware": record.hardware, "waived": waived}
+    source = f"runs:/{run_id}/record.json"
+    return Promotion.of(store.client.create_model_version(name, source, run_id, tags, description=reason))
+
+
+def revoke(store: Store, run_id: str, reason: str) -> list[Promotion]:
+    _check_reason(reason)
+    found = [each for run in store.cases(run_id) for each in _versions(store, f"run_id = '{run.info.run_id}'")]
+    live = [promotion for promotion in found if not promotion.revoked_by]
+    if not live:
+        raise UsageError(f"Run {run_id} is not a baseline.")
+    for promotion in live:
+        for key, value in ("revoked_reason", reason), ("revoked_by", _user()):
+            store.client.set_model_version_tag(promotion.name, promotion.version, key, value)
+    return live
+
+
+def _versions(store: Store, condition: str) -> Iterator[Promotion]:
+    """Newest first within each case."""
+    token = None
+    while True:
+        page = store.client.search_model_versions(condition, PAGE, ["name", "version_number DESC"], token)
+        yield from map(Promotion.of, page)
+        if not (token := page.token):
+            return
+
+
+def everything(store: Store) -> list[Promotion]:
+    return list(_versions(store, f"name LIKE '{PREFIX}%'"))
+
+
+def current(found: list[Promotion]) -> list[Promotion]:
+    """Each case's newest live promotion; on GPU, one for each model of device."""
+    live = [each for each in reversed(found) if not each.revoked_by]
+    return list({(each.name, "-gpu-" in each.name and each.hardware): each for each in live}.values())[::-1]
+
+
+def known_settings(store: Store) -> Iterator[tuple[str, dict[str, Any]]]:
+    for model in store.client.search_registered_models(f"name LIKE '{PREFIX}%'", max_results=1000):
+        if (model.description or "").endswith("}"):
+            yield f"the promoted {model.name.removeprefix(PREFIX)}", json.loads(model.description)
+
+
+def load(store: Store, promotion: Promotion, note: str = "") -> Baseline | None:
+    """None if the run has been deleted."""
+    run = store.run(promotion.run_id)
+    if run.info.lifecycle_stage != "active":
+        return None
+    record = store.record(run)
+    if record is None:
+        raise UsageError(f"Baseline run {promotion.run_id} has lost its record. Revoke it, or restore its artifacts.")
+    where = promotion.commit, promotion.run_id
+    origin = Origin("run", f"run {promotion.run_id[:8]}", *where, promotion.reason, promotion.by, note)
+    return make.baseline(record, origin, promotion.waived)
+
+
+def choose(store: Store, settings: dict[str, Any], hardware: str, repository: str) -> Baseline | None:
+    """The promoted run nearest to the merge base among its ancestors, else the newest."""
+    promotions = _versions(store, f"name = '{PREFIX}{files.name(settings)}'")
+    live = (each for each in itertools.islice(promotions, MOST_CONSIDERED) if not each.revoked_by)
+    candidates = list(itertools.islice(live, PAGE))
+    if not candidates:
+        return None
+    ancestry = {commit: n for n, commit in enumerate(git.ancestry(repository, git.merge_base(repository)))}
+    if ancestry and not any(each.commit in ancestry for each in candidates):
+        candidates += live
+
+    def remoteness(each: Promotion) -> tuple[bool, int]:
+        other_gpu = settings["device"] == "gpu" and each.hardware != hardware
+        return other_gpu, ancestry.get(each.commit or "", len(ancestry))
+
+    for promotion in sorted(candidates, key=remoteness):
+        note = "" if promotion.commit in ancestry else "No promoted run is an ancestor of the merge base: the newest serves."
+        if baseline := load(store, promotion, note):
+            return baseline
+    return None

@@ -1,0 +1,55 @@
+"""The optimizer that a case's config describes, the same for ranks and reference."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import paddle
+
+from suite.case import Optimizer
+from suite.errors import UsageError, suggestion
+
+
+def create(config: Optimizer, parameters: list[Any]) -> Any:
+    if config.name not in paddle.optimizer.__all__:
+        hint = suggestion(config.name, paddle.optimizer.__all__)
+        raise UsageError(f"optimizer.name is {config.name}, which paddle.optimizer lacks.{hint}")
+    trainable = [parameter for parameter in parameters if not parameter.stop_gradient]
+    options = dict(config.options)
+    if config.name == "AdamW":
+        decayed = {parameter.name for parameter in trainable if len(parameter.shape) > 1}  # not biases or norms
+        options |= {"weight_decay": config.weight_decay, "apply_decay_param_fun": decayed.__contains__}
+    elif config.weight_decay:
+        options["weight_decay"] = config.weight_decay
+    if config.clip is not None:
+        options["grad_clip"] = paddle.nn.ClipGradByGlobalNorm(config.clip)
+    try:
+        return getattr(paddle.optimizer, config.name)(learning_rate=_rate(config), parameters=trainable, **options)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"optimizer.options: {error}") from None
+
+
+def _rate(config: Optimizer) -> Any:
+    if not config.warmup and config.decay == 1:
+        return config.lr
+
+    def factor(step: int) -> float:
+        return min(1.0, (step + 1) / (config.warmup + 1)) * config.decay ** max(0, step - config.warmup)
+
+    return paddle.optimizer.lr.LambdaDecay(config.lr, factor)
+
+
+def schedule(optimizer: Any) -> Any | None:
+    rate = optimizer._learning_rate
+    return rate if isinstance(rate, paddle.optimizer.lr.LRScheduler) else None
+
+
+def learning_rate(optimizer: Any) -> float:
+    scheduler = schedule(optimizer)
+    return float(scheduler() if scheduler else optimizer._learning_rate)
+
+
+def advance(optimizer: Any) -> None:
+    """Move the schedule, if there is one, to the next step."""
+    if scheduler := schedule(optimizer):
+        scheduler.step()

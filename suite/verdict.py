@@ -1,0 +1,95 @@
+"""Findings and the verdict that every report is made from. These classes are the shape of `verdict.json`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Status = Literal["pass", "fail", "inconclusive", "skipped"]
+Outcome = Literal["pass", "fail", "error", "unsupported"]
+
+WAIVABLE = frozenset({"drift", "step_time", "memory"})
+"""Failures that promoting a run accepts."""
+ADVISORY = WAIVABLE | {"straggler"}
+"""Checks that do not block when they are inconclusive. All others judge correctness."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Status
+    message: str
+    step: int | None = None
+    rank: int | None = None
+    tensor: str | None = None
+    observed: float | None = None
+    limit: float | None = None
+    interval: tuple[float, float] | None = None
+    log: str | None = None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Which baseline served, and why it is the baseline."""
+
+    source: Literal["file", "version", "run"]
+    name: str
+    commit: str | None = None
+    run_id: str | None = None
+    reason: str = ""
+    by: str = ""
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class CaseVerdict:
+    model: str
+    strategy: str
+    world_size: int
+    device: str
+    status: Outcome
+    command: str
+    """Reproduces the case."""
+    run_id: str | None = None
+    reason: str = ""
+    findings: list[Finding] = field(default_factory=list)
+    variant: str = ""
+    """The overrides that tell it from the sweep's other cases."""
+    notes: list[str] = field(default_factory=list)
+    shims: list[str] = field(default_factory=list)
+    baseline: Origin | None = None
+    loss_gap: float | None = None
+    """The largest gap in mean loss from one free-running process: the figure that Paddle's harness judges by."""
+    link: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.model} {self.strategy} x{self.world_size} {self.variant}".rstrip()
+
+    def finding(self, check: str) -> Finding | None:
+        """The most important finding of a check."""
+        return next((finding for finding in self.findings if finding.check == check), None)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Literal["pass", "fail", "error"]
+    cases: list[CaseVerdict]
+    problems: list[str] = field(default_factory=list)
+    """What kept the sweep as a whole from being judged or stored."""
+    run_id: str | None = None
+    format: int = 1
+
+    @classmethod
+    def of(cls, cases: list[CaseVerdict], problems: list[str], run_id: str | None = None) -> Verdict:
+        outcomes = {case.status for case in cases}
+        if outcomes == {"unsupported"}:
+            problems = [*problems, "No case is supported here, so nothing was checked."]
+        if "fail" in outcomes:
+            return cls("fail", cases, problems, run_id)
+        passed = "pass" in outcomes and "error" not in outcomes and not problems
+        return cls("pass" if passed else "error", cases, problems, run_id)
+
+    @property
+    def exit_status(self) -> int:
+        return {"pass": 0, "fail": 1, "error": 3}[self.status]

@@ -1,0 +1,97 @@
+"""A worker's life: call the controller, do one task, and say how it ended."""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import json
+import os
+import re
+import signal
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+from suite.channel import Address, Channel
+from suite.messages import WORKER_VARIABLE, Ended, Hello, Progress, Task
+from suite.record import BEFORE_TRAINING
+from suite.worker.boot import mount
+
+PR_SET_PDEATHSIG = 1
+PEER_GONE = re.compile(r"Connection (closed|reset) by peer|Timed out waiting|Broken pipe|Socket (closed|unexpectedly)")
+OURS = str(Path(__file__).parents[1])
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def main() -> NoReturn:
+    die_with_parent()
+    given = json.loads(os.environ.pop(WORKER_VARIABLE))
+    address, role = Address(**given["address"]), given["role"]
+    rank = int(os.environ["PADDLE_TRAINER_ID"]) if role == "rank" else 0
+    _send_output(Channel.connect(address), Hello(role, rank, given["node"], os.getpid(), log=True))
+    control = Channel.connect(address)
+    control.send(Hello(role, rank, given["node"], os.getpid()))
+    worker = os.getpid()
+    scratch = tempfile.tempdir = os.environ["TMPDIR"] = given["scratch"]
+    try:
+        from suite.worker import roles
+
+        faulthandler.enable()
+        faulthandler.register(signal.SIGUSR1)
+        task: Task = control.receive()
+        control.send(Progress(BEFORE_TRAINING, 0))
+        _enter(task)
+        roles.ROLES[role](roles.Worker(task, rank, control, Path(scratch)))
+        ended = Ended()
+    except SystemExit as leaving:
+        ended = Ended(f"left early with status {leaving.code or 0}")
+    except BaseException as error:
+        print(_traceback(error), file=sys.stderr)
+        ended = Ended(f"raised {_last_line(error)}", secondary=bool(PEER_GONE.search(str(error))))
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if os.getpid() == worker:
+        control.send(ended)
+        # Rank 0 hosts the store, and a peer may still be reading: the controller says when all may go.
+        control.reader.read()
+    os._exit(0)
+
+
+def _send_output(log: Channel, hello: Hello) -> None:
+    log.send(hello)
+    for stream in sys.stdout, sys.stderr:
+        stream.flush()
+        os.dup2(log.socket.fileno(), stream.fileno())
+        stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+
+
+def _enter(task: Task) -> None:
+    """Make the case's version of the models, and of the user's own code, the one that is imported."""
+    tree = task.case.tree
+    sys.dont_write_bytecode = True
+    os.chdir(tree.workdir)
+    sys.path[:0] = dict.fromkeys([tree.workdir, tree.root, f"{tree.root}/src"])
+    mount("suite.models", Path(tree.models))
+
+
+def _traceback(error: BaseException) -> str:
+    """From the first frame that is neither the suite's nor Python's own, if there is one."""
+    report = traceback.TracebackException.from_exception(error)
+    machinery = (OURS, "<frozen", str(Path(os.__file__).parent))
+    theirs = [frame for frame in report.stack if not frame.filename.startswith(OURS) or "/models/" in frame.filename]
+    users = [n for n, f in enumerate(theirs) if not f.filename.startswith(machinery) and "/paddle/" not in f.filename]
+    if users:
+        report.stack = traceback.StackSummary.from_list(theirs[users[0] :])
+    return "".join(report.format())
+
+
+def _last_line(error: BaseException) -> str:
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    # Paddle's errors put a C++ traceback first, and the cause in a line like "(InvalidArgument) ...".
+    cause = next((line for line in lines if re.match(r"(\w+Error: |\(\w+\) )", line)), lines[0] if lines else "")
+    return f"{type(error).__name__}: {cause}"[:500]

@@ -1,0 +1,132 @@
+"""What each kind of worker does."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from suite import compat
+from suite.channel import Channel
+from suite.errors import UnsupportedError, UsageError
+from suite.messages import Inspected, Progress, Remark, Role, Task
+from suite.record import BEFORE_TRAINING, Promise
+from suite.reference import twin
+from suite.reference.anchored import Anchored
+from suite.reference.observed import Observed
+from suite.training import collectives, components, device, seeding, workloads
+from suite.training.loop import Loop
+from suite.training.problem import Problem
+from suite.training.stream import Inbox
+
+
+@dataclass(frozen=True)
+class Worker:
+    task: Task
+    rank: int
+    control: Channel
+    scratch: Path
+
+    def alive(self) -> None:
+        self.control.send(Progress(0, 0))
+
+    def plain_problem(self) -> Problem:
+        """For a process outside the group."""
+        device.select(self.task.case, exact=True)
+        collectives.alone()
+        np.seterr(all="ignore")  # a run's NaN is for the checks to report
+        if not self.task.promise.dropout:
+            seeding.disable_dropout()
+        return workloads.load(self.task.case, self.task.pool)
+
+
+def rank(worker: Worker) -> None:
+    task, case = worker.task, worker.task.case
+    verifying = task.mode in ("verified", "resumed")
+    device.select(case, exact=verifying)
+    compat.apply(task.promise.shims)
+    if verifying and not task.promise.dropout:
+        seeding.disable_dropout()
+    if verifying and task.promise.reference == "per_shard" and case.mesh.dp > 1:
+        collectives.watch(lambda call: worker.control.send(Remark("collective", call)))
+    if worker.rank > 0 and task.promise.reference != "observed":
+        worker.control.send(Progress(BEFORE_TRAINING, 1))
+        _wait_for_store()
+    strategy = workloads.load(case, task.pool).strategy()
+    loop = Loop(task, worker.rank, worker.control, strategy, worker.scratch)
+    if case.fault:
+        components.build("fault", case.fault).install(strategy, loop)
+    loop.run()
+
+
+def _wait_for_store() -> None:
+    """A rank that calls before rank 0 listens is made to sleep 3 s by Paddle."""
+    host, port = os.environ["PADDLE_MASTER"].rsplit(":", 1)
+    while True:
+        with contextlib.suppress(OSError), socket.create_connection((host, int(port)), 1):
+            return
+        time.sleep(0.003)
+
+
+def reference(worker: Worker) -> None:
+    case, promise = worker.task.case, worker.task.promise
+    inbox = Inbox(case.launcher.host, case.world_size)
+    worker.control.send(inbox.listener.address)
+    problem = worker.plain_problem()
+    verifier: Any = Observed(case) if promise.reference == "observed" else Anchored(problem, promise, worker.alive)
+    before = None
+    for now in inbox:
+        if now.step is None:
+            worker.control.send(verifier.evaluation(now))
+        elif now.step != BEFORE_TRAINING:
+            worker.control.send(verifier.step(before, now))
+        before = now
+
+
+def free_twin(worker: Worker) -> None:
+    os.nice(5)  # the ranks and the reference wait for each other, and nobody waits for the twin
+    for step in twin.run(worker.plain_problem(), worker.task.promise, worker.alive):
+        worker.control.send(step)
+
+
+def inspector(worker: Worker) -> None:
+    try:
+        problem = worker.plain_problem()
+        if worker.task.case.fault:
+            components.build("fault", worker.task.case.fault)
+        found = Inspected(_settled(problem, problem.strategy().promise()), problem.input_shape())
+    except UnsupportedError as error:
+        found = Inspected(unsupported=str(error))
+    except UsageError as error:
+        found = Inspected(refused=str(error))
+    worker.control.send(found)
+
+
+def _settled(problem: Problem, promise: Promise) -> Promise:
+    """The strategy's promise, with what the model and the user add to it."""
+    case = problem.case
+    chosen = problem.reference if case.verify.reference == "auto" else case.verify.reference
+    if chosen not in ("per_shard", "global_batch", "none"):
+        raise UsageError(f"The model's reference must be per_shard, global_batch or none, not {chosen!r}.")
+    if chosen == "none" or (chosen == "global_batch" and promise.reference == "per_shard"):
+        promise = replace(promise, reference=chosen)  # type: ignore[arg-type]
+    if promise.reference == "global_batch":
+        promise = replace(promise, same_arithmetic=False, dropout=False)
+    if case.device == "gpu":
+        promise = replace(promise, same_arithmetic=False)  # a static or fused kernel need not match the eager one
+    return replace(promise, shims=compat.in_use(case, promise.shims))
+
+
+ROLES: dict[Role, Callable[[Worker], None]] = {
+    "rank": rank,
+    "reference": reference,
+    "twin": free_twin,
+    "inspector": inspector,
+}

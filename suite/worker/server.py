@@ -1,0 +1,125 @@
+"""The fork server: imports Paddle once, forks workers on request, and takes them with it when the controller goes."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import json
+import os
+import platform
+import shutil
+import signal
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+from suite.channel import Address, Channel
+from suite.record import Build
+from suite.worker import process
+
+
+def main() -> NoReturn:
+    given = json.loads(sys.stdin.readline())
+    os.environ.update(given["variables"])
+    control = Channel.connect(Address(**given["address"]))
+    try:
+        build = _import_paddle()
+    except Exception:
+        control.send(traceback.format_exc())
+        os._exit(1)
+    server = Server(control)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    try:
+        control.send((build, server.scratch, control.socket.getsockname()[0]))
+        while True:
+            request, *arguments = control.receive()
+            control.send(getattr(server, request)(*arguments))
+    finally:
+        server.stop(list(server.children))
+        shutil.rmtree(server.scratch, ignore_errors=True)
+        os._exit(0)
+
+
+def _import_paddle() -> Build:
+    gc.disable()  # an import makes little garbage, and collecting it takes a fifth of the time
+    import paddle
+
+    import suite.worker.roles  # noqa: F401
+
+    gc.freeze()  # or each worker's first collection copies every page
+    gc.enable()
+    count = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
+    gpus = tuple(paddle.device.cuda.get_device_name(number) for number in range(count))
+    models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
+    processor = models[0].partition(":")[2].strip() if models else platform.machine()
+    version = paddle.__version__ if paddle.__version__ != "0.0.0" else f"develop+{paddle.version.commit[:10]}"
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    visible = tuple(name.strip() for name in listed.split(","))[:count] if listed else tuple(map(str, range(count)))
+    return Build(version, platform.python_version(), processor, len(os.sched_getaffinity(0)), gpus, visible)
+
+
+class Server:
+    """Its methods are the requests."""
+
+    def __init__(self, control: Channel) -> None:
+        self._control = control
+        self.scratch = tempfile.mkdtemp(prefix="suite-")
+        self.children: set[int] = set()
+
+    def spawn(self, environment: dict[str, str], folder: str, arguments: list[str] | None) -> int:
+        """Fork a worker, or with `arguments` start a new interpreter. Its temporary files go in `folder`."""
+        Path(folder).mkdir(exist_ok=True)
+        if pid := os.fork():
+            self.children.add(pid)
+            return pid
+        try:
+            os.setsid()
+            process.die_with_parent()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            os.close(self._control.socket.fileno())
+            os.environ.update(environment)
+            os.chdir(folder)
+            if arguments is not None:
+                os.execv(sys.executable, [sys.executable, *arguments])
+            process.main()
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+    def ended(self, pids: list[int]) -> dict[int, int]:
+        """The exit statuses of those that have ended, negative for a signal. They stay unreaped, so no id is reused."""
+        results = {pid: os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) for pid in pids}
+        return {pid: r.si_status * (1 if r.si_code == os.CLD_EXITED else -1) for pid, r in results.items() if r}
+
+    def dump_stacks(self, pids: list[int]) -> None:
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGUSR1)
+
+    def stop(self, pids: list[int]) -> None:
+        """Kill workers with all that they started."""
+        mine = self.children.intersection(pids)
+        for pid in mine:
+            for victim in [*_descendants(pid), pid]:
+                for kill in os.killpg, os.kill:
+                    with contextlib.suppress(ProcessLookupError):
+                        kill(victim, signal.SIGKILL)
+        for pid in mine:
+            os.waitpid(pid, 0)
+        self.children -= mine
+
+    def remove(self, folder: str) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _descendants(pid: int) -> list[int]:
+    """Paddle's launcher puts each rank in a session of its own, out of reach of the launcher's process group."""
+    found = []
+    with contextlib.suppress(OSError):
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in map(int, listing.read_text().split()):
+                found += [child, *_descendants(child)]
+    return found
