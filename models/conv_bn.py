@@ -33,7 +33,9 @@ class ConvBn(Workload):
 
     def sample(self, rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:
         # Photos differ in brightness and contrast, so a shard's statistics are not the batch's.
-        image = rng.uniform(-0.5, 0.5, (3, 1, 1)) + rng.uniform(0.1, 0.5) * rng.uniform(-1, 1, (3, self.size, self.size))
+        image = rng.uniform(-0.5, 0.5, (3, 1, 1)) + rng.uniform(0.1, 0.5) * rng.uniform(
+            -1, 1, (3, self.size, self.size)
+        )
         return image, rng.uniform(-1, 1, (1, 1, 1))
 
     def from_data(self, item: NDArray[Any], label: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

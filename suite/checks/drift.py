@@ -105,7 +105,9 @@ def _summaries(record: Record, old: Trace, floors: list[float]) -> Iterator[Find
             yield Finding("drift", "fail", message, then.step, None, tensor, abs(now.norm - then.norm) / scale, limit)
             turned = math.hypot(now.first - then.first, now.second - then.second) / math.sqrt(2) / scale
             message = f"the {kind} of {tensor} lies {turned:.1e} of its norm from where it was"
-            yield Finding("drift", "fail", message, then.step, None, tensor, turned, floor + MARGIN * widest[kind, then.step])
+            yield Finding(
+                "drift", "fail", message, then.step, None, tensor, turned, floor + MARGIN * widest[kind, then.step]
+            )
 
 
 def _envelope(summaries: list[Summary], step: int) -> float:

@@ -40,6 +40,8 @@ def check(record: Record, baseline: Baseline | None) -> list[Finding]:
         limit = max(baseline.peak_memory * threshold, baseline.peak_memory + LEAST_PEAK_RISE)
         rank = max(range(len(record.ranks)), key=lambda number: record.ranks[number].steps[-1].peak)
         message = f"peak {peak / MIB:.0f} MiB, against {baseline.peak_memory / MIB:.0f} MiB in the baseline"
-        findings.insert(0, Finding("memory", "fail" if peak > limit else "pass", message, None, rank, None, peak, limit))
+        findings.insert(
+            0, Finding("memory", "fail" if peak > limit else "pass", message, None, rank, None, peak, limit)
+        )
     why = f"there is no baseline from this hardware, and growth needs {LEAST_STEPS} steps"
     return findings or [Finding("memory", "skipped", why)]

@@ -74,7 +74,10 @@ def check(record: Record, baseline: Baseline | None) -> list[Finding]:
     limit = (1 + record.case.timing.threshold) * timed.accepted
     if len(timed.ratios) >= 2:
         estimate = paired(timed.ratios, timed.cases)
-        status, basis = estimate.status(limit), f"the other version, over {count(len(timed.ratios), 'pair')} of launches"
+        status, basis = (
+            estimate.status(limit),
+            f"the other version, over {count(len(timed.ratios), 'pair')} of launches",
+        )
     elif timed.problem:
         return [Finding("step_time", "inconclusive", timed.problem)]
     elif baseline and timed.launches and baseline.hardware == record.hardware:

@@ -62,7 +62,9 @@ def check(record: Record) -> list[Finding]:
     if first is None:
         return [Finding("straggler", "pass", "no rank holds the others up")]
     if not record.reruns:
-        return [Finding("straggler", "inconclusive", f"rank {first.rank} was slow, and no rerun was made", rank=first.rank)]
+        return [
+            Finding("straggler", "inconclusive", f"rank {first.rank} was slow, and no rerun was made", rank=first.rank)
+        ]
     again = [suspect(ranks) for ranks in record.reruns]
     confirmed = [delay for delay in again if delay and delay.rank == first.rank]
     if len(confirmed) < RERUNS:

@@ -48,7 +48,15 @@ def _list(found: list[Promotion]) -> None:
     def row(each: Promotion) -> list[str]:
         state = "current" if each in current else "earlier"
         state = f"revoked by {each.revoked_by}: {each.revoked_reason}" if each.revoked_by else state
-        return [each.name.removeprefix(PREFIX), each.run_id, (each.commit or "-")[:8], each.at, each.by, each.reason, state]
+        return [
+            each.name.removeprefix(PREFIX),
+            each.run_id,
+            (each.commit or "-")[:8],
+            each.at,
+            each.by,
+            each.reason,
+            state,
+        ]
 
     if found:
         terminal.table(["case", "run", "commit", "promoted (UTC)", "by", "reason", "state"], map(row, found))

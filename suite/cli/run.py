@@ -32,7 +32,9 @@ def sweep(command: str, arguments: list[str], defaults: list[str], missing: str)
         from suite.gate import prepare, sweep
         from suite.report import progress, terminal
 
-        verdict, out = sweep.run(prepare.Request(composer, cases, missing, given.config_dir), servers, progress.Progress())
+        verdict, out = sweep.run(
+            prepare.Request(composer, cases, missing, given.config_dir), servers, progress.Progress()
+        )
     terminal.show(verdict, out)
     return verdict.exit_status
 

@@ -31,7 +31,9 @@ ONLY_SINCE_3 = {"gloo_fp16_sum", "static_gelu"}
 def in_use(case: Case, wanted: Iterable[str]) -> tuple[str, ...]:
     """Those of a strategy's shims that are switched on, and that this device and Paddle need."""
     unneeded = ONLY_SINCE_3 if paddle.__version__.startswith("2.") else set()
-    return tuple(name for name in wanted if case.device == "cpu" and case.compat.get(name, True) and name not in unneeded)
+    return tuple(
+        name for name in wanted if case.device == "cpu" and case.compat.get(name, True) and name not in unneeded
+    )
 
 
 def apply(names: Iterable[str]) -> None:

@@ -45,7 +45,9 @@ def _synchronised_forward(norm: nn.Layer, given: paddle.Tensor) -> paddle.Tensor
     if norm.training:
         mean, variance = batch_statistics(x, [axis for axis in range(x.ndim) if axis != channel])
         for running, now in (norm._mean, mean), (norm._variance, variance):
-            running.set_value(norm._momentum * running + (1 - norm._momentum) * now.detach().flatten().astype(given.dtype))
+            running.set_value(
+                norm._momentum * running + (1 - norm._momentum) * now.detach().flatten().astype(given.dtype)
+            )
     return ((x - mean) * ((variance + norm._epsilon).rsqrt() * weight) + bias).astype(given.dtype)
 
 

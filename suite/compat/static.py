@@ -77,7 +77,9 @@ def _gather_then_sum(program: Any) -> None:
         ]
         block._remove_op(index)
         for offset, (kind, inputs, outputs, attributes) in enumerate(replacement):
-            block._insert_op(index + offset, type=kind, inputs=inputs, outputs=outputs, attrs=attributes | {"op_role": role})
+            block._insert_op(
+                index + offset, type=kind, inputs=inputs, outputs=outputs, attrs=attributes | {"op_role": role}
+            )
 
 
 def gelu() -> None:

@@ -98,7 +98,9 @@ def _check_mesh(case: Case) -> None:
     if case.world_size % nodes:
         raise UsageError(f"world_size={case.world_size} cannot be spread evenly over {nodes} nodes.")
     if case.world_size // nodes > schema.MOST_RANKS_PER_NODE:
-        raise UsageError(f"world_size={case.world_size} is over the limit of {schema.MOST_RANKS_PER_NODE} ranks a node.")
+        raise UsageError(
+            f"world_size={case.world_size} is over the limit of {schema.MOST_RANKS_PER_NODE} ranks a node."
+        )
 
 
 def _check_batch(case: Case) -> None:

@@ -38,7 +38,9 @@ class Mnist:
             raise UsageError(f"data.root={folder} is not a folder.")
         self.train = _split(folder, "train")
         self.test = _split(folder, "t10k") if _find(folder, "t10k", "images") else self.train
-        self.digest = hashlib.sha256(self.train[0].data).hexdigest()[:8] + hashlib.sha256(self.train[1].data).hexdigest()[:8]
+        self.digest = (
+            hashlib.sha256(self.train[0].data).hexdigest()[:8] + hashlib.sha256(self.train[1].data).hexdigest()[:8]
+        )
 
     def draw(self, count: int, shape: tuple[int, ...], rng: np.random.Generator, test: bool) -> Items:
         images, labels = self.test if test else self.train

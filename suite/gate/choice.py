@@ -54,7 +54,9 @@ class Sources:
                 case = self.ours.case
                 name = " under ".join(filter(None, [case.against, case.against_python]))
                 return Choice(make.baseline(record, Origin("version", name, self.other.case.tree.commit)))
-            reason = f"the other version did not finish: {record.failure.message if record.failure else 'steps are missing'}"
+            reason = (
+                f"the other version did not finish: {record.failure.message if record.failure else 'steps are missing'}"
+            )
         with contextlib.suppress(CannotJudgeError):  # the sweep reports the store's failure
             if baseline := self._promoted(tracker):
                 return Choice(baseline)

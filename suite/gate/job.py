@@ -79,7 +79,11 @@ def run(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep = l
         storage.write_text(job.folder.config, job.config)
         interrupt.check()
         servers.forget_dead()
-        result = _unsupported(job, tracker) if job.sources.ours.inspected.unsupported else _train(job, servers, tracker, on_step)
+        result = (
+            _unsupported(job, tracker)
+            if job.sources.ours.inspected.unsupported
+            else _train(job, servers, tracker, on_step)
+        )
     except interrupt.Interrupted as error:
         result = Result(job.verdict("error", reason=str(error)), killed=True)
     except (CannotJudgeError, UsageError, OSError) as error:
@@ -111,7 +115,10 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep)
         if complete(record):
             with claims.cores(alone=False):
                 choice = job.sources.choose(machine, tracker, job.folder.save_log)
-                if record.promise.reference == "observed" and drift.check(record, choice.baseline, "")[0].status == "fail":
+                if (
+                    record.promise.reference == "observed"
+                    and drift.check(record, choice.baseline, "")[0].status == "fail"
+                ):
                     record = replace(record, repeatable=verify.repeats(ours, machine, record))
             if job.case.timing.enabled and make.objection(record) is None:
                 record = _time(job, record, choice, machine, tracker, claims)

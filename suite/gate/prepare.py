@@ -53,7 +53,9 @@ def jobs(request: Request, others: list[Case | str | None], servers: Servers, sw
         sources = Sources(ours, _inspect_other(other, servers) if isinstance(other, Case) else other, entries)
         variant = " ".join(each for each in case.overrides if each not in everywhere and key_of(each) not in IN_TITLE)
         folder = CaseFolder(sweep / f"{number:03}")
-        prepared.append(Job(sources, config, folder, case.baseline.missing or request.missing, variant, flags, len(others)))
+        prepared.append(
+            Job(sources, config, folder, case.baseline.missing or request.missing, variant, flags, len(others))
+        )
     return prepared
 
 

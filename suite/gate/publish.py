@@ -44,7 +44,9 @@ def upload_case(tracker: Tracker, folder: CaseFolder) -> None:
     tracker.submit(work)
 
 
-def finish(tracker: Tracker, sweep: Path, out: Path, planned: list[CaseVerdict], problems: tuple[str, ...] = ()) -> Verdict:
+def finish(
+    tracker: Tracker, sweep: Path, out: Path, planned: list[CaseVerdict], problems: tuple[str, ...] = ()
+) -> Verdict:
     """`planned` stands in for each case that left no result."""
     folders = [CaseFolder(sweep / f"{number:03}") for number in range(len(planned))]
     parent = None

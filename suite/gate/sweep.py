@@ -36,7 +36,9 @@ STORE_SECONDS = 22
 """How long a sweep goes on if its store could not be opened at all."""
 
 
-def run(request: prepare.Request, servers: Servers, progress: Progress, tracker: Tracker | None = None) -> tuple[Verdict, Path]:
+def run(
+    request: prepare.Request, servers: Servers, progress: Progress, tracker: Tracker | None = None
+) -> tuple[Verdict, Path]:
     """Return the verdict, and the folder that holds the reports."""
     started, first = time.monotonic(), request.cases[0][0]
     stamp = f"{datetime.now():%Y-%m-%d_%H-%M-%S}_{secrets.token_hex(2)}"
@@ -77,11 +79,15 @@ def _give_up_soon(started: float) -> None:
     timer.start()
 
 
-def _launch(request: prepare.Request, jobs: list[job.Job], servers: Servers, tracker: Tracker, progress: Progress) -> None:
+def _launch(
+    request: prepare.Request, jobs: list[job.Job], servers: Servers, tracker: Tracker, progress: Progress
+) -> None:
     sweep = jobs[0].folder.path.parent
     typed = [list(map(overrides.for_hydra, each.case.overrides)) for each in jobs]
     own_folder = any(overrides.key_of(each) == "hydra.sweep.dir" for each in jobs[0].case.overrides)
-    config = request.composer.compose([*jobs[0].case.overrides, *([] if own_folder else [f"hydra.sweep.dir={sweep / 'hydra'}"])])
+    config = request.composer.compose(
+        [*jobs[0].case.overrides, *([] if own_folder else [f"hydra.sweep.dir={sweep / 'hydra'}"])]
+    )
     launcher: Callable[..., Launcher] = functools.partial(request.composer.launcher, config)
 
     def finished(done: job.Job) -> None:

@@ -116,7 +116,9 @@ class Recorder:
                 others = [twin.sketches[label] for twin in self._twins.get(step, []) if label in twin.sketches]
                 strayed = max((_apart(sketch, other) for other in others), default=0.0)
                 summaries[label].append(Summary(step, *(_rounded(v, 12) for v in sketch[:3]), _rounded(strayed, 2)))  # type: ignore[call-arg]
-        return Trace(self._step_digests, {n: values for n, values in losses.items() if values}, envelope, dict(summaries))
+        return Trace(
+            self._step_digests, {n: values for n, values in losses.items() if values}, envelope, dict(summaries)
+        )
 
 
 def _apart(sketch: tuple[float, ...], other: tuple[float, ...]) -> float:

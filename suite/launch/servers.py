@@ -49,7 +49,9 @@ class Server:
         assert self._process.stdin
         # On standard input, where other users cannot read the token, and which ssh passes on.
         with contextlib.suppress(BrokenPipeError), self._process.stdin as stdin:
-            stdin.write(json.dumps({"address": asdict(self._listener.address), "variables": variables}).encode() + b"\n")
+            stdin.write(
+                json.dumps({"address": asdict(self._listener.address), "variables": variables}).encode() + b"\n"
+            )
 
     @functools.cached_property
     def _greeting(self) -> tuple[Build, str, str]:

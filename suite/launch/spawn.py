@@ -118,6 +118,13 @@ def launcher_arguments(case: Case, node: int, host: str, master: str) -> list[st
     nodes = 1 + len(case.launcher.nodes)
     count = case.world_size // nodes
     # Without --host and --master, the launcher takes its address from the host name.
-    options = {"host": host, "master": master, "nnodes": nodes, "rank": node, "nproc_per_node": count, "log_dir": "logs"}
+    options = {
+        "host": host,
+        "master": master,
+        "nnodes": nodes,
+        "rank": node,
+        "nproc_per_node": count,
+        "log_dir": "logs",
+    }
     flags = [part for name, value in options.items() for part in (f"--{name}", str(value))]
     return ["-m", "paddle.distributed.launch", *flags, str(BOOT), "process"]

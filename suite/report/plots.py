@@ -68,7 +68,10 @@ def _losses(axes: Axes, record: Record, baseline: Baseline | None) -> None:
         (line,) = axes.plot(losses, label=f"rank {rank}", marker="o" if len(losses) <= 50 else "")
         if old and rank in old.losses:
             allowed = drift.loss_limits(old, rank, drift.floors_of(record, old))
-            low, high = ([loss + sign * limit for loss, limit in zip(old.losses[rank], allowed, strict=False)] for sign in (-1, 1))
+            low, high = (
+                [loss + sign * limit for loss, limit in zip(old.losses[rank], allowed, strict=False)]
+                for sign in (-1, 1)
+            )
             # The edge keeps an envelope visible that is far thinner than a line.
             axes.fill_between(range(len(low)), low, high, color=line.get_color(), alpha=0.2, linewidth=5)
     _by_step(axes, "Loss, over the baseline's envelope" if old else "Loss")
@@ -91,7 +94,9 @@ def _errors(axes: Axes, record: Record) -> None:
     if worst:
         lines.append(axes.axhline(math.log10(tightest), color="crimson", linestyle="--"))
         axes.legend(lines, [*(tensor[-34:] for tensor in worst), "limit"], loc="upper left", bbox_to_anchor=(1, 1))
-    _by_step(axes, "Gradient error" + (f", worst {MOST_LINES} of {len(points)} tensors" if len(points) > MOST_LINES else ""))
+    _by_step(
+        axes, "Gradient error" + (f", worst {MOST_LINES} of {len(points)} tensors" if len(points) > MOST_LINES else "")
+    )
     axes.set_yticks([ZERO, -12, -8, -4, 0], ["0", "1e-12", "1e-8", "1e-4", "1"])
     axes.set_ylim(ZERO - 1, 3.5)
 

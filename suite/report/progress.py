@@ -24,7 +24,9 @@ class Progress:
             progress.TimeElapsedColumn(),
         ]
         live = self._console.is_terminal
-        self._live = progress.Progress(*columns, console=self._console, transient=True, refresh_per_second=4, disable=not live)
+        self._live = progress.Progress(
+            *columns, console=self._console, transient=True, refresh_per_second=4, disable=not live
+        )
         self._task = self._live.add_task("starting", total=None)
         self._done = self._total = 0
 

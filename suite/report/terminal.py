@@ -45,7 +45,13 @@ def show(verdict: Verdict, out: Path | None) -> None:
             remarks.setdefault(wording.clean(line), []).append(case.title)
     screen.print(end="\n" if remarks else "")
     for line, titles in remarks.items():
-        who = "" if len(titles) == len(verdict.cases) else f"{titles[0]}: " if len(titles) == 1 else f"{len(titles)} cases: "
+        who = (
+            ""
+            if len(titles) == len(verdict.cases)
+            else f"{titles[0]}: "
+            if len(titles) == 1
+            else f"{len(titles)} cases: "
+        )
         screen.print(wording.clean(who) + line, style="dim")
     for case in verdict.cases:
         if case.status != "pass":

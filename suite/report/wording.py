@@ -88,7 +88,11 @@ def effects(case: CaseVerdict) -> str:
     """What else failed, in one line."""
     heads = headlines(case)
     rest = [finding for finding in case.findings if finding.status == "fail" and finding not in heads]
-    tensors = {f.tensor for f in rest if (f.check, f.step) == (heads[0].check, heads[0].step)} - {None, heads[0].tensor} if heads else set()
+    tensors = (
+        {f.tensor for f in rest if (f.check, f.step) == (heads[0].check, heads[0].step)} - {None, heads[0].tensor}
+        if heads
+        else set()
+    )
     checks = [check for check in dict.fromkeys(f.check for f in rest) if check not in {head.check for head in heads}]
     parts = [f"{len(tensors)} more tensor{'s' * (len(tensors) > 1)} at that step"] if tensors else []
     return f"Also failing: {'; '.join(parts + checks)}." if parts or checks else ""

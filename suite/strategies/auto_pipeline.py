@@ -59,7 +59,9 @@ class AutoPipeline(Static):
         if case.accumulate > 1 or case.recompute or case.loss_factor != 1:
             raise UnsupportedError("This strategy drives the Engine without accumulate, recompute or loss_factor.")
         self._first_layers(self.workload_problem().workload.network())
-        notes = () if self._ready_batched else ("Paddle 2 cannot fit a ready-batched data set, so an indexed one served.",)
+        notes = (
+            () if self._ready_batched else ("Paddle 2 cannot fit a ready-batched data set, so an indexed one served.",)
+        )
         shims = ("engine_gloo", "engine_p2p", "engine_iterable", *self.examine())
         return Promise(dropout=False, evaluates=True, shims=shims, notes=notes)
 
@@ -87,7 +89,10 @@ class AutoPipeline(Static):
         self._classifies = batch.labels.shape[1:] == (1,) and classifies(np.empty((1, 1)), batch.labels)
         metrics = [paddle.metric.Accuracy()] if self._classifies else None
         self._engine = auto.Engine(network, workload.loss, self.inner, metrics, strategy=strategy, cluster=cluster)
-        specs = [[paddle.static.InputSpec.from_numpy(a, name)] for name, a in (("input", batch.inputs), ("label", batch.labels))]
+        specs = [
+            [paddle.static.InputSpec.from_numpy(a, name)]
+            for name, a in (("input", batch.inputs), ("label", batch.labels))
+        ]
         self._engine.prepare(*specs, mode="train")
         self.main = self._engine.main_program
         block = self.main.global_block()
@@ -139,7 +144,9 @@ class AutoPipeline(Static):
     def evaluate(self, loop: Loop) -> Named:
         size, batch = self.case.batch_size, self.problem.batch(self.problem.ids(0), test=True)
         data = Indexed(lambda step: batch, range(1), size)
-        auto.interface.get_collection(auto.interface.CollectionNames.FETCHES).clear() if hasattr(auto, "interface") else None
+        auto.interface.get_collection(auto.interface.CollectionNames.FETCHES).clear() if hasattr(
+            auto, "interface"
+        ) else None
         evaluated = self._engine.evaluate(data, batch_size=size, verbose=0)
         predicted = self._engine.predict(data, batch_size=size, verbose=0)
         print(evaluated, [np.array(p).shape for p in predicted])

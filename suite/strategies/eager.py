@@ -123,7 +123,9 @@ class Eager(Strategy):
     def checkpoint(self) -> bytes:
         saved = io.BytesIO()
         scaler = self.scaler.state_dict() if self.scaler else {}
-        paddle.save({"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict(), "scaler": scaler}, saved)
+        paddle.save(
+            {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict(), "scaler": scaler}, saved
+        )
         return saved.getvalue()
 
     def restore(self, checkpoint: bytes) -> None:

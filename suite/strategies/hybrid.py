@@ -94,7 +94,10 @@ class Hybrid(FleetEager):
         self._losses: list[paddle.Tensor] = []
         outcomes: list[Outcome] = []
         self.model._optimizer_step = lambda: outcomes.append(self.update(loop))
-        data = [paddle.to_tensor(np.concatenate(part)) for part in zip(*((b.inputs, b.labels) for b in batches), strict=True)]
+        data = [
+            paddle.to_tensor(np.concatenate(part))
+            for part in zip(*((b.inputs, b.labels) for b in batches), strict=True)
+        ]
         phases = loop.clock.phases
         with loop.clock.phase("backward"), device.autocast(self.case):
             self.model.train_batch(data, self.optimizer, scaler=self.scaler)

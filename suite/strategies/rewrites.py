@@ -47,7 +47,9 @@ def try_passes(names: list[str]) -> None:
         if name not in known:
             raise UsageError(f"strategy.passes names {name}, which is no pass.{suggestion(str(name), known)}")
         if name == "fuse_all_reduce":
-            raise UnsupportedError("That pass needs NCCL's operators. strategy.fuse_all_reduce=true is fleet's own fusion.")
+            raise UnsupportedError(
+                "That pass needs NCCL's operators. strategy.fuse_all_reduce=true is fleet's own fusion."
+            )
         try:
             rewrite = next(apply_passes([name]))
         except Exception as error:

@@ -20,7 +20,9 @@ class Sharding(FleetEager):
     def promise(self) -> Promise:
         weights = [p for p in self.problem.seeded()[0].parameters() if not p.stop_gradient]
         if not 1 < self.case.world_size <= len(weights):
-            raise UnsupportedError(f"Sharding needs from 2 ranks to one for each of the model's {len(weights)} weights.")
+            raise UnsupportedError(
+                f"Sharding needs from 2 ranks to one for each of the model's {len(weights)} weights."
+            )
         return replace(super().promise(), shims=("gloo_groups",))
 
     def distribute(self, loop: Loop) -> None:
@@ -32,4 +34,6 @@ class Sharding(FleetEager):
 
     def owned(self) -> layers.Parameters:
         owners = self.optimizer._inner_opt._param2rank
-        return {name: parameter for name, parameter in self.named.items() if owners.get(parameter.name) == self.place.dp}
+        return {
+            name: parameter for name, parameter in self.named.items() if owners.get(parameter.name) == self.place.dp
+        }

@@ -61,7 +61,9 @@ def _parallel(kind: str, whole: nn.Layer, gather: bool) -> nn.Layer:
     if kind == "vocabulary":
         return meta_parallel.VocabParallelEmbedding(*whole.weight.shape)
     if kind == "column":
-        return meta_parallel.ColumnParallelLinear(*whole.weight.shape, has_bias=whole.bias is not None, gather_output=gather)
+        return meta_parallel.ColumnParallelLinear(
+            *whole.weight.shape, has_bias=whole.bias is not None, gather_output=gather
+        )
     return meta_parallel.RowParallelLinear(*whole.weight.shape, has_bias=whole.bias is not None, input_is_parallel=True)
 
 

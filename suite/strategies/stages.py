@@ -26,7 +26,9 @@ def split(network: nn.Layer, case: Case) -> list[list[nn.Layer]]:
         raise UsageError(f"model.plan.stages leaves out {left_out[0]}.")
     weighted = [n for n, layer in enumerate(sequence) if any(not p.stop_gradient for p in layer.parameters())]
     if len(weighted) < case.mesh.pp:
-        raise UsageError(f"strategy.pp={case.mesh.pp} does not divide the model: it has {len(weighted)} layers with weights.")
+        raise UsageError(
+            f"strategy.pp={case.mesh.pp} does not divide the model: it has {len(weighted)} layers with weights."
+        )
     starts = [0, *(int(part[0]) for part in np.array_split(weighted, case.mesh.pp)[1:])]
     return [sequence[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True)]
 

@@ -28,7 +28,9 @@ class Static(Strategy):
     def examine(self) -> tuple[str, ...]:
         """Refuse a model that only runs eagerly, and return the shims that building it needs."""
         if self.case.precision in device.MIXED:
-            raise UnsupportedError("Static programs have a mixed precision of their own, which the reference cannot repeat.")
+            raise UnsupportedError(
+                "Static programs have a mixed precision of their own, which the reference cannot repeat."
+            )
         problem = self.workload_problem()
         batch = problem.batch([0])
         network, inner = problem.seeded()
@@ -42,7 +44,9 @@ class Static(Strategy):
                 used = {op.type for op in programs.operators(x.block.program)}
         except Exception as error:
             cause = str(error).strip().splitlines()[0][:200]
-            raise UnsupportedError(f"Paddle {paddle.__version__} cannot build this model in its old IR: {cause}") from None
+            raise UnsupportedError(
+                f"Paddle {paddle.__version__} cannot build this model in its old IR: {cause}"
+            ) from None
         return ("static_gelu",) if "gelu" in used else ()
 
     @staticmethod

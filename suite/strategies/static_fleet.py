@@ -91,12 +91,18 @@ class StaticFleet(Static):
             strategy.gradient_merge_configs = {"k_steps": self.case.pieces, "avg": False}
         if self.recompute:
             strategy.recompute = True
-            strategy.recompute_configs = {"checkpoints": list(dict.fromkeys(self._checkpoints))[1::2] or self._checkpoints}
+            strategy.recompute_configs = {
+                "checkpoints": list(dict.fromkeys(self._checkpoints))[1::2] or self._checkpoints
+            }
         return strategy
 
     def rewrites(self) -> list[rewrites.Rewrite]:
         weights = sum(layers.kind(parameter) == "weight" for parameter in self.named.values())
-        asked = {"fuse_all_reduce": self.fuse_all_reduce, "gradient_merge": self.case.pieces > 1, "recompute": self.recompute}
+        asked = {
+            "fuse_all_reduce": self.fuse_all_reduce,
+            "gradient_merge": self.case.pieces > 1,
+            "recompute": self.recompute,
+        }
         return [rewrites.of_option(option, self.main, weights) for option, on in asked.items() if on]
 
     def step(self, batches: list[Batch], loop: Loop) -> Outcome:
@@ -114,7 +120,9 @@ class StaticFleet(Static):
 
     def _run(self, program: Any, batch: Batch, names: list[str]) -> Named:
         feed = {"input": batch.inputs, "label": batch.labels, "scale": np.full(1, batch.scale, device.dtype(self.case))}
-        return dict(zip(names, self._executor.run(program, feed, [self._fetched[name].name for name in names]), strict=True))
+        return dict(
+            zip(names, self._executor.run(program, feed, [self._fetched[name].name for name in names]), strict=True)
+        )
 
     def evaluate(self, loop: Loop) -> Named:
         return self._run(self._inference, self.problem.batch(self.problem.ids(0), test=True), list(self._fetched))

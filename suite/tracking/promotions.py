@@ -167,7 +167,11 @@ def choose(store: Store, settings: dict[str, Any], hardware: str, repository: st
         return other_gpu, ancestry.get(each.commit or "", len(ancestry))
 
     for promotion in sorted(candidates, key=remoteness):
-        note = "" if promotion.commit in ancestry else "No promoted run is an ancestor of the merge base: the newest serves."
+        note = (
+            ""
+            if promotion.commit in ancestry
+            else "No promoted run is an ancestor of the merge base: the newest serves."
+        )
         if baseline := load(store, promotion, note):
             return baseline
     return None

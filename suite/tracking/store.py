@@ -121,5 +121,7 @@ class Store:
         """To the run's page, or to MLflow's comparison of it with its baseline."""
         if baseline is None:
             return f"{location.ui(self.uri)}/#/experiments/{self.experiment}/runs/{run_id}"
-        runs, experiments = (quote(json.dumps(ids, separators=(",", ":"))) for ids in ([run_id, baseline], [self.experiment]))
+        runs, experiments = (
+            quote(json.dumps(ids, separators=(",", ":"))) for ids in ([run_id, baseline], [self.experiment])
+        )
         return f"{location.ui(self.uri)}/#/compare-runs?runs={runs}&experiments={experiments}"

@@ -46,7 +46,9 @@ def close_sweep(store: Store, run_id: str, verdict: Verdict, reports: list[Path]
 
 
 def _create(store: Store, name: str, tags: dict[str, str]) -> Any:
-    return store.client.create_run(store.experiment, run_name=name[:250], tags=tags | {"suite.format": str(storage.FORMAT)})
+    return store.client.create_run(
+        store.experiment, run_name=name[:250], tags=tags | {"suite.format": str(storage.FORMAT)}
+    )
 
 
 def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
@@ -67,7 +69,9 @@ def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
     store.client.log_batch(run_id, params=_params(folder, result), tags=[RunTag(*tag) for tag in tags.items()])
     now = int(time.time() * 1000)
     points = metrics.points(record, result.verdict) if record else iter(())
-    while batch := [Metric(name, value, now, step) for name, value, step in itertools.islice(points, METRICS_PER_BATCH)]:
+    while batch := [
+        Metric(name, value, now, step) for name, value, step in itertools.islice(points, METRICS_PER_BATCH)
+    ]:
         store.client.log_batch(run_id, batch)
     store.client.log_artifacts(run_id, str(folder.path))
 

@@ -59,7 +59,9 @@ def keeping_gradients() -> Iterator[dict[str, str]]:
         for parameter, gradient in pairs:
             program = parameter.block.program
             name = copies[parameter.name] = f"{parameter.name}.given"
-            copy = program.global_block().create_var(name=name, shape=parameter.shape, dtype=parameter.dtype, persistable=True)
+            copy = program.global_block().create_var(
+                name=name, shape=parameter.shape, dtype=parameter.dtype, persistable=True
+            )
             with program._optimized_guard([parameter, gradient]):
                 program.current_block().append_op(type="assign", inputs={"X": gradient}, outputs={"Out": copy})
         return apply(self, pairs)

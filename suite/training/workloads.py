@@ -76,7 +76,9 @@ class WorkloadProblem(Problem):
     @staticmethod
     def tensor(array: Array) -> paddle.Tensor:
         # The default dtype differs from the array's only in the reference's float64 twin.
-        return paddle.to_tensor(array.astype(paddle.get_default_dtype(), copy=False) if array.dtype.kind == "f" else array)
+        return paddle.to_tensor(
+            array.astype(paddle.get_default_dtype(), copy=False) if array.dtype.kind == "f" else array
+        )
 
     def predict(self, network: paddle.nn.Layer, batch: Batch) -> Named:
         output = network(self.tensor(batch.inputs))

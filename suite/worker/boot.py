@@ -7,7 +7,9 @@ from pathlib import Path
 
 def mount(name: str, folder: Path) -> None:
     """Import a folder as a package without putting its parent, and all that is installed there, on the path."""
-    spec = importlib.util.spec_from_file_location(name, folder / "__init__.py", submodule_search_locations=[str(folder)])
+    spec = importlib.util.spec_from_file_location(
+        name, folder / "__init__.py", submodule_search_locations=[str(folder)]
+    )
     assert spec and spec.loader
     sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[name])
