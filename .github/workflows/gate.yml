@@ -1,0 +1,77 @@
+# The suite gates its own models and configs.
+name: gate
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+
+concurrency:
+  # Runs on main queue up, since each adds to the store that the last one saved.
+  group: gate-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+jobs:
+  gate:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the merge base must be in the clone
+
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+
+      - name: Install
+        run: make setup
+
+      - name: Restore the store
+        uses: actions/cache/restore@v4
+        with:
+          path: mlruns
+          key: gate-store-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: gate-store-
+
+      - name: Gate the pull request against its merge base
+        if: github.event_name == 'pull_request'
+        run: |
+          base=$(git merge-base HEAD "origin/$GITHUB_BASE_REF")
+          .venv/bin/suite gate matrix=smoke baseline.dir=baselines against="$base" out=outputs/gate
+
+      - name: Gate main against what it was, and promote it
+        if: github.event_name == 'push'
+        env:
+          BEFORE: ${{ github.event.before }}
+        run: |
+          # A first push, or a forced one, has no earlier commit.
+          base=$(git rev-parse --verify --quiet "$BEFORE^{commit}" || echo null)
+          .venv/bin/suite gate matrix=smoke baseline.dir=baselines baseline.missing=ignore against="$base" out=outputs/gate
+          run=$(python -c 'import json; print(json.load(open("outputs/gate/verdict.json"))["run_id"])')
+          git config user.name "$GITHUB_ACTOR"
+          .venv/bin/suite baseline promote "$run" --reason "merged as $GITHUB_SHA"
+
+      - name: Save the store
+        if: ${{ !cancelled() && github.event_name == 'push' }}
+        uses: actions/cache/save@v4
+        with:
+          path: mlruns
+          key: gate-store-${{ github.run_id }}-${{ github.run_attempt }}
+
+      - name: Publish the summary
+        if: ${{ !cancelled() && hashFiles('outputs/gate/report.md') != '' }}
+        run: cat outputs/gate/report.md >> "$GITHUB_STEP_SUMMARY"
+
+      - name: Publish the reports
+        if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with:
+          name: gate-reports
+          path: |
+            outputs/gate/junit.xml
+            outputs/gate/report.html
+            outputs/gate/verdict.json
