@@ -42,7 +42,7 @@ class Attention(nn.Layer):
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         query, key, value = (self._heads(project(x)) for project in (self.query, self.key, self.value))
-        future = paddle.triu(paddle.full([self.context, self.context], -1e4, query.dtype), 1)
+        future = paddle.assign(np.triu(np.full([self.context, self.context], -1e4, np.float32), 1)).astype(query.dtype)
         scores = paddle.matmul(query, key, transpose_y=True) * self.head_width**-0.5 + future
         mixed = paddle.matmul(functional.softmax(scores), value)
         return self.out(paddle.flatten(paddle.transpose(mixed, [0, 2, 1, 3]), 2))

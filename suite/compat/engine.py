@@ -25,12 +25,14 @@ def gloo_groups() -> None:
 
 def point_to_point() -> None:
     """With no CPU kernel for sending, broadcast instead, which is the same thing between two ranks."""
-    partition = auto.Engine._parallel
+    partition, save = auto.Engine._parallel, auto.Engine.save
+    as_partitioned = {}
 
     def partitioned(engine: Any, mode: str, *arguments: Any, **options: Any) -> None:
         partition(engine, mode, *arguments, **options)
         rank = engine._cur_rank
         program = engine._dist_contexts[mode].dist_main_programs[rank]
+        as_partitioned[mode] = program.clone()
         for block, index, op in operators(program, "send_v2", "recv_v2"):
             sends, role = op.type == "send_v2", {"op_role": op.attr("op_role")}
             tensor = block.var(op.input("X")[0] if sends else op.output("Out")[0])
@@ -42,7 +44,14 @@ def point_to_point() -> None:
                 empty = {"shape": list(tensor.shape), "dtype": tensor.dtype, "value": 0.0} | role
                 block._insert_op(index, type="fill_constant", outputs={"Out": tensor}, attrs=empty)
 
-    auto.Engine._parallel = partitioned
+    def save_as_partitioned(engine: Any, path: str, training: bool = True) -> None:
+        """Saving for inference finds a stage's inputs and outputs by the operators that were replaced."""
+        programs, rank = engine._dist_contexts["predict"].dist_main_programs, engine._cur_rank
+        running, programs[rank] = programs[rank], as_partitioned["predict"]
+        save(engine, path, training)
+        programs[rank] = running
+
+    auto.Engine._parallel, auto.Engine.save = partitioned, save_as_partitioned
 
 
 def iterable_datasets() -> None:

@@ -18,7 +18,7 @@ def _summed(tensor: paddle.Tensor) -> paddle.Tensor:
     return total
 
 
-class _SumOverRanks(paddle.autograd.PyLayer):
+class SumOverRanks(paddle.autograd.PyLayer):
     @staticmethod
     def forward(context: Any, tensor: paddle.Tensor) -> paddle.Tensor:
         return _summed(tensor)
@@ -28,11 +28,10 @@ class _SumOverRanks(paddle.autograd.PyLayer):
         return _summed(gradient)
 
 
-def batch_statistics(x: paddle.Tensor, axes: list[int]) -> tuple[paddle.Tensor, paddle.Tensor]:
-    """The mean and the biased variance over all ranks' samples."""
+def global_mean(x: paddle.Tensor, axes: list[int]) -> paddle.Tensor:
+    """Over all ranks' samples."""
     count = _summed(paddle.full([1], math.prod(x.shape[axis] for axis in axes), x.dtype))
-    mean = _SumOverRanks.apply(x.sum(axes, keepdim=True)) / count
-    return mean, _SumOverRanks.apply((x - mean).square().sum(axes, keepdim=True)) / count
+    return SumOverRanks.apply(x.sum(axes, keepdim=True)) / count
 
 
 def _synchronised_forward(norm: nn.Layer, given: paddle.Tensor) -> paddle.Tensor:
@@ -43,7 +42,9 @@ def _synchronised_forward(norm: nn.Layer, given: paddle.Tensor) -> paddle.Tensor
         tensor.astype("float64").reshape(shape) for tensor in (norm.weight, norm.bias, norm._mean, norm._variance)
     )
     if norm.training:
-        mean, variance = batch_statistics(x, [axis for axis in range(x.ndim) if axis != channel])
+        axes = [axis for axis in range(x.ndim) if axis != channel]
+        mean = global_mean(x, axes)
+        variance = global_mean((x - mean).square(), axes)  # Paddle's running variance is the biased one
         for running, now in (norm._mean, mean), (norm._variance, variance):
             running.set_value(
                 norm._momentum * running + (1 - norm._momentum) * now.detach().flatten().astype(given.dtype)

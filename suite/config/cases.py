@@ -25,6 +25,7 @@ def build(values: dict[str, Any], choices: dict[str, Any], typed: list[str], tre
     environment = strategy.pop("environment", {}) | model.pop("environment", {})
     mesh = _filled(Mesh, {key: strategy.pop(key) for key in (*AXES, "micro_batches") if key in strategy}, "strategy")
     plan = _filled(Plan, model.pop("plan", None) or {}, "model.plan")
+    fault.pop("selftest", None)
     injected = fault.pop("enabled", True) and fault
     case = Case(
         **vars(_filled(Settings, values, "")),

@@ -62,10 +62,15 @@ def register() -> None:
     groups = [(group, dict[str, Any], dataclasses.field(default_factory=dict)) for group in GROUPS]
     ConfigStore.instance().store("schema", _writable(Settings, *groups))
     OmegaConf.register_new_resolver("suite.if", _choose, replace=True)
+    OmegaConf.register_new_resolver("suite.half", _half, replace=True)
 
 
 def _choose(condition: Any, yes: Any, no: Any) -> Any:
     return yes if condition is True else no
+
+
+def _half(number: int) -> int:
+    return number // 2
 
 
 def check_ranges(flat: dict[str, Any]) -> None:

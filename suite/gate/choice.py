@@ -33,6 +33,7 @@ class Sources:
     other: Version | str | None
     """The other version, or why it lacks this case, if one was asked for."""
     entries: list[files.Entry]
+    promoted: bool = True
 
     @property
     def runnable_other(self) -> Version | None:
@@ -70,6 +71,8 @@ class Sources:
 
     def _promoted(self, tracker: Tracker) -> Baseline | None:
         ours = self.ours
+        if not self.promoted:
+            return None
         return tracker.do(lambda store: promotions.choose(store, ours.settings, ours.hardware, ours.case.tree.workdir))
 
     def _from_file(self, path: Path) -> Choice:

@@ -32,6 +32,8 @@ class Request:
     config_dir: str | None = None
     others: dict[int, Case] = field(default_factory=dict)
     """Cases to compare with, by position, where the caller supplies them and no `against` does."""
+    baselines: bool = True
+    """False to leave promoted runs out of it, as the self-test must."""
 
 
 def other_cases(request: Request, scratch: Path) -> list[Case | str | None]:
@@ -50,7 +52,9 @@ def jobs(request: Request, others: list[Case | str | None], servers: Servers, sw
     for number, ((case, config), other) in enumerate(zip(request.cases, others, strict=True)):
         entries = index(case.baseline.dir)
         ours = inspect(case, servers)
-        sources = Sources(ours, _inspect_other(other, servers) if isinstance(other, Case) else other, entries)
+        sources = Sources(
+            ours, _inspect_other(other, servers) if isinstance(other, Case) else other, entries, request.baselines
+        )
         variant = " ".join(each for each in case.overrides if each not in everywhere and key_of(each) not in IN_TITLE)
         folder = CaseFolder(sweep / f"{number:03}")
         prepared.append(

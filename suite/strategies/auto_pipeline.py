@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -20,8 +21,8 @@ from suite.training import layers, optimizer, programs
 from suite.training.loop import Loop
 from suite.training.problem import Batch
 from suite.training.strategy import Outcome
-from suite.training.tensors import LEARNING_RATE, Key, Named
-from suite.training.workloads import classifies
+from suite.training.tensors import LEARNING_RATE, Array, Key, Named
+from suite.training.workloads import are_classes
 
 BatchAt = Callable[[int], Batch]
 
@@ -86,14 +87,15 @@ class AutoPipeline(Static):
         strategy.auto_mode, strategy.split_data = "semi", True
         cluster = Cluster()  # only a description, without which the Engine asks CUDA for one
         cluster.gen_default_config_cluster(node_count=1, device_count=self.case.world_size)
-        self._classifies = batch.labels.shape[1:] == (1,) and classifies(np.empty((1, 1)), batch.labels)
+        self._classifies = are_classes(batch.labels)
         metrics = [paddle.metric.Accuracy()] if self._classifies else None
         self._engine = auto.Engine(network, workload.loss, self.inner, metrics, strategy=strategy, cluster=cluster)
         specs = [
             [paddle.static.InputSpec.from_numpy(a, name)]
             for name, a in (("input", batch.inputs), ("label", batch.labels))
         ]
-        self._engine.prepare(*specs, mode="train")
+        with programs.before_updates(lambda copy, pairs: setattr(self, "inner", copy)):  # the Engine works on a copy
+            self._engine.prepare(*specs, mode="train")
         self.main = self._engine.main_program
         block = self.main.global_block()
         self.named = {name: parameter for name, parameter in self.named.items() if block.has_var(parameter.name)}
@@ -144,20 +146,38 @@ class AutoPipeline(Static):
     def evaluate(self, loop: Loop) -> Named:
         size, batch = self.case.batch_size, self.problem.batch(self.problem.ids(0), test=True)
         data = Indexed(lambda step: batch, range(1), size)
-        auto.interface.get_collection(auto.interface.CollectionNames.FETCHES).clear() if hasattr(
-            auto, "interface"
-        ) else None
         evaluated = self._engine.evaluate(data, batch_size=size, verbose=0)
         predicted = self._engine.predict(data, batch_size=size, verbose=0)
-        print(evaluated, [np.array(p).shape for p in predicted])
-        prefix = str(loop.scratch / "saved")
-        self._engine.save(prefix, training=False)
-        with paddle.static.scope_guard(paddle.static.Scope()):
-            executor = paddle.static.Executor(self.device)
-            program, feeds, fetches = paddle.static.load_inference_model(f"{prefix}_dist{loop.rank}", executor)
-            print(feeds, fetches, [op.type for op in program.global_block().ops])
-            reloaded = executor.run(program, dict.fromkeys(feeds, batch.inputs), fetches)
+        self._engine.save(str(loop.scratch / "saved"), training=False)
+        reloaded = self._reload(str(loop.scratch / f"saved_dist{loop.rank}"), batch)
         if not self._is_last:
             return {}
         results = {"loss": evaluated["loss"], "prediction": predicted[0][0], "reloaded prediction": reloaded[0]}
         return results | ({"accuracy": evaluated["acc"]} if self._classifies else {})
+
+    def _reload(self, saved: str, batch: Batch) -> list[Array]:
+        """Each stage is saved as a model of its own, to be fed what the one before it gives."""
+        given, stage = {"input": batch.inputs}, self.place.pp
+        store = paddle.base.core.create_or_get_global_tcp_store() if self.case.mesh.pp > 1 else None
+        if store and stage:
+            given |= _unpacked(store.get(f"suite/reloaded/{stage - 1}"))
+        with paddle.static.scope_guard(paddle.static.Scope()):
+            executor = paddle.static.Executor(self.device)
+            program, feeds, fetches = paddle.static.load_inference_model(saved, executor)
+            outputs = executor.run(program, {name: given[name.partition("@")[0]] for name in feeds}, fetches)
+        if store:
+            store.set(
+                f"suite/reloaded/{stage}", _packed(given | {v.name: a for v, a in zip(fetches, outputs, strict=True)})
+            )
+        return outputs
+
+
+def _packed(arrays: Named) -> str:
+    """Not a pickle: Paddle's store admits anyone."""
+    packed = io.BytesIO()
+    np.savez(packed, **arrays)  # type: ignore[arg-type]
+    return packed.getvalue().hex()
+
+
+def _unpacked(packed: bytes) -> Named:
+    return dict(np.load(io.BytesIO(bytes.fromhex(packed.decode()))))

@@ -30,12 +30,12 @@ class FleetEager(Eager):
             self.scaler = fleet.distributed_scaler(self.scaler)
 
     def no_exchange(self) -> contextlib.AbstractContextManager[Any]:
-        # Only plain data parallelism reduces during backward. The rest reduce inside the optimizer's step.
+        # Of fleet's wrappers, only plain data parallelism has this switch. The rest need none.
         return self.model.no_sync() if hasattr(type(self.model), "no_sync") else contextlib.nullcontext()
 
-    def owned(self) -> layers.Parameters:
-        """The weights whose reduced gradient this rank holds."""
-        return self.named
+    def reduced(self) -> Named:
+        """The gradients that this rank holds once they are reduced."""
+        return layers.gradients(self.named)
 
     @contextlib.contextmanager
     def capture(self, loop: Loop) -> Iterator[Named]:
@@ -45,7 +45,7 @@ class FleetEager(Eager):
 
         def read_then_apply(*arguments: Any, **options: Any) -> Any:
             with loop.clock.paused():
-                gradients.update(layers.gradients(self.owned()) if not gradients else {})
+                gradients.update(self.reduced())
             return apply(*arguments, **options)
 
         self.inner._apply_optimize = read_then_apply

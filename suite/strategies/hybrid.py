@@ -78,9 +78,9 @@ class Hybrid(FleetEager):
         own = built[self.place.pp]
         own.forward = functools.partial(_timed, loop, own.forward)
         # With num_stages in place of topology, a hybrid puts layers on the wrong ranks.
-        return meta_parallel.PipelineLayer(described, topology=groups.topology(), loss_fn=self._micro_loss)
+        return meta_parallel.PipelineLayer(described, topology=groups.topology(), loss_fn=self.micro_loss)
 
-    def _micro_loss(self, output: paddle.Tensor, label: paddle.Tensor) -> paddle.Tensor:
+    def micro_loss(self, output: paddle.Tensor, label: paddle.Tensor) -> paddle.Tensor:
         loss = self.workload_problem().workload.loss(output, label)
         self._losses.append(loss.detach())
         # Paddle divides by the number of micro-batches, in float32, and sends any other dtype as float16.

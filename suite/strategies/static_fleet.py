@@ -20,7 +20,7 @@ from suite.training.loop import Loop
 from suite.training.problem import Batch, mean_loss
 from suite.training.strategy import Outcome
 from suite.training.tensors import LEARNING_RATE, Key, Named
-from suite.training.workloads import classifies
+from suite.training.workloads import are_classes
 
 
 @dataclass
@@ -74,10 +74,11 @@ class StaticFleet(Static):
         """Add the forward pass to the default program, and return what is minimised."""
         for stage in layers.stages(network, self.case.plan) if self.recompute else []:
             stage.register_forward_post_hook(lambda layer, inputs, output: self._checkpoints.append(output.name))
-        x, y = self.placeholders(self.problem.batch([0]), None)
+        batch = self.problem.batch([0])
+        x, y = self.placeholders(batch, None)
         output = network(x)
         self._fetched = {"prediction": output, "loss": self.workload_problem().workload.loss(output, y)}
-        if classifies(output, y):
+        if are_classes(batch.labels):
             self._fetched["accuracy"] = paddle.static.accuracy(output, y)
         return paddle.mean(self._fetched["loss"] * paddle.static.data("scale", [1], device.dtype(self.case)))
 

@@ -32,6 +32,11 @@ class Loop:
         self._outbox = Outbox(task.reference, rank) if task.reference else None
         self._step, self._stages = BEFORE_TRAINING, itertools.count()
 
+    @property
+    def step(self) -> int:
+        """The one that was last begun."""
+        return self._step
+
     def _steps(self) -> range:
         if self.task.mode == "timed":
             return range(self.case.timing.warmup + self.case.timing.steps)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,6 @@ import paddle
 
 from suite.training import layers, optimizer
 from suite.training.tensors import Array, Key, Named, Tensors
-
-OPTIMIZE = 2
-"""The `op_role` of an operator that belongs to the update."""
 
 
 def read(variable: str) -> Array:
@@ -46,31 +43,42 @@ def preset(startup: Any, named: layers.Parameters, arrays: Named, place: Any) ->
 
 
 @contextlib.contextmanager
+def before_updates(look: Callable[[Any, list[tuple[Any, Any]]], None]) -> Iterator[None]:
+    """While programs are built in here, show `look` each optimizer with the parameters and gradients it is given."""
+    base = paddle.optimizer.Optimizer
+    apply = base.apply_gradients
+
+    def look_then_apply(self: Any, pairs: list[tuple[Any, Any]]) -> Any:
+        look(self, pairs)
+        return apply(self, pairs)
+
+    base.apply_gradients = look_then_apply
+    try:
+        yield
+    finally:
+        base.apply_gradients = apply
+
+
+@contextlib.contextmanager
 def keeping_gradients() -> Iterator[dict[str, str]]:
     """While programs are built in here, each update first copies the gradients that it is given.
 
     By the end of a step, clipping has scaled them and gradient merge has zeroed them. Gives the copies' variable
     names, by their parameters'.
     """
-    base, copies = paddle.optimizer.Optimizer, {}
-    apply = base.apply_gradients
+    copies = {}
 
-    def keep_then_apply(self: Any, pairs: list[tuple[Any, Any]]) -> Any:
+    def keep(inner: Any, pairs: list[tuple[Any, Any]]) -> None:
         for parameter, gradient in pairs:
-            program = parameter.block.program
-            name = copies[parameter.name] = f"{parameter.name}.given"
-            copy = program.global_block().create_var(
-                name=name, shape=parameter.shape, dtype=parameter.dtype, persistable=True
-            )
+            program, name = parameter.block.program, f"{parameter.name}.given"
+            shape = {"shape": parameter.shape, "dtype": parameter.dtype}
+            copy = program.global_block().create_var(name=name, persistable=True, **shape)
             with program._optimized_guard([parameter, gradient]):
                 program.current_block().append_op(type="assign", inputs={"X": gradient}, outputs={"Out": copy})
-        return apply(self, pairs)
+            copies[parameter.name] = name
 
-    base.apply_gradients = keep_then_apply
-    try:
+    with before_updates(keep):
         yield copies
-    finally:
-        base.apply_gradients = apply
 
 
 def checkpoint(program: Any, inner: Any) -> bytes:

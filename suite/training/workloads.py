@@ -30,9 +30,9 @@ def load(case: Case, pool: Pool | None = None) -> Problem:
     return problem
 
 
-def classifies(output: Any, labels: Any) -> bool:
-    """Whether there is an accuracy to compute: one row of scores and one class per sample."""
-    return len(output.shape) == 2 and tuple(labels.shape[1:]) == (1,) and "int" in str(labels.dtype).lower()
+def are_classes(labels: Array) -> bool:
+    """One class for each sample, so that there is an accuracy to compute."""
+    return labels.shape[1:] == (1,) and labels.dtype.kind == "i"
 
 
 class WorkloadProblem(Problem):
@@ -83,6 +83,6 @@ class WorkloadProblem(Problem):
     def predict(self, network: paddle.nn.Layer, batch: Batch) -> Named:
         output = network(self.tensor(batch.inputs))
         results = {"prediction": output.numpy(), "loss": self.workload.loss(output, self.tensor(batch.labels)).numpy()}
-        if classifies(output, batch.labels):
+        if are_classes(batch.labels):
             results["accuracy"] = np.mean(results["prediction"].argmax(1) == batch.labels[:, 0])
         return results

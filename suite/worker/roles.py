@@ -99,9 +99,10 @@ def free_twin(worker: Worker) -> None:
 def inspector(worker: Worker) -> None:
     try:
         problem = worker.plain_problem()
+        strategy = problem.strategy()
         if worker.task.case.fault:
-            components.build("fault", worker.task.case.fault)
-        found = Inspected(_settled(problem, problem.strategy().promise()), problem.input_shape())
+            components.build("fault", worker.task.case.fault).admit(strategy)
+        found = Inspected(_settled(problem, strategy.promise()), problem.input_shape())
     except UnsupportedError as error:
         found = Inspected(unsupported=str(error))
     except UsageError as error:

@@ -1,0 +1,7 @@
+# @package _global_
+fault:
+  _target_: suite.faults.exchange.Bypassed
+  enabled: true
+  step: 1
+  selftest:
+    title: forward bypasses the wrapper

@@ -1,0 +1,9 @@
+# @package _global_
+fault:
+  _target_: suite.faults.process.Ends
+  enabled: true
+  step: 2
+  rank: 1
+  how: exit
+  selftest:
+    title: a rank leaves early with status 0

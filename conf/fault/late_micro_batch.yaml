@@ -1,0 +1,9 @@
+# @package _global_
+fault:
+  _target_: suite.faults.exchange.LateMicroBatch
+  enabled: true
+  step: 0
+  selftest:
+    title: last micro-batch added after the reduction
+
+accumulate: 2

@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - override /model: conv_bn
+  - override /strategy: sync_batch_norm
+
+fault:
+  _target_: suite.faults.exchange.LocalBatchNorm
+  enabled: true
+  step: 0
+  selftest:
+    title: batch-norm statistics local

@@ -1,0 +1,10 @@
+# @package _global_
+fault:
+  _target_: suite.faults.update.LoneOverflow
+  enabled: true
+  step: 2
+  rank: 1
+  selftest:
+    title: one rank skips its update after an overflow
+
+precision: fp16

@@ -1,0 +1,10 @@
+# @package _global_
+fault:
+  _target_: suite.faults.update.LostOnResume
+  enabled: true
+  step: ${suite.half:${steps}}
+  selftest:
+    title: optimizer state lost on resume
+
+verify:
+  resume: true

@@ -1,0 +1,13 @@
+# @package _global_
+fault:
+  _target_: suite.faults.update.LostOnResume
+  enabled: true
+  step: ${suite.half:${steps}}
+  scheduler: true
+  selftest:
+    title: scheduler state lost on resume
+
+verify:
+  resume: true
+optimizer:
+  decay: 0.99

@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - override /model: tiny_gpt
+
+fault:
+  _target_: suite.faults.exchange.MeanOfMeans
+  enabled: true
+  step: 0
+  selftest:
+    title: mean of means over unequal token counts

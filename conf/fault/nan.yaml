@@ -1,0 +1,9 @@
+# @package _global_
+fault:
+  _target_: suite.faults.update.NotANumber
+  enabled: true
+  step: 2
+  rank: 1
+  infinite: false
+  selftest:
+    title: NaN on one rank at one step

@@ -1,0 +1,11 @@
+# @package _global_
+defaults:
+  - override /model: tiny_gpt
+  - override /strategy: tensor_parallel
+
+fault:
+  _target_: suite.faults.parallel.RowNotReduced
+  enabled: true
+  step: 1
+  selftest:
+    title: a row-parallel output not reduced

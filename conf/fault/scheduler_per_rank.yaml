@@ -1,0 +1,10 @@
+# @package _global_
+fault:
+  _target_: suite.faults.update.SchedulerPerRank
+  enabled: true
+  step: 1
+  selftest:
+    title: scheduler stepped once per rank
+
+optimizer:
+  decay: 0.99

@@ -1,0 +1,9 @@
+# @package _global_
+fault:
+  _target_: suite.faults.process.Slow
+  enabled: true
+  step: 0
+  share: 0.1
+  selftest:
+    title: every step 10% slower
+    check: step_time

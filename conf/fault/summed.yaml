@@ -1,0 +1,7 @@
+# @package _global_
+fault:
+  _target_: suite.faults.exchange.Summed
+  enabled: true
+  step: 0
+  selftest:
+    title: gradients summed, not averaged

@@ -1,0 +1,8 @@
+# @package _global_
+fault:
+  _target_: suite.faults.update.WrongLayer
+  enabled: true
+  step: 0
+  factor: 1.01
+  selftest:
+    title: layers compute something else on the ranks

@@ -1,0 +1,50 @@
+"""`suite selftest`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+from suite.cli.main import Parser
+from suite.config import overrides, tree
+from suite.config.composer import Composer
+from suite.errors import UsageError
+from suite.report import terminal
+from suite.selftest import run, trials
+
+COLUMNS = "fault", "result", "check", "step", "rank", "tensor", "mean losses at 1e-5"
+
+
+def main(arguments: list[str]) -> int:
+    parser = Parser("selftest")
+    parser.add_argument("overrides", nargs="*", help="for every case, such as device=gpu; fault=a,b picks faults")
+    typed = parser.parse_args(arguments).overrides
+    composer = Composer(tree.working(Path.cwd()))
+    picked = [each.partition("=")[2] for each in typed if overrides.key_of(each) == "fault"]
+    common = [each for each in typed if overrides.key_of(each) != "fault"]
+    faults = picked[-1].split(",") if picked else composer.options("fault")
+    chosen = [trial for fault in faults if (trial := trials.trial(composer, fault, common))]
+    if not chosen:
+        raise UsageError(f"fault={','.join(faults)} is not in the self-test.")
+    rows = run.run(composer, chosen)
+
+    screen = terminal.console()
+    screen.print()
+    terminal.table(COLUMNS, map(_cells, rows))
+    screen.print()
+    for row in rows:
+        if row.why:
+            screen.print(f"{row.trial.name}, {row.answer}: {row.why}")
+    tally = ", ".join(f"{count} {answer.lower()}" for answer, count in Counter(row.answer for row in rows).items())
+    screen.print(f"{tally}. Comparing mean losses would have caught {sum(bool(row.by_loss) for row in rows)}.")
+    answers = {row.answer for row in rows}
+    if answers & {"MISSED", "LATE", "FALSE ALARM"}:
+        return 1
+    return 3 if "ERROR" in answers or answers == {"not run"} else 0
+
+
+def _cells(row: trials.Row) -> list[str]:
+    found = row.finding
+    place = [found.check, found.step, found.rank, found.tensor] if found else [None] * 4
+    by_loss = {True: "caught", False: "missed", None: None}[row.by_loss]
+    return [row.trial.title, row.answer, *("-" if cell is None else str(cell) for cell in [*place, by_loss])]

@@ -1,0 +1,110 @@
+"""Faults in the optimizer's step, and in the state that it keeps."""
+
+from __future__ import annotations
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import paddle
+
+from suite.faults.base import Fault, after, around
+from suite.strategies.eager import Eager
+
+
+@dataclass
+class SkippedUpdate(Fault):
+    needs = Eager
+
+    def inject(self) -> None:
+        @after(self.strategy, "start")
+        def patch_the_optimizer() -> None:
+            @around(self.strategy.inner, "step")
+            def _(step: Any) -> None:
+                if not self.here_and_now:
+                    step()
+
+
+@dataclass
+class LoneOverflow(Fault):
+    """One rank's loss scaler finds an overflow that the others do not."""
+
+    needs = Eager
+
+    def inject(self) -> None:
+        @around(paddle.amp.GradScaler, "unscale_")
+        def _(unscale: Any, scaler: Any, optimizer: Any) -> None:
+            unscale(scaler, optimizer)
+            if self.here_and_now:
+                scaler._found_inf = paddle.ones([1], "bool")
+
+
+@dataclass
+class SchedulerPerRank(Fault):
+    def inject(self) -> None:
+        @around(paddle.optimizer.lr.LRScheduler, "step")
+        def _(step: Any, scheduler: Any) -> None:
+            # The extra steps at the end of one update first show in the next.
+            for _ in range(self.loop.case.world_size if self.loop.step >= max(self.step - 1, 0) else 1):
+                step(scheduler)
+
+
+@dataclass
+class LostOnResume(Fault):
+    scheduler: bool = False
+    """Lose the schedule's position, and not the moments."""
+    needs = Eager
+
+    def inject(self) -> None:
+        @around(paddle, "load")
+        def _(load: Any, source: io.BytesIO) -> Any:
+            saved = load(source)
+            state = saved["optimizer"]
+            if self.scheduler:
+                state["LR_Scheduler"] = self.strategy.optimizer.state_dict()["LR_Scheduler"]
+            else:
+                state |= {name: paddle.zeros_like(value) for name, value in state.items() if "moment" in name}
+            return saved
+
+
+@dataclass
+class FlippedBit(Fault):
+    """The least significant bit of one element."""
+
+    tensor: str = ""
+    needs = Eager
+
+    def inject(self) -> None:
+        @after(self.strategy, "update")
+        def flip() -> None:
+            if self.here_and_now:
+                values = self.weight(self.tensor).numpy()
+                values.reshape(-1).view(np.uint8)[0] ^= 1
+                self.weight(self.tensor).set_value(values)
+
+
+@dataclass
+class NotANumber(Fault):
+    infinite: bool = False
+    needs = Eager
+
+    def inject(self) -> None:
+        @around(self.strategy.problem, "loss")
+        def _(loss: Any, *arguments: Any) -> Any:
+            poison = float("inf" if self.infinite else "nan")
+            return loss(*arguments) * poison if self.here_and_now else loss(*arguments)
+
+
+@dataclass
+class WrongLayer(Fault):
+    """Every linear or convolutional layer computes something else on the ranks than in the reference."""
+
+    factor: float = 1.01
+
+    def inject(self) -> None:
+        for layer in paddle.nn.Linear, paddle.nn.Conv2D:
+
+            @around(layer, "forward")
+            def _(forward: Any, own: Any, x: Any) -> Any:
+                return paddle.scale(forward(own, x), self.factor)

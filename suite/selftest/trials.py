@@ -1,0 +1,81 @@
+"""Each fault beside its healthy control, and what the gate's verdicts on the two amount to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import yaml
+
+from suite.case import Case
+from suite.config.composer import Composer
+from suite.verdict import ADVISORY, CaseVerdict, Finding
+
+UPSTREAM_LIMIT = 1e-5
+"""Paddle's harness passes a run whose mean losses are this close to one process's."""
+Answer = Literal["caught", "MISSED", "LATE", "FALSE ALARM", "undecided", "not run", "ERROR"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    title: str
+    check: str | None
+    """The check that must catch a fault of time or memory. Any check of correctness may catch the others."""
+    faulty: tuple[Case, str]
+    control: tuple[Case, str]
+
+    @property
+    def name(self) -> str:
+        assert self.faulty[0].fault
+        return self.faulty[0].fault.name
+
+    @property
+    def paired(self) -> bool:
+        return self.check == "step_time"
+
+
+@dataclass(frozen=True)
+class Row:
+    trial: Trial
+    answer: Answer
+    finding: Finding | None = None
+    by_loss: bool | None = None
+    """Whether comparing mean losses would have caught it."""
+    why: str = ""
+
+
+def trial(composer: Composer, fault: str, typed: list[str]) -> Trial | None:
+    """None for a fault that is not one of training."""
+    faulty = composer.case([*typed, f"fault={fault}"])
+    about = yaml.safe_load(faulty[1])["fault"].get("selftest")
+    if not about:
+        return None
+    control = composer.case([*typed, f"fault={fault}", "fault.enabled=false"])
+    return Trial(about["title"], about.get("check"), faulty, control)
+
+
+def score(trial: Trial, faulty: CaseVerdict, control: CaseVerdict) -> Row:
+    if "unsupported" in (faulty.status, control.status):
+        return Row(trial, "not run", why=faulty.reason or control.reason)
+    if control.status == "fail":
+        return Row(trial, "FALSE ALARM", control.findings[0], why=control.findings[0].message)
+    if control.status == "error":
+        return Row(trial, "ERROR", why=control.reason)
+    failures = [finding for finding in faulty.findings if finding.status == "fail"]
+    # Upstream's harness also notices a rank that dies or hangs, and a loss that is not a number.
+    obvious = any(each.check == "completion" or (each.check == "finite" and each.tensor is None) for each in failures)
+    by_loss = obvious or (faulty.loss_gap or 0) > UPSTREAM_LIMIT
+    wanted = [each for each in failures if (each.check == trial.check if trial.check else each.check not in ADVISORY)]
+    if wanted:
+        assert trial.faulty[0].fault
+        begins = trial.faulty[0].fault.options["step"]
+        on_time = trial.check or wanted[0].step == begins
+        return Row(
+            trial, "caught" if on_time else "LATE", wanted[0], by_loss, "" if on_time else f"It began at step {begins}."
+        )
+    finding = faulty.finding(trial.check or "")
+    if finding and finding.status == "inconclusive":
+        return Row(trial, "undecided", finding, by_loss, finding.message)
+    if finding and finding.status == "skipped":
+        return Row(trial, "not run", why=finding.message)
+    return Row(trial, "ERROR" if faulty.status == "error" else "MISSED", None, by_loss, faulty.reason)
