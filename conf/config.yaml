@@ -55,7 +55,7 @@ compat:
   engine_gloo: true
   engine_p2p: true
   engine_iterable: true
-  static_gelu: true
+  old_ir_operators: true
   sync_batch_norm: true
   tensor_parallel: true
 

@@ -24,11 +24,13 @@ class ConvBn(Workload):
             raise ValueError("size must be at least 2, and channels at least 1")
 
     def network(self) -> nn.Layer:
+        # Frozen at 1 and 0, which is no scale or shift: static batch norm cannot be differentiated without them.
+        plain = {name: paddle.ParamAttr(trainable=False) for name in ("weight_attr", "bias_attr")}
         return nn.Sequential(
             ("conv1", nn.Conv2D(3, self.channels, 7, padding=3, bias_attr=False)),
             ("norm1", nn.BatchNorm2D(self.channels)),
             ("conv2", nn.Conv2D(self.channels, self.channels, 7, padding=3, bias_attr=False)),
-            ("norm2", nn.BatchNorm2D(self.channels, weight_attr=False, bias_attr=False)),
+            ("norm2", nn.BatchNorm2D(self.channels, **plain)),
         )
 
     def sample(self, rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -11,21 +11,21 @@ from collections.abc import Callable, Iterable
 import paddle
 
 from suite.case import Case
-from suite.compat import engine, gloo, kernels, static
+from suite.compat import engine, gloo, kernels, old_ir, static
 
 SHIMS: dict[str, Callable[[], None]] = {
     "gloo_groups": gloo.groups,
     "gloo_p2p": gloo.point_to_point,
     "gloo_fp16_sum": static.fp16_sum,
     "static_gloo": static.gloo_ring,
-    "static_gelu": static.gelu,
+    "old_ir_operators": old_ir.operators,
     "engine_gloo": engine.gloo_groups,
     "engine_p2p": engine.point_to_point,
     "engine_iterable": engine.iterable_datasets,
     "sync_batch_norm": kernels.sync_batch_norm,
     "tensor_parallel": kernels.tensor_parallel,
 }
-ONLY_SINCE_3 = {"gloo_fp16_sum", "static_gelu"}
+ONLY_SINCE_3 = {"gloo_fp16_sum", "old_ir_operators"}
 
 
 def in_use(case: Case, wanted: Iterable[str]) -> tuple[str, ...]:

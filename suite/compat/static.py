@@ -22,6 +22,8 @@ def operators(program: Any, *types: str) -> Iterator[tuple[Any, int, Any]]:
 
 def gloo_context(ring: int, rank: int, size: int) -> None:
     core.CommContextManager.create_gloo_comm_context(core.create_or_get_global_tcp_store(), str(ring), rank, size)
+    if paddle.__version__.startswith("2.") and ring == 0:  # its c_allreduce_sum has a Gloo context of its own
+        dist.gloo_init_parallel_env(rank, size, os.environ["PADDLE_TRAINER_ENDPOINTS"].split(",")[0])
 
 
 def _after_fleet(mend: Callable[[Any], None]) -> None:
@@ -43,8 +45,6 @@ def gloo_ring() -> None:
 
     def connect(helper: Any, program: Any, own: str, endpoints: list[str], rank: int, ring: int, *rest: Any) -> None:
         gloo_context(ring, rank, len(endpoints))
-        if paddle.__version__.startswith("2."):  # its c_allreduce_sum has a Gloo context of its own
-            dist.gloo_init_parallel_env(rank, len(endpoints), os.environ["PADDLE_TRAINER_ENDPOINTS"].split(",")[0])
 
     def drop_stream_waits(program: Any) -> None:
         for block, index, _ in operators(program, "c_sync_comm_stream", "c_sync_calc_stream"):
@@ -80,18 +80,3 @@ def _gather_then_sum(program: Any) -> None:
             block._insert_op(
                 index + offset, type=kind, inputs=inputs, outputs=outputs, attrs=attributes | {"op_role": role}
             )
-
-
-def gelu() -> None:
-    """Paddle 3's `gelu` has lost its branch for the old IR, which fleet and the Engine need."""
-    eager = paddle.nn.functional.gelu
-
-    def either(x: Any, approximate: bool = False, name: str | None = None) -> Any:
-        if not isinstance(x, paddle.static.Variable):
-            return eager(x, approximate, name)
-        helper = paddle.base.layer_helper.LayerHelper("gelu")
-        result = helper.create_variable_for_type_inference(x.dtype)
-        helper.append_op(type="gelu", inputs={"X": x}, outputs={"Out": result}, attrs={"approximate": approximate})
-        return result
-
-    paddle.nn.functional.gelu = either

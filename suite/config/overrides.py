@@ -11,7 +11,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
-from suite.config.schema import MOST_CASES
+from suite.config.schema import GROUPS, MOST_CASES
 from suite.errors import UsageError
 
 VERBATIM = {"data.root", "baseline.dir", "out", "model.args", "hydra.run.dir", "hydra.sweep.dir"}
@@ -31,6 +31,8 @@ def for_hydra(override: str) -> str:
     """Quote a path or ref, which Hydra would refuse (`HEAD~1`) or read as a number (`1234e56`)."""
     prefix, equals, value = override.partition("=")
     key = key_of(override)
+    if key in GROUPS and re.fullmatch(r"nan|inf|[\d.e]+", value):
+        return f"{prefix}={quoted(value)}"  # an option's name, not a number
     already = re.fullmatch(r"null|'.*'|\".*\"", value) or (key == "model.args" and value.startswith("["))
     return f"{prefix}={quoted(value)}" if equals and key in VERBATIM | SWEEPABLE and not already else override
 

@@ -12,6 +12,7 @@ import paddle
 import paddle.distributed as dist
 from paddle.distributed.auto_parallel.static.cluster import Cluster
 from paddle.distributed.fleet import auto
+from paddle.static import InputSpec
 
 from suite.errors import UnsupportedError
 from suite.record import Place, Promise
@@ -59,6 +60,10 @@ class AutoPipeline(Static):
             raise UnsupportedError("On CPU, the Engine's stages can talk only between two ranks.")
         if case.accumulate > 1 or case.recompute or case.loss_factor != 1:
             raise UnsupportedError("This strategy drives the Engine without accumulate, recompute or loss_factor.")
+        if case.optimizer.clip is not None:
+            raise UnsupportedError(
+                "The Engine clips gradients in place, before they can be read. Set optimizer.clip=null."
+            )
         self._first_layers(self.workload_problem().workload.network())
         notes = (
             () if self._ready_batched else ("Paddle 2 cannot fit a ready-batched data set, so an indexed one served.",)
@@ -75,7 +80,10 @@ class AutoPipeline(Static):
         count = self.case.mesh.pp
         if len(self.case.plan.meshes) == count:
             return list(layers.select(network, self.case.plan.meshes, "meshes").values())
-        return [next(layer for layer in group if layer.parameters()) for group in stages.split(network, self.case)]
+        groups = stages.split(network, self.case)
+        if stages.tied_weight(groups)[1]:
+            raise UnsupportedError("The Engine saves a weight that two stages share so that it cannot be reloaded.")
+        return [next(layer for layer in group if layer.parameters()) for group in groups]
 
     def start(self, loop: Loop) -> None:
         self.place = Place(pp=dist.get_rank())
@@ -90,10 +98,7 @@ class AutoPipeline(Static):
         self._classifies = are_classes(batch.labels)
         metrics = [paddle.metric.Accuracy()] if self._classifies else None
         self._engine = auto.Engine(network, workload.loss, self.inner, metrics, strategy=strategy, cluster=cluster)
-        specs = [
-            [paddle.static.InputSpec.from_numpy(a, name)]
-            for name, a in (("input", batch.inputs), ("label", batch.labels))
-        ]
+        specs = [[InputSpec.from_numpy(batch.inputs, "input0")], [InputSpec.from_numpy(batch.labels, "label0")]]
         with programs.before_updates(lambda copy, pairs: setattr(self, "inner", copy)):  # the Engine works on a copy
             self._engine.prepare(*specs, mode="train")
         self.main = self._engine.main_program
@@ -157,7 +162,7 @@ class AutoPipeline(Static):
 
     def _reload(self, saved: str, batch: Batch) -> list[Array]:
         """Each stage is saved as a model of its own, to be fed what the one before it gives."""
-        given, stage = {"input": batch.inputs}, self.place.pp
+        given, stage = {"input0": batch.inputs}, self.place.pp
         store = paddle.base.core.create_or_get_global_tcp_store() if self.case.mesh.pp > 1 else None
         if store and stage:
             given |= _unpacked(store.get(f"suite/reloaded/{stage - 1}"))
@@ -165,10 +170,11 @@ class AutoPipeline(Static):
             executor = paddle.static.Executor(self.device)
             program, feeds, fetches = paddle.static.load_inference_model(saved, executor)
             outputs = executor.run(program, {name: given[name.partition("@")[0]] for name in feeds}, fetches)
+        # Paddle 2 saves each output behind a copy of another name.
+        copied = {op.output("Out")[0]: op.input("X")[0] for op in programs.operators(program) if op.type == "scale"}
+        names = [copied[each.name] if each.name.startswith("save_infer") else each.name for each in fetches]
         if store:
-            store.set(
-                f"suite/reloaded/{stage}", _packed(given | {v.name: a for v, a in zip(fetches, outputs, strict=True)})
-            )
+            store.set(f"suite/reloaded/{stage}", _packed(given | dict(zip(names, outputs, strict=True))))
         return outputs
 
 

@@ -72,13 +72,17 @@ class Hybrid(FleetEager):
         tied, users = stages.tied_weight(sequences)
         if self.place.pp in users:
             self.start_apart(users.index(self.place.pp), [name for name, p in self.named.items() if p is tied])
-            if self.mark_tied and tied is not None:
-                tied.is_firstly_shared = self.place.pp == users[0]  # so that the global norm counts it once
         built, described = stages.describe(sequences)
         own = built[self.place.pp]
         own.forward = functools.partial(_timed, loop, own.forward)
         # With num_stages in place of topology, a hybrid puts layers on the wrong ranks.
-        return meta_parallel.PipelineLayer(described, topology=groups.topology(), loss_fn=self.micro_loss)
+        pipeline = meta_parallel.PipelineLayer(described, topology=groups.topology(), loss_fn=self.micro_loss)
+        # The global norm leaves out what is not "firstly shared". Paddle 2 marks a later user's whole stage so, and
+        # Paddle 3.3 marks nothing, which counts the tied weight twice.
+        for parameter in own.parameters():
+            if parameter is not tied or self.mark_tied:
+                parameter.is_firstly_shared = parameter is not tied or self.place.pp == users[0]
+        return pipeline
 
     def micro_loss(self, output: paddle.Tensor, label: paddle.Tensor) -> paddle.Tensor:
         loss = self.workload_problem().workload.loss(output, label)

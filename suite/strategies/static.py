@@ -35,19 +35,19 @@ class Static(Strategy):
         batch = problem.batch([0])
         network, inner = problem.seeded()
         problem.loss(network, inner, batch)  # an error here is the model's own
-        compat.apply(compat.in_use(self.case, ["static_gelu"]))
+        compat.apply(compat.in_use(self.case, ["old_ir_operators"]))
         paddle.enable_static()
         try:
             with paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()):
                 x, y = self.placeholders(batch, None)
-                problem.workload.loss(problem.workload.network()(x), y)
-                used = {op.type for op in programs.operators(x.block.program)}
+                network = problem.workload.network()
+                problem.optimizer_for(network).minimize(problem.workload.loss(network(x), y))
         except Exception as error:
             cause = str(error).strip().splitlines()[0][:200]
             raise UnsupportedError(
                 f"Paddle {paddle.__version__} cannot build this model in its old IR: {cause}"
             ) from None
-        return ("static_gelu",) if "gelu" in used else ()
+        return ("old_ir_operators",) if compat.old_ir.used else ()
 
     @staticmethod
     def placeholders(batch: Batch, size: int | None) -> list[Any]:

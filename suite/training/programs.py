@@ -48,9 +48,9 @@ def before_updates(look: Callable[[Any, list[tuple[Any, Any]]], None]) -> Iterat
     base = paddle.optimizer.Optimizer
     apply = base.apply_gradients
 
-    def look_then_apply(self: Any, pairs: list[tuple[Any, Any]]) -> Any:
-        look(self, pairs)
-        return apply(self, pairs)
+    def look_then_apply(self: Any, params_grads: list[tuple[Any, Any]]) -> Any:
+        look(self, params_grads)
+        return apply(self, params_grads)
 
     base.apply_gradients = look_then_apply
     try:
