@@ -1,0 +1,1 @@
+"""Finds the first commit, or the first Paddle build, at which a case fails."""

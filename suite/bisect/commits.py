@@ -1,0 +1,94 @@
+"""Commits as candidates. `git bisect run` chooses among them, so merges and skips are handled as git handles them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from suite import git
+from suite.bisect import worktree
+from suite.bisect.probe import Site
+from suite.bisect.symptom import Mark
+from suite.errors import CannotJudgeError, UsageError
+
+QUESTION = "suite-bisect-asks"
+RELAY = f'echo {QUESTION}; read -r status; exit "${{status:-255}}"'
+"""What git runs for each commit: it asks this process, and aborts the search if there is no answer."""
+STATUS = {"good": 0, "bad": 1, "skip": 125}
+
+
+@dataclass(frozen=True)
+class Commits:
+    good: str
+    bad: str
+    tree: worktree.Worktree
+    inside: Path
+    """The user's working directory, from the top of the repository."""
+    arguments: list[str]
+    noun: str = "commit"
+
+    def label(self, candidate: str) -> str:
+        return self.tree.git("log", "--max-count=1", "--no-show-signature", "--format=%h %s", candidate, "--")
+
+    def site(self, candidate: str) -> Site:
+        self.tree.check_out(candidate)
+        workdir = self.tree.path / self.inside
+        workdir.mkdir(parents=True, exist_ok=True)
+        return Site(workdir, [*self.arguments, f"against={self.good}"], self.tree.ignoring_links())
+
+    def search(self, mark: Callable[[str], Mark]) -> list[str]:
+        self.tree.git("bisect", "start", "--no-checkout", self.bad, self.good, "--")
+        said = self._run(mark) if len(self._suspects()) > 1 else ""
+        *undecided, bad = self._suspects()
+        skipped = self.tree.git("rev-parse", "--glob=refs/bisect/skip-*").split()
+        if not set(undecided) <= set(skipped):
+            raise CannotJudgeError(f"git bisect stopped early: {said.strip()}")
+        return [*undecided, bad]
+
+    def _suspects(self) -> list[str]:
+        """From git's refs, since its messages are translated."""
+        span = "refs/bisect/bad", "--not", "--glob=refs/bisect/good-*"
+        return self.tree.git("rev-list", "--topo-order", "--reverse", *span, "--").split()
+
+    def _run(self, mark: Callable[[str], Mark]) -> str:
+        """Answer git's questions until it has none, and return its last words."""
+        command = ["git", *worktree.NO_HOOKS, "bisect", "run", "sh", "-c", RELAY]
+        pipe, said = subprocess.PIPE, b""
+        with subprocess.Popen(
+            command, cwd=self.tree.path, stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, start_new_session=True
+        ) as process:
+            assert process.stdin and process.stdout
+            for said in process.stdout:
+                if said.endswith(f"{QUESTION}\n".encode()):
+                    process.stdin.write(b"%d\n" % STATUS[mark(self.tree.git("rev-parse", "BISECT_HEAD"))])
+                    process.stdin.flush()
+        return said.decode(errors="replace")
+
+
+@contextlib.contextmanager
+def between(good_ref: str, bad_ref: str, arguments: list[str], workdir: Path, scratch: Path) -> Iterator[Commits]:
+    good, bad = (git.require_commit(workdir, ref) for ref in (good_ref, bad_ref))
+    base, root = git.ask(workdir, "merge-base", good, bad), git.root(workdir)
+    if good == bad:
+        raise UsageError(f"{good_ref} and {bad_ref} are the same commit. Uncommitted changes are not searched.")
+    if base != good:
+        advice = f" They part at {base[:10]}: try that as GOOD." if base and base != bad else " GOOD comes first."
+        raise UsageError(f"{good_ref} is not an ancestor of {bad_ref}.{advice}")
+    assert root
+    with worktree.added(root, bad, scratch / "bisect") as tree:
+        yield Commits(good, bad, tree, workdir.relative_to(root), [moved(each, workdir, root) for each in arguments])
+
+
+def moved(argument: str, workdir: Path, root: Path) -> str:
+    """An argument as it must read in the worktree: code comes from there, and data and interpreters stay put."""
+    key, _, value = argument.partition("=")
+    code = key in ("model.file", "--config-dir")
+    if value in ("", "null") or not (code or key == "data.root" or (key == "python" and "/" in value)):
+        return argument
+    path = Path(os.path.normpath(workdir / Path(value.strip("'\"")).expanduser()))  # a venv's python is a link
+    versioned = code and path.resolve().is_relative_to(root)
+    return f"{key}={os.path.relpath(path.resolve(), workdir) if versioned else path}"
