@@ -57,6 +57,8 @@ def _summary(record: Record, verdict: CaseVerdict) -> dict[str, float | None]:
 def tags(record: Record) -> dict[str, str]:
     tree = record.case.tree
     commit = {"suite.commit": tree.commit, "mlflow.source.git.commit": tree.commit} if tree.commit else {}
+    if record.timed.against:
+        commit["suite.paired_with"] = record.timed.against
     return commit | {
         "suite.key": record.key,
         "suite.dirty": str(tree.dirty).lower(),
