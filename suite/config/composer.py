@@ -15,6 +15,7 @@ from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
@@ -41,7 +42,7 @@ class Composer:
         folders = [Path(tree.workdir, USER_CONFIG), Path(tree.root, USER_CONFIG)]
         for folder in dict.fromkeys([Path(tree.workdir, config_dir)] if config_dir else folders):
             if folder.is_dir():
-                search_path.append("user", f"file://{folder}")
+                search_path.prepend("user", f"file://{folder}", SearchPathQuery(provider="schema"))
             elif config_dir and home is None:
                 raise UsageError(f"--config-dir {config_dir} is not a folder.")
         self._loader = ConfigLoaderImpl(search_path)
