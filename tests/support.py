@@ -110,7 +110,7 @@ class Project:
     def client(self):
         from mlflow import MlflowClient
 
-        uri = f"sqlite:///{self.path}/mlruns/mlflow.db"
+        uri = f"sqlite:///{self.path}/mlruns/mlflow.db".replace("%", "%25").replace("?", "%3F")
         return MlflowClient(uri, registry_uri=uri)
 
     def processes(self):
