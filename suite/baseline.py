@@ -9,6 +9,9 @@ from suite.case import fingerprint
 from suite.record import Trace
 from suite.verdict import Origin
 
+MOVED = "This change moves the baseline."
+"""The note on the origin of a baseline file that the other version lacks, or has in another form."""
+
 
 @dataclass(frozen=True)
 class Slowdown:

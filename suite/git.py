@@ -39,10 +39,13 @@ def require_commit(folder: Path, ref: str) -> str:
         raise UsageError(f"Cannot look up {ref}: {folder} is not in a git repository.")
     if found := commit(folder, ref):
         return found
+    if commit(folder, f"origin/{ref}"):
+        raise UsageError(f"{ref} is not a commit here. Did you mean origin/{ref}?")
+    # A CI clone often tracks one branch, and then a plain `git fetch` brings no other.
+    everything = "--tags origin '+refs/heads/*:refs/remotes/origin/*'"
     if ask(folder, "rev-parse", "--is-shallow-repository") == "true":
-        raise UsageError(f"{ref} is not in this shallow clone. Fetch it with: git fetch --unshallow origin")
-    name = ref.removeprefix("origin/")
-    raise UsageError(f"{ref} is not a commit here. If it is on the remote, fetch it with: git fetch origin {name}")
+        raise UsageError(f"{ref} is not in this shallow clone. Fetch it with: git fetch --unshallow {everything}")
+    raise UsageError(f"{ref} is not a commit here. If it is on the remote, fetch it with: git fetch {everything}")
 
 
 def dirty(folder: Path) -> bool:
@@ -66,9 +69,11 @@ def ancestry(folder: Path | str, ref: str = "HEAD", most: int = 10_000) -> list[
 def merge_base(folder: Path | str) -> str:
     """Where this branch left the default branch; HEAD on that branch, or where there is none."""
     bases = [ask(folder, "merge-base", "HEAD", name) for name in ("origin/HEAD", "origin/main", "main", "master")]
-    found = [base for base in bases if base]
+    if not any(bases):
+        return "HEAD"
     # A local main may be ahead of the remote's or behind it: take the later point.
-    return (found and (ask(folder, "merge-base", "--independent", *found) or "").partition("\n")[0]) or "HEAD"
+    later = ask(folder, "merge-base", "--independent", *filter(None, bases))
+    return later.partition("\n")[0] if later else "HEAD"
 
 
 def user(folder: Path) -> str | None:

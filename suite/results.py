@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from suite import storage
 from suite.baseline import Baseline
+from suite.errors import UsageError
 from suite.record import Record
 from suite.verdict import CaseVerdict
+
+MOST_STEPS = 1_000_000
+"""Beyond what a config allows. It keeps a damaged count from filling memory."""
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,8 @@ class Result:
 @dataclass(frozen=True)
 class CaseFolder:
     path: Path
+    run_id: str | None = None
+    """Set where the folder is a temporary copy of a run's artifacts."""
 
     @property
     def config(self) -> Path:
@@ -39,14 +49,31 @@ class CaseFolder:
         storage.write_text(self.path / "logs" / f"{name}.log", text)
 
     def result(self) -> Result | None:
-        return storage.load(self._file(Result), Result) if self._file(Result).exists() else None
+        return self._load(Result)
 
     def record(self) -> Record | None:
-        return storage.load(self._file(Record), Record) if self._file(Record).exists() else None
+        record = self._load(Record)
+        if record and not (0 < record.case.steps <= MOST_STEPS and len(record.ranks) == record.case.world_size > 0):
+            raise UsageError(f"{self._name(Record)} is damaged: its steps or ranks do not fit its case.")
+        return record
 
     def baseline(self) -> Baseline | None:
         """The one that the case was judged against."""
-        return storage.load(self._file(Baseline), Baseline) if self._file(Baseline).exists() else None
+        return self._load(Baseline)
+
+    @contextlib.contextmanager
+    def judging(self) -> Iterator[None]:
+        """Checks trust a record as the recorder made it. An edited one can have the right types and still trip them."""
+        try:
+            yield
+        except (ArithmeticError, LookupError, ValueError) as error:
+            raise UsageError(f"{self._name(Record)} is damaged: its values do not fit together ({error!r}).") from None
+
+    def _load(self, kind: type[T]) -> T | None:
+        return storage.load(self._file(kind), kind, name=self._name(kind)) if self._file(kind).exists() else None
 
     def _file(self, kind: type) -> Path:
         return self.path / f"{kind.__name__.lower()}.json"
+
+    def _name(self, kind: type) -> str:
+        return f"{self._file(kind).name} of run {self.run_id}" if self.run_id else str(self._file(kind))

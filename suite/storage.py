@@ -40,22 +40,23 @@ def save(path: Path, value: Any) -> None:
     write_text(path, json.dumps(plain(value)))
 
 
-def load(path: Path, kind: type[T], max_bytes: int = 2**30) -> T:
-    """Read a file, or refuse it by name."""
+def load(path: Path, kind: type[T], max_bytes: int = 2**30, name: str = "") -> T:
+    """Read a file, or refuse it by name: its path, unless that of a temporary copy would say nothing."""
+    name = name or str(path)
     try:
         if path.stat().st_size > max_bytes:
-            raise UsageError(f"{path} is larger than the limit of {max_bytes >> 20} MiB.")
+            raise UsageError(f"{name} is larger than the limit of {max_bytes >> 20} MiB.")
         content = json.loads(path.read_bytes())
         version = content.get("format") if isinstance(content, dict) else None
         if type(version) is not int or version < 1:
-            raise UsageError(f"{path} is damaged: it has no format number.")
+            raise UsageError(f"{name} is damaged: it has no format number.")
         if version > FORMAT:
-            raise UsageError(f"{path} has format {version}, newer than this suite's {FORMAT}. Upgrade the suite.")
+            raise UsageError(f"{name} has format {version}, newer than this suite's {FORMAT}. Upgrade the suite.")
         return _adapter(kind).validate_python([content])[0]
     except ValidationError as error:
         first = error.errors()[0]
-        raise UsageError(f"{path} is damaged: {'.'.join(map(str, first['loc'][1:]))}: {first['msg']}.") from None
+        raise UsageError(f"{name} is damaged: {'.'.join(map(str, first['loc'][1:]))}: {first['msg']}.") from None
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is damaged: it is not JSON ({error}).") from None
+        raise UsageError(f"{name} is damaged: it is not JSON ({error}).") from None
     except OSError as error:
-        raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
+        raise UsageError(f"{name} cannot be read: {error.strerror}.") from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from suite.errors import UsageError
 
 MOST_BYTES = 32 * 2**20
 MOST_FILES = 10_000
+LARGEST = 1e100
 
 
 @dataclass(frozen=True)
@@ -27,14 +29,27 @@ class Entry:
 
 def read(path: Path) -> Baseline:
     baseline = storage.load(path, Baseline, MOST_BYTES)
-    trace, steps = baseline.trace, baseline.settings.get("steps")
-    lengths = {len(trace.digests), *map(len, trace.losses.values())}
-    summarised = (summary.step for summaries in trace.summaries.values() for summary in summaries)
-    if type(steps) is not int or lengths != {steps} or not all(0 <= step < steps for step in summarised):
-        raise UsageError(f"{path} is damaged: its trace does not cover its steps.")
-    if min([baseline.step_time, *baseline.launches]) <= 0:
-        raise UsageError(f"{path} is damaged: a step time is not positive.")
+    if damage := _damage(baseline):
+        raise UsageError(f"{path} is damaged: {damage}.")
     return replace(baseline, origin=replace(baseline.origin, source="file", name=path.name))
+
+
+def _damage(baseline: Baseline) -> str | None:
+    """What types alone let through. An infinite envelope or slowdown would let every change pass."""
+    trace, steps = baseline.trace, baseline.settings.get("steps")
+    summaries = [summary for each in trace.summaries.values() for summary in each]
+    lengths = {len(trace.digests), *map(len, trace.losses.values())}
+    if type(steps) is not int or lengths != {steps} or not all(0 <= summary.step < steps for summary in summaries):
+        return "its trace does not cover its steps"
+    times = [baseline.step_time, *baseline.launches, *([baseline.slowdown.ratio] if baseline.slowdown else [])]
+    if not all(1 / LARGEST < value < LARGEST for value in times):
+        return "a step time or slowdown is out of range"
+    sizes = [baseline.peak_memory, baseline.growth, *trace.loss_envelope, *(each.envelope for each in summaries)]
+    if not all(0 <= value < LARGEST for value in sizes):
+        return "a memory size or envelope is out of range"
+    if not all(math.isfinite(loss) for losses in trace.losses.values() for loss in losses):
+        return "a loss is not finite"
+    return None
 
 
 def index(folder: Path) -> list[Entry]:
@@ -64,6 +79,8 @@ def write(folder: Path, baseline: Baseline) -> tuple[Path, bool]:
     path = folder / f"{name(baseline.settings)}{gpu}.json"
     if path.exists() and _says_the_same(read(path), baseline):
         return path, False
+    if damage := _damage(baseline):
+        raise UsageError(f"{baseline.origin.name.capitalize()} cannot be exported: {damage}.")
     # A list of numbers stays on one line, so that a diff shows which tensor moved at which step.
     text = json.dumps(storage.plain(baseline), indent=1, ensure_ascii=False)
     text = re.sub(r"\[\n[-+.\deE,\s]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text)

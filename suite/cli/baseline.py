@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from suite.baselines import files
 from suite.cli.main import Parser
 from suite.errors import CannotJudgeError
-from suite.report import terminal
+from suite.report.wording import clean
 from suite.tracking import promotions
 from suite.tracking.promotions import PREFIX, Promotion
 from suite.tracking.tracker import Tracker
-
-if TYPE_CHECKING:
-    from suite.tracking.store import Store
 
 
 def main(arguments: list[str]) -> int:
@@ -32,9 +30,7 @@ def main(arguments: list[str]) -> int:
     if given.action == "list":
         _list(tracker.do(promotions.everything))
     elif given.action == "export":
-        entries = files.index(given.dir)
-        given.dir.mkdir(parents=True, exist_ok=True)
-        tracker.do(lambda store: _export(store, given.dir, entries))
+        _export(tracker, given.dir)
     else:
         act = promotions.promote if given.action == "promote" else promotions.revoke
         for promotion in tracker.do(lambda store: act(store, given.run_id, given.reason)):
@@ -43,37 +39,35 @@ def main(arguments: list[str]) -> int:
 
 
 def _list(found: list[Promotion]) -> None:
-    current = promotions.current(found)
-
-    def row(each: Promotion) -> list[str]:
-        state = "current" if each in current else "earlier"
-        state = f"revoked by {each.revoked_by}: {each.revoked_reason}" if each.revoked_by else state
-        return [
-            each.name.removeprefix(PREFIX),
-            each.run_id,
-            (each.commit or "-")[:8],
-            each.at,
-            each.by,
-            each.reason,
-            state,
-        ]
-
-    if found:
-        terminal.table(["case", "run", "commit", "promoted (UTC)", "by", "reason", "state"], map(row, found))
-    else:
+    """Not a table: on a narrow terminal that would fold the run IDs, which people copy."""
+    if not found:
         print("No run has been promoted.")
+    current = promotions.current(found)
+    for name, same_case in itertools.groupby(found, lambda each: each.name):
+        print(name.removeprefix(PREFIX))
+        for each in same_case:
+            state = "revoked" if each.revoked_by else "current" if each in current else "earlier"
+            waived = f", accepting {' and '.join(each.waived)}" if each.waived else ""
+            print(f"  {state}  {each.run_id}  {each.at} UTC  {(each.commit or '')[:8]}".rstrip())
+            print(clean(f"           promoted by {each.by}{waived}: {each.reason}"))
+            if each.revoked_by:
+                print(clean(f"           revoked by {each.revoked_by}: {each.revoked_reason}"))
 
 
-def _export(store: Store, folder: Path, entries: list[files.Entry]) -> None:
-    found = promotions.everything(store)
+def _export(tracker: Tracker, folder: Path) -> None:
+    entries, found = files.index(folder), tracker.do(promotions.everything)
+    if not found:
+        raise CannotJudgeError("No run has been promoted, so there is nothing to export.")
     current = promotions.current(found)
     revoked = {each.run_id for each in found if each.revoked_by} - {each.run_id for each in current}
     for entry in entries:
         if entry.run_id in revoked:
             entry.path.unlink()
             print(f"removed {entry.path}: its run was revoked")
-    if not found:
-        raise CannotJudgeError("No run has been promoted, so there is nothing to export.")
-    for baseline in filter(None, (promotions.load(store, promotion) for promotion in current)):
-        path, changed = files.write(folder, baseline)
-        print(f"{'wrote' if changed else 'unchanged'} {path}")
+    folder.mkdir(parents=True, exist_ok=True)
+    for promotion in current:
+        if baseline := tracker.do(functools.partial(promotions.load, promotion=promotion)):
+            path, changed = files.write(folder, baseline)
+            print(f"{'wrote' if changed else 'unchanged'} {path}")
+        else:
+            print(f"skipped {promotion.name.removeprefix(PREFIX)}: run {promotion.run_id} was deleted")

@@ -6,7 +6,7 @@ import contextlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from suite.baseline import Baseline
+from suite.baseline import MOVED, Baseline
 from suite.baselines import files, make
 from suite.checks.common import complete
 from suite.errors import CannotJudgeError, UsageError
@@ -55,9 +55,8 @@ class Sources:
                 case = self.ours.case
                 name = " under ".join(filter(None, [case.against, case.against_python]))
                 return Choice(make.baseline(record, Origin("version", name, self.other.case.tree.commit)))
-            reason = (
-                f"the other version did not finish: {record.failure.message if record.failure else 'steps are missing'}"
-            )
+            cause = record.failure.message if record.failure else "steps are missing"
+            reason = f"the other version did not finish: {cause}"
         with contextlib.suppress(CannotJudgeError):  # the sweep reports the store's failure
             if baseline := self._promoted(tracker):
                 return Choice(baseline)
@@ -87,7 +86,7 @@ class Sources:
             moved = bool(slowdown and slowdown.against == other.case.tree.commit)
         if not moved:
             return Choice(baseline)
-        origin = replace(baseline.origin, note="This change moves the baseline.")
+        origin = replace(baseline.origin, note=MOVED)
         return Choice(replace(baseline, origin=origin), accepted=slowdown.ratio if slowdown else 1.0)
 
 

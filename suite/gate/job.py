@@ -155,7 +155,7 @@ def _result(job: Job, record: Record, choice: Choice) -> Result:
     if verdict.status != "pass" or choice.baseline or job.missing == "ignore":
         return Result(verdict)
     if job.missing == "record":
-        return Result(replace(verdict, notes=[*verdict.notes, "Recorded as the baseline."]), promote=True)
+        return Result(verdict, promote=True)
     if choice.new:
         return Result(verdict)
     remedy = "Promote this run with `suite baseline promote`, or pass baseline.missing=record."

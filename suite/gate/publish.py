@@ -1,4 +1,4 @@
-"""From a sweep's folder to the store and the reports. `suite upload` does the same for a sweep that missed the store."""
+"""From a sweep's folder to the store and the reports, at once or by `suite upload`."""
 
 from __future__ import annotations
 

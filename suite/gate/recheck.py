@@ -12,7 +12,7 @@ from suite.checks import drift
 from suite.errors import CannotJudgeError
 from suite.gate import job
 from suite.record import Record
-from suite.results import CaseFolder
+from suite.results import CaseFolder, Result
 from suite.tracking import promotions
 from suite.verdict import CaseVerdict, Origin, Verdict
 
@@ -24,14 +24,17 @@ ARTIFACTS = "result.json", "record.json", "baseline.json"
 
 def recheck(store: Store, run_id: str, baseline_id: str | None, scratch: Path) -> tuple[Verdict, list[CaseFolder]]:
     """A case's run, or all of a sweep's."""
-    runs, cases, folders = store.cases(run_id), [], []
-    given = [_as_baseline(store, run) for run in store.cases(baseline_id)] if baseline_id else []
-    for run in runs:
-        folders.append(store.download(run, scratch / run.info.run_id, ARTIFACTS))
-        cases.append(_case(store, run, folders[-1], given))
-    status = store.run(run_id).info.status
-    unfinished = [] if status in ("FINISHED", "FAILED") else [f"Run {run_id} is {status.lower()}, not finished."]
-    return Verdict.of(cases, unfinished), folders
+    asked = store.run(run_id)
+    chosen = promotions.supported_cases(store, baseline_id) if baseline_id else []
+    given = [_as_baseline(store, run) for run in chosen]
+    folders = [store.download(run, scratch / run.info.run_id, ARTIFACTS) for run in store.cases(run_id)]
+    results = [_again(store, folder, given) for folder in folders]
+    problems = [result.problem for result in results if result.problem]
+    if asked.info.status not in ("FINISHED", "FAILED"):
+        problems.append(f"Run {run_id} is {asked.info.status.lower()}, not finished.")
+    elif (planned := asked.data.tags.get("suite.cases")) not in (None, str(len(results))):
+        problems.append(f"Run {run_id} had {planned} cases, and the store holds {len(results)}.")
+    return Verdict.of([result.verdict for result in results], problems), folders
 
 
 def _as_baseline(store: Store, run: Any) -> Baseline:
@@ -39,23 +42,31 @@ def _as_baseline(store: Store, run: Any) -> Baseline:
     return make.baseline(record, Origin("run", f"run {run_id[:8]}", record.case.tree.commit, run_id))
 
 
-def _case(store: Store, run: Any, folder: CaseFolder, given: list[Baseline]) -> CaseVerdict:
+def _again(store: Store, folder: CaseFolder, given: list[Baseline]) -> Result:
     result, record = folder.result(), folder.record()
     if result is None:
-        raise CannotJudgeError(f"Run {run.info.run_id} holds no result: it was cut short, or is not the suite's.")
+        raise CannotJudgeError(f"Run {folder.run_id} holds no result: it was cut short, or is not the suite's.")
+    if record is None and result.verdict.status == "pass":
+        raise CannotJudgeError(f"Run {folder.run_id} has lost its record, so it cannot be judged again.")
     if record is None or result.killed:
-        return result.verdict
+        return result
     if given and not any(baseline.key == record.key for baseline in given):
-        nearest = min((drift.differing(record.settings, baseline.settings) for baseline in given), key=len)
-        why = f"the baseline was recorded under other settings: {', '.join(nearest)}"
-        verdict = job.judged(result.verdict, record, None, why)
-        return replace(verdict, status="error", reason=f"Not compared: {why}") if verdict.status == "pass" else verdict
+        with folder.judging():
+            return replace(result, verdict=_not_compared(result.verdict, record, given))
     baseline = _baseline(store, record, folder, given)
     if baseline:
         folder.save(baseline)
-    verdict = job.judged(result.verdict, record, baseline, "there is no baseline")
-    known = baseline.origin.run_id if baseline and baseline.origin.source == "run" else None
-    return replace(verdict, link=store.link(run.info.run_id, known))
+    with folder.judging():
+        verdict = job.judged(result.verdict, record, baseline, "there is no baseline")
+    link = store.link(str(folder.run_id), baseline.origin.run_id if baseline else None, record)
+    return replace(result, verdict=replace(verdict, link=link))
+
+
+def _not_compared(then: CaseVerdict, record: Record, given: list[Baseline]) -> CaseVerdict:
+    nearest = min((drift.differing(record.settings, baseline.settings) for baseline in given), key=len)
+    why = f"the baseline was recorded under other settings: {', '.join(nearest)}"
+    verdict = job.judged(then, record, None, why)
+    return replace(verdict, status="error", reason=f"Not compared: {why}") if verdict.status == "pass" else verdict
 
 
 def _baseline(store: Store, record: Record, folder: CaseFolder, given: list[Baseline]) -> Baseline | None:

@@ -18,7 +18,12 @@ DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
 }
 _SQLITE = "sqlite:///"
-_SECRETS = re.compile(r"(?<=://)[^\s/]*@|(?<=://)[^\s/:]*:[^\s@]*@|(?i:password|pwd|token|secret|key)=[^\s&'\"]+")
+_SECRETS = re.compile(
+    r"""(?<=://)[^\s/:]*:\S*@                                      # user:password@, whatever the password holds
+      | (?<=://)[^\s/]+@                                           # token@
+      | [?&;][\w-]*(?:password|pwd|token|secret|key)=[^\s&;'"]+    # in the query""",
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 def uri(workdir: Path) -> str:

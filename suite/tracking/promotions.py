@@ -9,7 +9,7 @@ import getpass
 import itertools
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,6 +28,7 @@ PREFIX = "baseline-"
 PAGE = 50
 MOST_CONSIDERED = 1000
 LONGEST_REASON = 2000
+NO_ANCESTOR = "No promoted run is an ancestor of the merge base: the newest serves."
 
 
 @dataclass(frozen=True)
@@ -49,37 +50,59 @@ class Promotion:
         tags = version.tags
         at = datetime.fromtimestamp(version.creation_timestamp / 1000, timezone.utc).strftime("%Y-%m-%d %H:%M")
         return cls(
-            *(version.name, str(version.version), version.run_id, tags.get("commit") or None, tags.get("hardware", "")),
-            *(tags.get("by", ""), version.description or "", at, tags.get("waived", "").split()),
-            *(tags.get("revoked_by"), tags.get("revoked_reason")),
+            name=version.name,
+            version=str(version.version),
+            run_id=version.run_id,
+            commit=tags.get("commit") or None,
+            hardware=tags.get("hardware", ""),
+            by=tags.get("by", ""),
+            reason=version.description or "",
+            at=at,
+            waived=tags.get("waived", "").split(),
+            revoked_by=tags.get("revoked_by"),
+            revoked_reason=tags.get("revoked_reason"),
         )
 
 
 def _user() -> str:
-    return git.user(Path.cwd()) or getpass.getuser()
+    try:
+        return git.user(Path.cwd()) or getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "unknown"
+
+
+def _require_finished(run: Any) -> None:
+    finished = run.info.status in ("FINISHED", "FAILED") and "suite.verdict" in run.data.tags
+    if not finished or run.info.lifecycle_stage != "active":
+        raise UsageError(f"Run {run.info.run_id} cannot be a baseline: it was killed or deleted, or is incomplete.")
 
 
 def promotable(store: Store, run: Any) -> Record:
-    run_id = run.info.run_id
-    finished = run.info.status in ("FINISHED", "FAILED") and run.info.lifecycle_stage == "active"
-    record = store.record(run) if finished and "suite.verdict" in run.data.tags else None
-    if record is None:
-        raise UsageError(f"Run {run_id} cannot be a baseline: it was killed, deleted or unsupported, or is incomplete.")
-    if objection := make.objection(record):
-        raise UsageError(f"Run {run_id} cannot be a baseline: {objection}")
-    return record
+    """The run's record, or an error that says why it can never be a baseline."""
+    _require_finished(run)
+    with store.record(run) as record:
+        if record and not (objection := make.objection(record)):
+            return record
+    why = objection if record else "it has no record of any training."
+    raise UsageError(f"Run {run.info.run_id} cannot be a baseline: {why}")
+
+
+def supported_cases(store: Store, run_id: str) -> list[Any]:
+    """A case's run, or the supported cases of a sweep that ran to its end."""
+    _require_finished(store.run(run_id))
+    runs = [run for run in store.cases(run_id) if run.data.tags.get("suite.verdict") != "unsupported"]
+    if not runs:
+        raise UsageError(f"Run {run_id} cannot be a baseline: it has no supported case.")
+    return runs
 
 
 def promote(store: Store, run_id: str, reason: str) -> list[Promotion]:
-    """A case's run, or all the supported cases of a sweep: if one cannot be promoted, none is."""
+    """If one case of a sweep cannot be promoted, none is."""
     _check_reason(reason)
-    runs = store.cases(run_id)
-    supported = [run for run in runs if run.data.tags.get("suite.verdict") != "unsupported"] or runs
-    if not supported:
-        raise UsageError(f"Run {run_id} cannot be a baseline: it has no finished case.")
-    for run in supported:
-        promotable(store, run)
-    return [register(store, run, promotable(store, run), reason) for run in supported]
+    runs = supported_cases(store, run_id)
+    for run in runs:
+        promotable(store, run)  # read twice, since a large sweep's records need not fit in memory together
+    return [register(store, run, promotable(store, run), reason) for run in runs]
 
 
 def _check_reason(reason: str) -> None:
@@ -134,21 +157,25 @@ def current(found: list[Promotion]) -> list[Promotion]:
 
 def known_settings(store: Store) -> Iterator[tuple[str, dict[str, Any]]]:
     for model in store.client.search_registered_models(f"name LIKE '{PREFIX}%'", max_results=1000):
-        if (model.description or "").endswith("}"):
-            yield f"the promoted {model.name.removeprefix(PREFIX)}", json.loads(model.description)
+        try:
+            settings = json.loads(model.description or "")
+        except ValueError:  # cut short, or edited in MLflow's pages
+            continue
+        if isinstance(settings, dict):
+            yield f"the promoted {model.name.removeprefix(PREFIX)}", settings
 
 
-def load(store: Store, promotion: Promotion, note: str = "") -> Baseline | None:
+def load(store: Store, promotion: Promotion) -> Baseline | None:
     """None if the run has been deleted."""
-    run = store.run(promotion.run_id)
-    if run.info.lifecycle_stage != "active":
+    run_id = promotion.run_id
+    run = store.find(run_id)
+    if run is None or run.info.lifecycle_stage != "active":
         return None
-    record = store.record(run)
-    if record is None:
-        raise UsageError(f"Baseline run {promotion.run_id} has lost its record. Revoke it, or restore its artifacts.")
-    where = promotion.commit, promotion.run_id
-    origin = Origin("run", f"run {promotion.run_id[:8]}", *where, promotion.reason, promotion.by, note)
-    return make.baseline(record, origin, promotion.waived)
+    origin = Origin("run", f"run {run_id[:8]}", promotion.commit, run_id, promotion.reason, promotion.by)
+    with store.record(run) as record:
+        if record is None:
+            raise UsageError(f"Baseline run {run_id} has lost its record. Revoke it, or restore its artifacts.")
+        return make.baseline(record, origin, promotion.waived)
 
 
 def choose(store: Store, settings: dict[str, Any], hardware: str, repository: str) -> Baseline | None:
@@ -167,11 +194,7 @@ def choose(store: Store, settings: dict[str, Any], hardware: str, repository: st
         return other_gpu, ancestry.get(each.commit or "", len(ancestry))
 
     for promotion in sorted(candidates, key=remoteness):
-        note = (
-            ""
-            if promotion.commit in ancestry
-            else "No promoted run is an ancestor of the merge base: the newest serves."
-        )
-        if baseline := load(store, promotion, note):
-            return baseline
+        if baseline := load(store, promotion):
+            note = "" if promotion.commit in ancestry else NO_ANCESTOR
+            return replace(baseline, origin=replace(baseline.origin, note=note))
     return None

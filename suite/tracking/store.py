@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import urlencode
 
 import sqlalchemy
 from filelock import FileLock
@@ -26,12 +26,11 @@ from suite.tracking import location
 
 EXPERIMENT = "paddle-regression-suite"
 BESIDE_DATABASE = "suite.artifacts_beside_database"
+FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
+"""Without it, MLflow's pages open on traces, of which there are none."""
 PARENT = "mlflow.parentRunId"
 PAGE = 1000
-
-
-def is_missing(error: MlflowException) -> bool:
-    return error.error_code == "RESOURCE_DOES_NOT_EXIST"
+MOST_CURVES = 8
 
 
 class Store:
@@ -52,14 +51,16 @@ class Store:
             engine = sqlalchemy.create_engine(self.uri, connect_args=patience, poolclass=sqlalchemy.NullPool)
             with engine.connect() as connection:
                 sqlalchemy.inspect(connection).has_table("runs")
-        return FileLock(f"{self._database}.lock") if self._database else contextlib.nullcontext()
+        writable = self._database and os.access(self._database.parent, os.W_OK)  # a read-only store can still be read
+        return FileLock(f"{self._database}.lock") if writable else contextlib.nullcontext()
 
     def _experiment(self, name: str) -> str:
         artifacts = self._database and (self._database.parent.resolve() / "artifacts").as_uri()
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
+            tags = FOR_TRAINING | ({BESIDE_DATABASE: "true"} if artifacts else {})
             try:
-                return self.client.create_experiment(name, artifacts, {BESIDE_DATABASE: "true"} if artifacts else None)
+                return self.client.create_experiment(name, artifacts, tags)
             except MlflowException:
                 if (experiment := self.client.get_experiment_by_name(name)) is None:  # else another command won
                     raise
@@ -76,13 +77,18 @@ class Store:
                 "UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts' WHERE experiment_id = ?", values
             )
 
-    def run(self, run_id: str) -> Any:
+    def find(self, run_id: str | None) -> Any:
+        """None if the store answers that it has no such run. A baseline file may name a run of another store."""
         try:
-            if re.fullmatch(r"\w{1,64}", run_id):
-                return self.client.get_run(run_id)
+            return self.client.get_run(run_id) if run_id and re.fullmatch(r"[0-9A-Za-z]{1,64}", run_id) else None
         except MlflowException as error:
-            if not is_missing(error):
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
+        return None
+
+    def run(self, run_id: str) -> Any:
+        if run := self.find(run_id):
+            return run
         raise UsageError(f"There is no run {run_id} in {location.redacted(self.uri)}.")
 
     def cases(self, run_id: str) -> list[Any]:
@@ -105,11 +111,15 @@ class Store:
         for artifact in self.client.list_artifacts(run.info.run_id):
             if artifact.path in names:
                 self.client.download_artifacts(run.info.run_id, artifact.path, str(folder))
-        return CaseFolder(folder)
+        return CaseFolder(folder, run.info.run_id)
 
-    def record(self, run: Any) -> Record | None:
-        with tempfile.TemporaryDirectory(prefix="suite-") as folder:
-            return self.download(run, Path(folder)).record()
+    @contextlib.contextmanager
+    def record(self, run: Any) -> Iterator[Record | None]:
+        """To be judged within the block, so that a damaged one is refused by its run's name."""
+        with tempfile.TemporaryDirectory(prefix="suite-") as temporary:
+            folder = self.download(run, Path(temporary))
+            with folder.judging():
+                yield folder.record()
 
     def recent_step_times(self, key: str, hardware: str) -> list[float]:
         """Of passing runs that were timed."""
@@ -117,11 +127,13 @@ class Store:
         same = [run.data.metrics for run in runs if run.data.tags.get("suite.hardware") == hardware]
         return [metrics["timed_step_time"] for metrics in same if "timed_step_time" in metrics][:20]
 
-    def link(self, run_id: str, baseline: str | None) -> str:
-        """To the run's page, or to MLflow's comparison of it with its baseline."""
-        if baseline is None:
+    def link(self, run_id: str, baseline: str | None, record: Record | None) -> str:
+        """To each rank's loss curve beside the baseline's if the store has that run, else to the run's own page."""
+        losses = [f"rank{rank}/loss" for rank in record.trace.losses][:MOST_CURVES] if record else []
+        if not (losses and baseline != run_id and self.find(baseline)):
             return f"{location.ui(self.uri)}/#/experiments/{self.experiment}/runs/{run_id}"
-        runs, experiments = (
-            quote(json.dumps(ids, separators=(",", ":"))) for ids in ([run_id, baseline], [self.experiment])
-        )
-        return f"{location.ui(self.uri)}/#/compare-runs?runs={runs}&experiments={experiments}"
+        # MLflow's page for comparing runs shows only last values. This one draws their curves.
+        chosen: dict[str, object] = {"runs": [run_id, baseline], "experiments": [self.experiment]}
+        chosen |= {"metric": losses[0], "plot_metric_keys": losses}
+        query = urlencode({name: json.dumps(value, separators=(",", ":")) for name, value in chosen.items()})
+        return f"{location.ui(self.uri)}/#/metric?{query}&x_axis=step&show_point=true"
