@@ -25,6 +25,14 @@ def _sections(verdict: Verdict, folders: list[CaseFolder]) -> Iterator[tuple[int
     order = ["fail", "error", "pass", "unsupported"]
     numbered = sorted(enumerate(verdict.cases), key=lambda pair: order.index(pair[1].status))
     for position, (number, case) in enumerate(numbered):
-        record = folders[number].record() if position < MOST_PLOTTED else None
-        drawn = plots.case(case, record, folders[number].baseline()) if record and record.by_step() else ""
-        yield number, case, Markup(drawn)  # Matplotlib escapes the text in it
+        yield number, case, _plots(case, folders[number]) if position < MOST_PLOTTED else Markup()
+
+
+def _plots(case: CaseVerdict, folder: CaseFolder) -> Markup:
+    record, baseline = folder.record(), folder.baseline()
+    if record is None or not record.by_step():
+        return Markup()
+    try:
+        return Markup(plots.case(case, record, baseline))  # Matplotlib escapes the text in it
+    except (ArithmeticError, LookupError, ValueError) as error:  # a loss of 1e308 must not cost the sweep its verdict
+        return Markup('<p class="remark">The plots could not be drawn: {}</p>').format(repr(error))

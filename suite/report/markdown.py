@@ -7,13 +7,16 @@ import re
 from suite.report import wording
 from suite.verdict import CaseVerdict, Verdict
 
+MOST_EXPLAINED, MOST_ROWS = 20, 25
+"""Beyond these, a summary would bury its verdict."""
+_MARKS = re.compile(r"[\\`*\[\]|~#$!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+](?=.)")
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;", "@": "@\u200b"}  # the last keeps GitHub from notifying anyone
 
 
 def _text(text: str) -> str:
     """One line that Markdown leaves as it is. An underscore within a word is never emphasis."""
-    line = " ".join(wording.clean(text).split())
-    escaped = re.sub(r"[\\`*\[\]|~#$!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)", lambda mark: "\\" + mark[0], line)
+    escaped = _MARKS.sub(lambda mark: "\\" + mark[0], wording.line(text))
+    escaped = re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", escaped)
     return re.sub(r"[<>&@]", lambda mark: _ENTITIES[mark[0]], escaped)
 
 
@@ -31,17 +34,31 @@ def _linked_row(case: CaseVerdict) -> str:
     return _row([f"[{cells[0]}]({case.link})" if case.link else cells[0], *cells[1:]])
 
 
+def _table(cases: list[CaseVerdict]) -> str:
+    return "\n".join([_row(list(wording.COLUMNS)), _row(["---"] * len(wording.COLUMNS)), *map(_linked_row, cases)])
+
+
+def _bullets(lines: list[str]) -> str:
+    return "\n".join(f"- {_text(line)}" for line in lines)
+
+
+def _folded(label: str, text: str) -> str:
+    return text and f"<details><summary>{label}</summary>\n\n{text}\n\n</details>"
+
+
 def render(verdict: Verdict) -> str:
+    """What a reviewer must see is open: failures, and baselines that the change moves. The rest is folded."""
+    cases = verdict.cases
     parts = [f"## {wording.summary(verdict)}", *map(_text, verdict.problems)]
-    for case in verdict.cases:
-        if case.status in ("fail", "error"):
-            parts += [f"### {case.status.upper()} {_text(case.title)}", *map(_text, wording.explanation(case))]
-            parts += map(_block, filter(None, [wording.log(case), case.command]))
-    header = [_row(list(wording.COLUMNS)), _row(["---"] * len(wording.COLUMNS))]
-    parts.append("\n".join([*header, *map(_linked_row, verdict.cases)]))
-    notes = [
-        f"- {_text(case.title)}: {_text(' '.join(lines))}"
-        for case in verdict.cases
-        if (lines := [case.reason] if case.status == "unsupported" else wording.remarks(case))
-    ]
-    return "\n\n".join(filter(None, [*parts, "\n".join(notes)])) + "\n"
+    red = [case for status in ("fail", "error") for case in cases if case.status == status]
+    for case in red[:MOST_EXPLAINED]:
+        parts += [f"### {case.status.upper()} {_text(case.title)}", *map(_text, wording.explanation(case))]
+        parts += map(_block, filter(None, [wording.log(case), case.command]))
+    if len(red) > MOST_EXPLAINED:
+        parts.append(f"{len(red) - MOST_EXPLAINED} more are explained in report.html.")
+    parts.append(_table(cases) if len(cases) <= MOST_ROWS else _folded(f"All {len(cases)} cases", _table(cases)))
+    parts.append(_bullets(wording.shared_remarks(list(filter(wording.moved, cases)), len(cases))))
+    notes = wording.shared_remarks([case for case in cases if not wording.moved(case)], len(cases))
+    notes += [f"{case.title} is unsupported: {case.reason}" for case in cases if case.status == "unsupported"]
+    parts.append(_folded("Notes", _bullets(notes)))
+    return "\n\n".join(filter(None, parts)) + "\n"

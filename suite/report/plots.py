@@ -6,6 +6,7 @@ import io
 import math
 import warnings
 from collections import defaultdict
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -34,6 +35,8 @@ STYLE = {
     "lines.linewidth": 1.2,
     "lines.markersize": 3,
 }
+LIMIT: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 0.9}
+ROUND = [1, 2, 5, 10]
 MOST_LINES = 8
 ZERO = -17
 """Where an error of exactly zero is drawn."""
@@ -50,10 +53,10 @@ def case(verdict: CaseVerdict, record: Record, baseline: Baseline | None) -> str
     timing = verdict.finding("step_time")
     with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figure = Figure(figsize=(12, 2.9))
-        _losses(figure.add_axes((0.05, 0.15, 0.27, 0.74)), record, baseline)
-        _errors(figure.add_axes((0.38, 0.15, 0.24, 0.74)), record)
+        _losses(figure.add_axes((0.045, 0.15, 0.23, 0.74)), record, baseline)
+        _errors(figure.add_axes((0.39, 0.15, 0.21, 0.74)), record)
         if timing and timing.interval:
-            _timing(figure.add_axes((0.81, 0.15, 0.18, 0.74)), timing, record)
+            _timing(figure.add_axes((0.82, 0.15, 0.17, 0.74)), timing, record)
         return svg(figure)
 
 
@@ -75,9 +78,9 @@ def _losses(axes: Axes, record: Record, baseline: Baseline | None) -> None:
             # The edge keeps an envelope visible that is far thinner than a line.
             axes.fill_between(range(len(low)), low, high, color=line.get_color(), alpha=0.2, linewidth=5)
     _by_step(axes, "Loss, over the baseline's envelope" if old else "Loss")
-    axes.yaxis.set_major_locator(MaxNLocator(4))
+    axes.yaxis.set_major_locator(MaxNLocator(4, steps=ROUND))
     if record.trace.losses:
-        axes.legend(loc="upper right", ncols=2)
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def _errors(axes: Axes, record: Record) -> None:
@@ -91,24 +94,31 @@ def _errors(axes: Axes, record: Record) -> None:
             tightest = min(tightest, limits.limit(each, record.case.precision, record.promise))
     worst = sorted(points, key=lambda tensor: -max(exponent for _, exponent in points[tensor]))[:MOST_LINES]
     lines = [axes.plot(*zip(*points[tensor], strict=True), marker="o")[0] for tensor in worst]
+    for position, line in enumerate(lines):
+        line.set_zorder(MOST_LINES + 2 - position)  # the worst on top
     if worst:
-        lines.append(axes.axhline(math.log10(tightest), color="crimson", linestyle="--"))
-        axes.legend(lines, [*(tensor[-34:] for tensor in worst), "limit"], loc="upper left", bbox_to_anchor=(1, 1))
-    _by_step(
-        axes, "Gradient error" + (f", worst {MOST_LINES} of {len(points)} tensors" if len(points) > MOST_LINES else "")
-    )
+        lines.append(axes.axhline(math.log10(tightest), **LIMIT))
+        axes.legend(lines, [*(tensor[-30:] for tensor in worst), "limit"], loc="upper left", bbox_to_anchor=(1, 1))
+    shown = f", worst {MOST_LINES} of {len(points)} tensors" if len(points) > MOST_LINES else " by tensor"
+    _by_step(axes, f"Gradient error{shown}")
     axes.set_yticks([ZERO, -12, -8, -4, 0], ["0", "1e-12", "1e-8", "1e-4", "1"])
     axes.set_ylim(ZERO - 1, 3.5)
 
 
 def _timing(axes: Axes, finding: Finding, record: Record) -> None:
-    assert finding.interval and finding.observed and finding.limit
-    low, high = finding.interval[0], min(finding.interval[1], 3 * finding.observed)
-    axes.plot(record.timed.ratios, [0.5] * len(record.timed.ratios), "|", color="grey", markersize=8)
-    axes.plot([low, high], [1, 1], color="black")
-    axes.plot([finding.observed], [1], "o", color="black", markersize=6)
+    if not (finding.interval and finding.observed and finding.limit):
+        return
+    (low, high), ratio, pairs = finding.interval, finding.observed, record.timed.ratios
+    edge = min(high, 3 * ratio)
     axes.axvline(1, color="lightgrey")
-    axes.axvline(finding.limit, color="crimson", linestyle="--")
-    axes.set(title="Step time, with its interval", xlabel="times the baseline's", ylim=(0, 2), yticks=[])
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.axvline(finding.limit, **LIMIT)
+    axes.text(finding.limit, 1.9, " limit", fontsize=7.5, verticalalignment="top")
+    colour = {"fail": "#cf222e", "pass": "#1a7f37"}.get(finding.status, "#9a6700")
+    axes.plot([low, edge], [1.2, 1.2], color=colour, linewidth=2, marker=">" if edge < high else "", markevery=[1])
+    axes.plot([ratio], [1.2], "o", color=colour, markersize=7)
+    axes.plot(pairs, [0.5] * len(pairs), "|", color="grey", markersize=9)
+    axes.set(title="Step time, with its interval", xlabel="times the baseline's", ylim=(0, 2))
+    axes.set_yticks([1.2, 0.5], ["ratio", "pairs" if pairs else ""])
+    axes.tick_params(axis="y", length=0)
+    axes.xaxis.set_major_locator(MaxNLocator(4, steps=ROUND))
     axes.spines["left"].set_visible(False)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rich import box
 from rich.console import Console
+from rich.rule import Rule
 from rich.table import Table
 from rich.text import Text
 
@@ -16,6 +17,7 @@ from suite.verdict import Verdict
 
 STYLES = {"pass": "green", "fail": "bold red", "error": "yellow", "unsupported": "dim"}
 PIPED_WIDTH = 240
+GAP = 2
 
 
 def console() -> Console:
@@ -27,42 +29,48 @@ def console() -> Console:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    screen, headings = console(), [Text(column, "bold") for column in columns]
+    cells = [[Text(wording.line(cell), STYLES.get(cell, "")) for cell in row] for row in rows]
+    widths = [max(cell.cell_len for cell in column) + GAP for column in zip(headings, *cells, strict=True)]
+    if sum(widths[1:]) <= screen.width < sum(widths) - GAP:
+        # Too narrow for one line a row, so each name gets a line of its own rather than being folded.
+        screen.print(_aligned(headings[1:], widths[1:]))
+        screen.print(Rule(style=""), soft_wrap=False)
+        for name, *rest in cells:
+            screen.print(name, _aligned(rest, widths[1:]), sep="\n")
+        return
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column in columns:
-        grid.add_column(column, overflow="fold")
-    for row in rows:
-        grid.add_row(*(Text(wording.clean(cell), STYLES.get(cell, "")) for cell in row))
-    console().print(grid, soft_wrap=False)
+    for heading in headings:
+        grid.add_column(heading, overflow="fold")
+    for row in cells:
+        grid.add_row(*row)
+    screen.print(grid, soft_wrap=False)
+
+
+def _aligned(cells: list[Text], widths: list[int]) -> Text:
+    line = Text(" " * GAP)
+    for cell, width in zip(cells, widths, strict=True):
+        line += cell + " " * (width - cell.cell_len)
+    line.rstrip()
+    return line
 
 
 def show(verdict: Verdict, out: Path | None) -> None:
     screen = console()
     screen.print()
     table(wording.COLUMNS, map(wording.row, verdict.cases))
-    remarks: dict[str, list[str]] = {}
-    for case in verdict.cases:
-        for line in wording.remarks(case):
-            remarks.setdefault(wording.clean(line), []).append(case.title)
-    screen.print(end="\n" if remarks else "")
-    for line, titles in remarks.items():
-        who = (
-            ""
-            if len(titles) == len(verdict.cases)
-            else f"{titles[0]}: "
-            if len(titles) == 1
-            else f"{len(titles)} cases: "
-        )
-        screen.print(wording.clean(who) + line, style="dim")
+    if remarks := wording.shared_remarks(verdict.cases, len(verdict.cases)):
+        screen.print("", *remarks, sep="\n", style="dim")
     for case in verdict.cases:
         if case.status != "pass":
-            screen.print(f"\n{case.status.upper()} {wording.clean(case.title)}", style=STYLES[case.status])
+            screen.print(f"\n{case.status.upper()} {wording.line(case.title)}", style=STYLES[case.status])
             lines = [*wording.explanation(case), textwrap.indent(wording.log(case), "| ")]
             if case.status != "unsupported":
                 lines += [f"reproduce: {wording.clean(case.command)}", f"run: {case.run_id}" if case.run_id else ""]
             screen.print(textwrap.indent("\n".join(filter(None, lines)), "  "))
     screen.print()
     for problem in verdict.problems:
-        screen.print(wording.clean(problem), style="yellow")
+        screen.print(wording.line(problem), style="yellow")
     screen.print(wording.summary(verdict), style=STYLES[verdict.status])
     single = verdict.cases[0].run_id if len(verdict.cases) == 1 else None
     if run_id := single or verdict.run_id:

@@ -5,10 +5,19 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from suite.verdict import ADVISORY, CaseVerdict, Finding, Verdict
+from suite.baseline import MOVED
+from suite.verdict import ADVISORY, WAIVABLE, CaseVerdict, Finding, Outcome, Verdict
 
 COLUMNS = "case", "result", "correct", "changed", "step time", "memory", "loss gap"
-_CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+_CONTROL = re.compile(
+    r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+_TALLIED: dict[Outcome, str] = {
+    "fail": "failed",
+    "error": "could not be judged",
+    "unsupported": "unsupported",
+    "pass": "passed",
+}
 
 
 def clean(text: str) -> str:
@@ -16,16 +25,20 @@ def clean(text: str) -> str:
     return _CONTROL.sub("", text)
 
 
+def line(text: str) -> str:
+    """On one line too, so that a name cannot pose as a line of the report."""
+    return " ".join(clean(text).split())
+
+
 def summary(verdict: Verdict) -> str:
     counts = Counter(case.status for case in verdict.cases)
-    words = {"fail": "failed", "error": "could not be judged", "unsupported": "unsupported", "pass": "passed"}
-    tally = ", ".join(f"{counts[status]} {word}" for status, word in words.items() if counts[status])  # type: ignore[index]
+    tally = ", ".join(f"{counts[status]} {word}" for status, word in _TALLIED.items() if counts[status])
     return f"{verdict.status.upper()}: {tally or 'no cases'}"
 
 
 def row(case: CaseVerdict) -> list[str]:
     gap = "-" if case.loss_gap is None else f"{case.loss_gap:.0e}"
-    return [case.title, case.status, _correct(case), _changed(case), _step_time(case), _memory(case), gap]
+    return [line(case.title), case.status, _correct(case), _changed(case), _step_time(case), _memory(case), gap]
 
 
 def _correct(case: CaseVerdict) -> str:
@@ -35,7 +48,9 @@ def _correct(case: CaseVerdict) -> str:
     if any(finding.status == "inconclusive" for finding in findings):
         return "inconclusive"
     errors = [f.observed for f in findings if f.check in ("gradients", "reduction") and f.observed is not None]
-    return "-" if not findings else f"yes ({errors[0]:.0e})" if errors and errors[0] else "yes"
+    if errors and errors[0]:
+        return f"yes ({errors[0]:.0e})"
+    return "yes" if findings else "-"
 
 
 def _changed(case: CaseVerdict) -> str:
@@ -81,45 +96,67 @@ def where(finding: Finding) -> str:
 def figures(finding: Finding) -> str:
     if finding.limit is None:
         return ""
-    return f"observed {'infinite' if finding.observed is None else format(finding.observed, '.3g')}, limit {finding.limit:.3g}"
+    observed = "not finite" if finding.observed is None else f"{finding.observed:.3g}"
+    return f"observed {observed}, limit {finding.limit:.3g}"
 
 
 def effects(case: CaseVerdict) -> str:
     """What else failed, in one line."""
     heads = headlines(case)
-    rest = [finding for finding in case.findings if finding.status == "fail" and finding not in heads]
-    tensors = (
-        {f.tensor for f in rest if (f.check, f.step) == (heads[0].check, heads[0].step)} - {None, heads[0].tensor}
-        if heads
-        else set()
-    )
-    checks = [check for check in dict.fromkeys(f.check for f in rest) if check not in {head.check for head in heads}]
-    parts = [f"{len(tensors)} more tensor{'s' * (len(tensors) > 1)} at that step"] if tensors else []
-    return f"Also failing: {'; '.join(parts + checks)}." if parts or checks else ""
+    if not heads:
+        return ""
+    first, failures = heads[0], [finding for finding in case.findings if finding.status == "fail"]
+    alongside = {each.tensor for each in failures if (each.check, each.step) == (first.check, first.step)}
+    more = len(alongside - {None, first.tensor})
+    parts = [f"{more} more tensor{'s' * (more > 1)} at that step"] if more else []
+    named = {head.check for head in heads}
+    parts += dict.fromkeys(each.check for each in failures if each.check not in named)
+    return f"Also failing: {'; '.join(parts)}." if parts else ""
+
+
+def moved(case: CaseVerdict) -> bool:
+    """Whether the change under review brings the case's baseline with it."""
+    return case.baseline is not None and case.baseline.note == MOVED
 
 
 def remarks(case: CaseVerdict) -> list[str]:
     """What a reader should know even of a case that passed."""
     lines = list(case.notes)
     if origin := case.baseline:
-        moved = origin.note.startswith("This change") or any(f.status == "fail" for f in case.findings)
-        why = f"Baseline: {origin.name}, promoted by {origin.by}: {origin.reason}" if origin.reason and moved else ""
-        lines += filter(None, [origin.note, why])
+        lines.append(origin.note)
+        if origin.reason and (moved(case) or any(each.check in WAIVABLE for each in headlines(case))):
+            lines.append(f"Baseline: {origin.name}, promoted by {origin.by}: {origin.reason}")
     for finding in case.findings:
         undecided = finding.status == "inconclusive" and finding.check in ("drift", "step_time")
+        accepted = finding.check == "step_time" and finding.status == "pass" and moved(case)
         absent = finding.check == "drift" and re.match("no baseline matches|the case is new|the other", finding.message)
-        if undecided or (absent and case.status == "pass"):
+        if undecided or accepted or (absent and case.status == "pass"):
             lines.append(f"{finding.check}: {finding.message}")
-    return lines + ([f"Shims: {', '.join(case.shims)}."] if case.shims else [])
+    if case.shims:
+        lines.append(f"Shims: {', '.join(case.shims)}.")
+    return [line(each) for each in lines if each]
+
+
+def shared_remarks(cases: list[CaseVerdict], total: int) -> list[str]:
+    """Each remark once, with the cases that it is about unless that is all `total` of them."""
+    about: dict[str, list[str]] = {}
+    for case in cases:
+        for remark in remarks(case):
+            about.setdefault(remark, []).append(line(case.title))
+
+    def subject(titles: list[str]) -> str:
+        return ", ".join(titles) if len(titles) <= 3 else f"{len(titles)} cases"
+
+    return [remark if len(titles) == total else f"{subject(titles)}: {remark}" for remark, titles in about.items()]
 
 
 def explanation(case: CaseVerdict) -> list[str]:
     """Why a case did not pass, without its log."""
-    lines = [case.reason] if case.reason else []
+    lines = [case.reason]
     for finding in headlines(case):
-        lines += [f"{where(finding)}: {finding.message}", *filter(None, [figures(finding)])]
-    return [clean(line) for line in [*lines, effects(case)] if line]
+        lines += [f"{where(finding)}: {finding.message}", figures(finding)]
+    return [line(each) for each in [*lines, effects(case)] if each]
 
 
 def log(case: CaseVerdict) -> str:
-    return clean(next((finding.log for finding in case.findings if finding.log), None) or "")
+    return clean(next((finding.log for finding in case.findings if finding.log), ""))
