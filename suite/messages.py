@@ -10,7 +10,7 @@ from suite.channel import Address
 from suite.record import Comparison, Place, Promise
 
 Role = Literal["rank", "reference", "twin", "inspector"]
-Mode = Literal["verified", "resumed", "timed", "profiled"]
+Mode = Literal["verified", "resumed", "timed", "profiled", "diagnosis"]
 WORKER_VARIABLE = "SUITE_WORKER"
 STREAMING = 1_000_000
 """The stage of a rank that waits for the reference."""

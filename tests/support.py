@@ -47,6 +47,11 @@ def finding(case, check):
     return next(each for each in case["findings"] if each["check"] == check)
 
 
+def explained(case):
+    """For an assertion's message."""
+    return case["reason"], [each for each in case["findings"] if each["status"] in ("fail", "inconclusive")][:2]
+
+
 class Project:
     def __init__(self, path, empty_store=None):
         """Copying `empty_store` spares each test the seconds that MLflow takes to create one."""
@@ -73,7 +78,7 @@ class Project:
         return process
 
     @staticmethod
-    def finish(process, timeout=900):
+    def finish(process, timeout=3600):
         try:
             stdout, stderr = process.communicate(timeout=timeout)
         finally:
@@ -82,6 +87,13 @@ class Project:
 
     def suite(self, *arguments, **environment):
         return self.finish(self.start(*arguments, **environment))
+
+    def matrix(self, rows, *overrides, **environment):
+        """Run the rows as one sweep, and return each row's case. Rows must not sweep."""
+        self.write("suite_conf/matrix/rows.yaml", json.dumps({"cases": list(rows)}))
+        done = self.suite("run", "matrix=rows", *overrides, **environment)
+        assert done.status != 2, done
+        return dict(zip(rows, done.cases, strict=True))
 
     def write(self, name, text):
         path = self.path / name

@@ -54,7 +54,7 @@ class Stepper:
 
 
 @contextlib.contextmanager
-def _started(versions: list[Version], machine: Machine, mode: Mode = "timed") -> Iterator[list[Stepper]]:
+def started(versions: list[Version], machine: Machine, mode: Mode = "timed") -> Iterator[list[Stepper]]:
     with contextlib.ExitStack() as stack:
         steppers = [Stepper(version, machine, mode) for version in versions]
         for stepper in steppers:
@@ -68,7 +68,7 @@ def take_turns(versions: list[Version], machine: Machine) -> list[list[Launched]
     """Each version's steps after the warm-up. They alternate ABBA, so that neither always follows the other."""
     timing = versions[0].case.timing
     taken: list[list[Launched]] = [[] for _ in versions]
-    with _started(versions, machine) as steppers:
+    with started(versions, machine) as steppers:
         order, spent = list(zip(steppers, taken, strict=True)), 0.0
         while len(taken[0]) < timing.warmup + LEAST_STEPS or spent < timing.budget / PAIRS_IN_BUDGET:
             steps = [stepper.step() for stepper, _ in order]
@@ -100,7 +100,7 @@ def pair(ours: Version, theirs: Version, machine: Machine, number: int) -> tuple
 def paired(ours: Version, theirs: Version, machine: Machine, timed: Timed) -> Timed:
     """Add pairs until the interval decides or the budget ends."""
     timing, ratios, launches = ours.case.timing, [], []
-    limit, started = (1 + timing.threshold) * timed.accepted, time.monotonic()
+    limit, since = (1 + timing.threshold) * timed.accepted, time.monotonic()
     for number in range(step_time.LOOKS[-1]):
         try:
             ratio, launched = pair(ours, theirs, machine, number)
@@ -108,7 +108,7 @@ def paired(ours: Version, theirs: Version, machine: Machine, timed: Timed) -> Ti
             return replace(timed, problem=str(error))
         ratios.append(ratio)
         launches.append(launched)
-        if step_time.enough(ratios, timed.cases, limit, (time.monotonic() - started) / timing.budget):
+        if step_time.enough(ratios, timed.cases, limit, (time.monotonic() - since) / timing.budget):
             break
     return replace(timed, ratios=ratios, launches=launches, against=theirs.case.tree.commit)
 
@@ -131,7 +131,7 @@ def reruns(version: Version, machine: Machine, suspect: int) -> list[list[Rank]]
     found = []
     with contextlib.suppress(TimingError):
         for _ in range(straggler.RERUNS):
-            with _started([version], machine, "profiled") as (stepper,):
+            with started([version], machine, "profiled") as (stepper,):
                 while stepper.step():
                     pass
             found.append(stepper.ranks())

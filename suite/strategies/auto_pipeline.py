@@ -113,7 +113,7 @@ class AutoPipeline(Static):
         """The first half of the steps come from an iterable data set, and the rest from a ready-batched one."""
         size, middle = self.case.batch_size, (len(loop.steps) + 1) // 2
         first, second = loop.steps[:middle], loop.steps[middle:]
-        iterable = "engine_iterable" in loop.task.promise.shims
+        iterable = self.case.device == "cpu"  # it takes a shim, and none applies on GPU
 
         def batch_at(step: int) -> Batch:
             return self.shard(step)[0]

@@ -101,6 +101,9 @@ class Eager(Strategy):
                 outcome.loss_scale = self.scaler._scale.item()
                 self.scaler.unscale_(self.optimizer)
                 outcome.overflow = bool(self.scaler._found_inf)
+            if loop.verifying:
+                with loop.clock.paused():
+                    outcome.description = layers.sparse_gradients(self.named)
             with self.capture(loop) if loop.verifying else contextlib.nullcontext({}) as gradients:
                 if self.scaler:
                     self.scaler.step(self.optimizer)

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import socket
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,6 +22,7 @@ from suite.training import collectives, components, device, seeding, workloads
 from suite.training.loop import Loop
 from suite.training.problem import Problem
 from suite.training.stream import Inbox
+from suite.worker import diagnosis
 
 
 @dataclass(frozen=True)
@@ -58,21 +56,16 @@ def rank(worker: Worker) -> None:
         collectives.watch(lambda call: worker.control.send(Remark("collective", call)))
     if worker.rank > 0 and task.promise.reference != "observed":
         worker.control.send(Progress(BEFORE_TRAINING, 1))
-        _wait_for_store()
+        collectives.wait_for_store()
+    if task.mode == "diagnosis":
+        for remark in diagnosis.collectives():
+            worker.control.send(remark)
+        return
     strategy = workloads.load(case, task.pool).strategy()
     loop = Loop(task, worker.rank, worker.control, strategy, worker.scratch)
     if case.fault:
         components.build("fault", case.fault).install(strategy, loop)
     loop.run()
-
-
-def _wait_for_store() -> None:
-    """A rank that calls before rank 0 listens is made to sleep 3 s by Paddle."""
-    host, port = os.environ["PADDLE_MASTER"].rsplit(":", 1)
-    while True:
-        with contextlib.suppress(OSError), socket.create_connection((host, int(port)), 1):
-            return
-        time.sleep(0.003)
 
 
 def reference(worker: Worker) -> None:
@@ -102,7 +95,7 @@ def inspector(worker: Worker) -> None:
         strategy = problem.strategy()
         if worker.task.case.fault:
             components.build("fault", worker.task.case.fault).admit(strategy)
-        found = Inspected(_settled(problem, strategy.promise()), problem.input_shape())
+        found = Inspected(_settled(problem, problem.qualify(strategy.promise())), problem.input_shape())
     except UnsupportedError as error:
         found = Inspected(unsupported=str(error))
     except UsageError as error:

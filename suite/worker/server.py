@@ -107,6 +107,9 @@ class Server:
                 for kill in os.killpg, os.kill:
                     with contextlib.suppress(ProcessLookupError):
                         kill(victim, signal.SIGKILL)
+                # The batches that a data loader's worker had ready outlive it.
+                for batch in Path("/dev/shm").glob(f"paddle_{victim}_*"):
+                    batch.unlink(missing_ok=True)
         for pid in mine:
             os.waitpid(pid, 0)
         self.children -= mine

@@ -1,0 +1,140 @@
+"""The suite's speed beside Paddle's method, as ratios measured in one run. Name parts to run only those."""
+
+from __future__ import annotations
+
+import contextlib
+import sqlite3
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks import common, harness
+from benchmarks.common import seconds
+from suite.checks.common import complete
+from suite.gate import timing, verify
+from suite.tracking import location, promotions
+from suite.tracking.tracker import Tracker
+from tests.support import Project
+
+ROUNDS = 3
+MIB = 2**20
+
+
+def _passing(project: Project, *arguments: str, status: int = 0) -> float:
+    started, done = time.perf_counter(), project.suite(*arguments)
+    assert done.status == status, done
+    return time.perf_counter() - started
+
+
+def commands(project: Project) -> None:
+    works = {
+        "baseline": lambda: seconds(harness.one_case),
+        "one case": lambda: _passing(project, "run"),
+        "12 cases": lambda: _passing(project, "run", "-m", "seed=range(12)"),
+        "help": lambda: _passing(project, "--help"),
+        "refused config": lambda: _passing(project, "run", "stepz=1", status=2),
+    }
+    print(f"one case, creating the store: {_passing(project, 'run'):.2f} s")
+    rounds = [{name: work() for name, work in works.items()} for _ in range(ROUNDS)]
+    median = {name: statistics.median(each[name] for each in rounds) for name in works}
+    for name, taken in median.items():
+        print(
+            f"{name}: {taken:.2f} s, {taken / median['baseline'] / (12 if name == '12 cases' else 1):.2f} of the baseline"
+        )
+
+
+def verified_step(project: Project) -> None:
+    """The cost of one more step, with the reference, the twin and every comparison."""
+    with harness.ranks("resnet50", 2) as bare:
+        bare_step = statistics.median(harness.take(bare, 4)[1][1:])
+    taken = {}
+    with common.machine() as machine:
+        for steps in 2, 6:
+            version, started = (
+                common.version(machine, "model=resnet50", "model.size=224", f"steps={steps}"),
+                time.time(),
+            )
+            record = verify.verify(version, machine, lambda name, text: None)
+            taken[steps] = time.time() - started, record.streamed
+            assert complete(record)
+    step, streamed = ((long - short) / 4 for short, long in zip(taken[2], taken[6], strict=True))
+    print(f"ResNet-50: bare step {bare_step:.2f} s, verified {step:.2f} s, {step / bare_step:.2f} times")
+    print(f"ResNet-50: {streamed / MIB:.0f} MiB streamed per step")
+
+
+def timed_step(project: Project) -> None:
+    """Bursts of a free-running bare loop alternate with bursts of timed steps."""
+    ratios = []
+    with common.machine() as machine:
+        version = common.version(machine, "timing.steps=1000")
+        for _ in range(4):
+            with harness.ranks("mnist_cnn", 2) as bare, timing.started([version], machine) as (stepper,):
+                bursts = [(harness.take(bare, 10)[1], [stepper.step().seconds for _ in range(10)]) for _ in range(30)]
+            ratios.append(
+                statistics.median(statistics.median(ours) / statistics.median(theirs) for theirs, ours in bursts)
+            )
+    print(
+        f"timed step: {statistics.fmean(ratios):.3f} times a bare one; by launch {', '.join(f'{r:.3f}' for r in ratios)}"
+    )
+
+
+def _footprint(project: Project, *arguments: str) -> str:
+    started, process = time.perf_counter(), project.start("run", "-m", *arguments)
+    memory = disk = 0
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error, OSError):
+            family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+            memory = max(memory, sum(each.memory_full_info().pss for each in family))
+            disk = max(disk, sum(path.stat().st_size for path in project.temporary.rglob("*") if path.is_file()))
+        time.sleep(0.2)
+    assert project.finish(process).status == 0
+    return f"{time.perf_counter() - started:.1f} s, {memory / MIB:.0f} MiB of memory, {disk / MIB:.1f} MiB of temporary disk"
+
+
+def scaling(project: Project) -> None:
+    for override in "steps=30", "steps=300", "seed=range(3)", "seed=range(30)":
+        print(f"{override}: {_footprint(project, override)}")
+
+
+def _grow(database: Path, run_id: str, numbers: range) -> None:
+    """Copy a promoted run in SQL, since MLflow would take an hour. Every tenth copy is promoted too."""
+    with contextlib.closing(sqlite3.connect(database)) as connection, connection:
+
+        def copy(table: str, where: str, changes: list[dict[str, object]]) -> None:
+            cursor = connection.execute(f"SELECT * FROM {table} WHERE {where}")
+            names = [column[0] for column in cursor.description]
+            rows = [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+            statement = f"INSERT INTO {table} VALUES ({', '.join('?' * len(names))})"
+            connection.executemany(statement, (list((row | change).values()) for change in changes for row in rows))
+
+        for table in "runs", "tags", "params", "latest_metrics":
+            copy(table, f"run_uuid = '{run_id}'", [{"run_uuid": f"{number:032x}"} for number in numbers])
+        copy("model_version_tags", "version = 1", [{"version": 2 + number} for number in numbers[::10]])
+        copy("model_versions", "version = 1", [{"version": 2 + n, "run_id": f"{n:032x}"} for n in numbers[::10]])
+
+
+def choosing(project: Project) -> None:
+    project.commit("Start")
+    run_id = project.suite("run", "steps=3", "baseline.missing=record").case["run_id"]
+    tracker, taken = Tracker(location.uri(project.path)), []
+    record = tracker.do(lambda store: store.record(store.run(run_id)))
+
+    def choose() -> None:
+        assert tracker.do(lambda store: promotions.choose(store, record.settings, record.hardware, str(project.path)))
+
+    for numbers in range(100), range(100, 10_000):
+        _grow(location.database(tracker.uri), run_id, numbers)
+        taken.append(statistics.median(seconds(choose) for _ in range(21)))
+    print(
+        f"choosing: {taken[0] * 1e3:.0f} ms among 100 runs, {taken[1] * 1e3:.0f} ms among 10,000, {taken[1] / taken[0]:.2f} times"
+    )
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (commands, verified_step, timed_step, scaling, choosing)}
+    with common.folder() as path:
+        for name in sys.argv[1:] or parts:
+            parts[name](Project(path / "work"))

@@ -1,0 +1,98 @@
+"""Step time, memory and stragglers, from made-up numbers: nothing here is timed."""
+
+import math
+import random
+from dataclasses import replace
+
+import pytest
+
+from suite.checks import memory, step_time, straggler
+from suite.record import Launched, Timed
+from tests.records import MIB, baseline_of, healthy, with_step, with_steps
+
+
+def sequential(rng, ratio, spread):
+    ratios = []
+    while not ratios or not step_time.enough(ratios, 1, 1.05, spent=0):
+        ratios.append(ratio * math.exp(rng.gauss(0, spread)))
+    return step_time.paired(ratios, 1).status(1.05)
+
+
+@pytest.mark.parametrize(("ratio", "least", "most"), [(1.0, 0, 0), (1.05, 0, 10), (1.10, 196, 200)])
+def test_repeated_looks_keep_their_error_rates(ratio, least, most):
+    rng = random.Random(0)
+    assert least <= sum(sequential(rng, ratio, 0.04) == "fail" for _ in range(200)) <= most
+
+
+def test_more_cases_widen_the_interval():
+    one, many = (step_time.paired([1.0, 1.02, 0.99, 1.01], cases) for cases in (1, 50))
+    assert many.low < one.low < one.ratio < one.high < many.high
+
+
+def test_noise_is_inconclusive_and_states_what_could_be_seen():
+    (finding,) = step_time.check(healthy(timed=Timed(ratios=[0.9, 1.3, 1.1, 1.0])), None)
+    assert finding.status == "inconclusive"
+    assert "smallest detectable slowdown" in finding.message
+    assert finding.interval[0] < 1.05 < finding.interval[1]
+
+
+def test_an_accepted_slowdown_raises_the_limit_by_that_much():
+    def status(ratio):
+        return step_time.check(healthy(timed=Timed(ratios=[ratio] * 6, accepted=1.3)), None)[0].status
+
+    assert (status(1.3), status(1.5)) == ("pass", "fail")
+
+
+@pytest.mark.parametrize(
+    ("launches", "recent", "expected"),
+    [
+        ([Launched(0.013)], [], "inconclusive"),
+        ([Launched(0.03)] * 3, [], "fail"),
+        ([Launched(0.03), Launched(0.01)], [], "inconclusive"),
+        ([Launched(0.03, queued=0.02)] * 3, [], "inconclusive"),
+        ([Launched(0.014)] * 3, [0.0100, 0.0101, 0.0099] * 5, "fail"),
+        ([Launched(0.008)], [0.0100, 0.0101, 0.0099] * 5, "pass"),
+    ],
+)
+def test_a_stored_baseline_fails_only_beyond_the_spread_between_runs(launches, recent, expected):
+    record = healthy(timed=Timed(launches, recent=recent))
+    assert step_time.check(record, baseline_of(healthy(), launches=[0.01]))[0].status == expected
+
+
+def test_times_and_peaks_from_other_hardware_are_not_compared():
+    baseline = baseline_of(healthy(), hardware="another", peak_memory=1)
+    record = healthy(timed=Timed([Launched(1.0)] * 3))
+    assert step_time.check(record, baseline)[0].status == "skipped"
+    assert [each.status for each in memory.check(record, baseline)] == ["pass"]
+
+
+def test_a_higher_peak_fails():
+    finding = memory.check(with_step(healthy(), 1, 9, peak=400 * MIB), baseline_of(healthy()))[0]
+    assert (finding.status, finding.rank) == ("fail", 1)
+
+
+def test_steady_growth_fails_unless_the_baseline_has_it_and_one_allocation_passes():
+    leaking = with_steps(healthy(), 1, lambda step: {"held": step.step * MIB})
+    assert [(each.status, each.rank) for each in memory.check(leaking, None)] == [("fail", 1)]
+    assert {each.status for each in memory.check(leaking, baseline_of(leaking))} == {"pass"}
+    once = with_steps(healthy(), 1, lambda step: {"held": 500 * MIB * (step.step > 5)})
+    assert memory.check(once, None)[0].status == "pass"
+
+
+def lagging(queued=0.0):
+    record = with_steps(healthy(), 1, lambda step: {"own": 0.05, "seconds": 0.05, "queued": queued})
+    return with_steps(record, 0, lambda step: {"seconds": 0.05})
+
+
+def test_a_straggler_fails_only_when_reruns_confirm_it():
+    def judged(*reruns):
+        return straggler.check(replace(lagging(), reruns=[each.ranks for each in reruns]))[0]
+
+    assert (judged(lagging(), lagging()).status, judged(lagging(), lagging()).rank) == ("fail", 1)
+    assert judged(lagging(), healthy()).status == "pass"
+    assert judged().status == "inconclusive"
+
+
+def test_a_rank_without_a_core_is_no_straggler():
+    assert straggler.check(lagging(queued=0.042))[0].status == "pass"
+    assert straggler.check(replace(lagging(), build=replace(healthy().build, cores=1)))[0].status == "inconclusive"

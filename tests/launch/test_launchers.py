@@ -1,0 +1,91 @@
+import pickle
+import queue
+import socket
+import threading
+from dataclasses import replace
+
+import pytest
+
+from suite.channel import Channel, Listener
+from suite.gate.claims import Claims
+from suite.gate.version import _on_device
+from suite.record import Build
+from tests.records import composed
+from tests.support import explained, finding
+
+
+def losses(project, case):
+    return [point.value for point in project.client().get_metric_history(case["run_id"], "rank1/loss")]
+
+
+@pytest.mark.slow
+def test_paddles_launcher_gives_the_same_bits_on_one_node_and_on_two(project):
+    # `env` stands for ssh: a second server, with a temporary folder of its own.
+    rows = ["launcher=auto", "launcher=launch", "launcher.nodes=[env]", "launcher.nodes=[env] fault=crash"]
+    forked, launched, two_nodes, crashed = project.matrix(
+        rows, "steps=3", "device=cpu", "timing.enabled=false"
+    ).values()
+    assert {launched["status"], two_nodes["status"]} == {"pass"}, (explained(launched), explained(two_nodes))
+    assert losses(project, forked) == losses(project, launched) == losses(project, two_nodes)
+    assert (crashed["findings"][0]["step"], crashed["findings"][0]["rank"]) == (2, 1)
+    project.assert_nothing_left()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_hydras_launchers_give_one_parent_run_and_one_verdict(project, launcher):
+    done = project.suite("run", "-m", f"hydra/launcher={launcher}", "fault=none,summed", "steps=2", "device=cpu")
+    assert done.status == 1, done
+    assert [case["status"] for case in done.cases] == ["pass", "fail"]
+    parents = {project.client().get_run(case["run_id"]).data.tags["mlflow.parentRunId"] for case in done.cases}
+    assert parents == {done.verdict["run_id"]}
+    project.assert_nothing_left()
+
+
+def test_a_case_gives_the_same_bits_alone_and_after_others(project):
+    common = "model=tiny_gpt", "steps=3", "device=cpu", "timing.enabled=false"
+    assert project.suite("run", *common, "baseline.missing=record").status == 0
+    *_, last = project.matrix(["seed=1 precision=fp64", "fault=summed", "seed=0"], *common).values()
+    assert finding(last, "drift")["message"].startswith("identical")
+
+
+def test_a_port_admits_only_those_with_the_token_and_a_silent_one_blocks_nobody():
+    received = queue.Queue()
+    listener = Listener("127.0.0.1", lambda channel: received.put(channel.receive()))
+    where = listener.address.host, listener.address.port
+    with socket.create_connection(where), socket.create_connection(where) as stranger:
+        stranger.sendall(b"0" * 32 + pickle.dumps("stranger"))
+        Channel.connect(listener.address).send("rank")
+        assert received.get(timeout=30) == "rank"
+    listener.close()
+    assert received.empty()
+
+
+@pytest.mark.parametrize(("asked", "gpus", "chosen"), [("auto", 2, "gpu"), ("auto", 1, "cpu"), ("cpu", 2, "cpu")])
+def test_auto_takes_gpus_when_there_are_enough(asked, gpus, chosen):
+    case = _on_device(replace(composed(), device=asked), Build("3.3.1", "3.11", "a processor", 8, ("a GPU",) * gpus))
+    assert (case.device, case.forks) == (chosen, chosen == "cpu")
+    assert case.environment == ({"CUDA_VISIBLE_DEVICES": ""} if chosen == "cpu" else {})
+
+
+def waits_for(holding, wanted):
+    """Whether `wanted` is had only once `holding` has been let go."""
+    had = threading.Event()
+
+    def take():
+        with wanted():
+            had.set()
+
+    with holding:
+        threading.Thread(target=take, daemon=True).start()
+        early = had.wait(0.3)
+    return had.wait(30) and not early
+
+
+def test_jobs_share_no_gpu_and_no_timed_core(tmp_path):
+    claims, visible = Claims(tmp_path), ["4", "5", "6", "7"]
+    with claims.gpus(visible, 2) as first, claims.gpus(visible, 2) as second:
+        assert (first, second) == (["4", "5"], ["6", "7"])
+    assert waits_for(claims.gpus(visible, 3), lambda: claims.gpus(visible, 2))
+    assert waits_for(claims.cores(alone=False), lambda: claims.cores(alone=True))
+    assert waits_for(claims.cores(alone=True), lambda: claims.cores(alone=False))
