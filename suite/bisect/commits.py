@@ -21,7 +21,7 @@ RELAY = f'echo {QUESTION}; read -r status; exit "${{status:-255}}"'
 STATUS = {"good": 0, "bad": 1, "skip": 125}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Commits:
     good: str
     bad: str
