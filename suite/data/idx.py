@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import io
 import math
+import re
 import struct
 import zlib
 from pathlib import Path
@@ -17,6 +18,7 @@ from suite.errors import UsageError
 MOST_BYTES = 2**30
 """After decompression. The header is checked first, so a larger file is never unpacked."""
 UNSIGNED_BYTES = 0x08
+CHUNK = 2**22
 
 
 def read(path: Path, dimensions: int) -> NDArray[np.uint8]:
@@ -39,9 +41,16 @@ def _parse(stream: io.BufferedIOBase, path: Path, dimensions: int) -> NDArray[np
     size = math.prod(shape)
     if not 0 < size <= MOST_BYTES:
         raise UsageError(f"{path} declares {size:,} bytes of data. It must hold from 1 to {MOST_BYTES:,}.")
-    content = stream.read(size)
+    content = bytearray()  # in chunks, since one read would allocate all that a false header claims
+    while chunk := stream.read(min(CHUNK, size - len(content))):
+        content += chunk
     if len(content) < size:
         raise UsageError(f"{path} is truncated: it holds {len(content):,} of {size:,} bytes.")
     if stream.read(1):
         raise UsageError(f"{path} holds more than the {size:,} bytes that it declares.")
     return np.frombuffer(content, np.uint8).reshape(shape)
+
+
+def find(folder: Path, split: str, part: str) -> Path | None:
+    pattern = re.compile(rf"{split}-{part}[-.]idx\d-ubyte(\.gz)?", re.IGNORECASE)
+    return next((path for path in sorted(folder.iterdir()) if pattern.fullmatch(path.name) and path.is_file()), None)

@@ -32,7 +32,7 @@ class Photos:
             raise UsageError(f"data.root={folder} holds {amount} photos ({', '.join(sorted(ENDINGS))}).")
         # The same order, whichever system spelled the names.
         names = {path: unicodedata.normalize("NFC", path.relative_to(folder).as_posix()).casefold() for path in found}
-        self._paths = sorted(found, key=names.__getitem__)
+        self._paths = sorted(found, key=lambda path: (names[path], path))
         folders = [names[path].rpartition("/")[0].partition("/")[0] for path in self._paths]
         classes = {name: number for number, name in enumerate(sorted(set(folders)))}
         self._labels = [classes[name] for name in folders]
@@ -50,8 +50,14 @@ class Photos:
 
 
 def _photos(folder: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith((".", "__MACOSX", "@eaDir"))]
+    """A split of a data set is often made of links, so they are followed, to each folder once."""
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX", "@eaDir")))
         paths = (Path(parent, name) for name in files if not name.startswith("."))
         yield from (path for path in paths if path.suffix.lower() in ENDINGS and path.is_file())
 
@@ -61,6 +67,8 @@ def _open(path: Path, side: int) -> Image.Image:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
             file.draft("RGB", (side, side))
             photo = ImageOps.exif_transpose(file)
+            if photo.mode == "F":
+                raise ValueError("its pixels are floating point, of unknown range. Save it with 8 or 16 bits.")
             if photo.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
                 photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
             return Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA")).convert("RGB")

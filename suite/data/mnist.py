@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 import urllib.request
 from http.client import HTTPException
 from pathlib import Path
@@ -37,7 +36,7 @@ class Mnist:
         if not folder.is_dir():
             raise UsageError(f"data.root={folder} is not a folder.")
         self.train = _split(folder, "train")
-        self.test = _split(folder, "t10k") if _find(folder, "t10k", "images") else self.train
+        self.test = _split(folder, "t10k") if idx.find(folder, "t10k", "images") else self.train
         self.digest = (
             hashlib.sha256(self.train[0].data).hexdigest()[:8] + hashlib.sha256(self.train[1].data).hexdigest()[:8]
         )
@@ -48,15 +47,10 @@ class Mnist:
         return items(np.stack([fitted(Image.fromarray(image), target) for image in images[chosen]]), labels[chosen])
 
 
-def _find(folder: Path, split: str, part: str) -> Path | None:
-    pattern = re.compile(rf"{split}-{part}[-.]idx\d-ubyte(\.gz)?", re.IGNORECASE)
-    return next((path for path in sorted(folder.iterdir()) if pattern.fullmatch(path.name) and path.is_file()), None)
-
-
 def _split(folder: Path, split: str) -> Split:
     arrays, paths = [], []
     for part, dimensions in ("images", 3), ("labels", 1):
-        path = _find(folder, split, part)
+        path = idx.find(folder, split, part)
         if path is None:
             raise UsageError(f"data.root={folder} has no {split}-{part}-idx{dimensions}-ubyte, gzipped or not.")
         arrays.append(idx.read(path, dimensions))

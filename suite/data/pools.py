@@ -35,10 +35,15 @@ def source(data: Data) -> Source | None:
 
 
 def pool(case: Case, shape: tuple[int, ...]) -> Pool | None:
-    found = source(case.data)
+    return _drawn(case.data, shape, case.seed, case.steps, case.batch_size)
+
+
+@functools.lru_cache(maxsize=1)  # every launch of a case asks again, and photos are slow to decode
+def _drawn(data: Data, shape: tuple[int, ...], seed: int, steps: int, batch_size: int) -> Pool | None:
+    found = source(data)
     if found is None or not shape:
         return None
-    count = min(case.steps * case.batch_size, max(case.batch_size, MOST_BYTES // math.prod(shape)))
-    rng = np.random.default_rng([case.seed, 4])
-    train, test = found.draw(count, shape, rng, test=False), found.draw(case.batch_size, shape, rng, test=True)
-    return Pool("text" if case.data.name == "text" else "pixels", train, test)
+    count = min(steps * batch_size, max(batch_size, MOST_BYTES // math.prod(shape)))
+    rng = np.random.default_rng([seed, 4])
+    train, test = found.draw(count, shape, rng, test=False), found.draw(batch_size, shape, rng, test=True)
+    return Pool("text" if data.name == "text" else "pixels", train, test)

@@ -12,6 +12,7 @@ from suite.errors import UnsupportedError, UsageError
 from suite.messages import Items
 
 MOST_BYTES = 256 * 2**20
+REMEDY = "If it is UTF-16, GBK or another encoding, save it again as UTF-8."
 
 
 class Text:
@@ -22,10 +23,12 @@ class Text:
             raise UsageError(f"{path} is larger than the limit of {MOST_BYTES >> 20} MiB.")
         try:
             text = path.read_text(encoding="utf-8-sig")
-        except (UnicodeDecodeError, OSError) as error:
-            raise UsageError(f"{path} cannot be read as UTF-8 text: {error}") from None
+        except UnicodeDecodeError as error:
+            raise UsageError(f"{path} is not UTF-8 text, at byte {error.start}. {REMEDY}") from None
+        except OSError as error:
+            raise UsageError(f"{path} cannot be read: {error.strerror}.") from None
         if "\0" in text:
-            raise UsageError(f"{path} is not UTF-8 text: it holds zero bytes, as UTF-16 does.")
+            raise UsageError(f"{path} is not UTF-8 text: it holds zero bytes. {REMEDY}")
         self._lines = [f"{line.rstrip()}\n".encode() for line in text.split("\n") if line.strip()]
         if not self._lines:
             raise UsageError(f"{path} holds no text.")
