@@ -70,6 +70,7 @@ def test_runs_that_say_nothing_of_their_commit_are_left_out_and_counted(shown):
         assert why in shown
 
 
+@pytest.mark.slow
 def test_a_mistyped_filter_is_refused(stored):
     done = stored[0].suite("history", "modle=simple_net")
     assert done.status == 2 and "Did you mean model?" in done.stderr
