@@ -32,8 +32,16 @@ def judge(record: Record, baseline: Baseline | None, why_none: str = "there is n
         memory.check(record, baseline),
         straggler.check(record),
     ]
-    findings = [_storable(finding) for found in by_check for finding in found[:MOST_PER_CHECK]]
+    findings = [_storable(finding) for found in by_check for finding in _explained(record, found)[:MOST_PER_CHECK]]
     return sorted(findings, key=_importance)
+
+
+def _explained(record: Record, found: list[Finding]) -> list[Finding]:
+    """Add to a check's first failure what the ranks saw that would cause it."""
+    if found and found[0].status == "fail" and (cause := record.remarks.get(f"cause of {found[0].check}")):
+        stop = "" if found[0].message.endswith("?") else "."
+        return [replace(found[0], message=f"{found[0].message}{stop} {cause}"), *found[1:]]
+    return found
 
 
 def _importance(finding: Finding) -> tuple[int, float]:

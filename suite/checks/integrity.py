@@ -123,7 +123,7 @@ def resume(record: Record) -> list[Finding]:
     resumed = record.resumed
     if resumed is None:
         reason = "the unbroken run did not finish" if record.case.verify.resume else "verify.resume is off"
-        return [Finding("resume", "skipped", reason)]
+        return [Finding("resume", "skipped", record.remarks.get("resume", reason))]
     restart = f"restarted from the checkpoint before step {resumed.step}"
     if failure := resumed.failure:
         message = f"{restart}, {failure.message}"

@@ -22,6 +22,8 @@ def build(values: dict[str, Any], choices: dict[str, Any], typed: list[str], tre
     values["world_size"] = strategy.pop("world_size", values["world_size"])
     schema.check_ranges(dict(flatten(values)))
     _resolve_paths(values, model, home)
+    if (reads := model.pop("reads", None)) and values["data"]["root"] and values["data"]["name"] == "synthetic":
+        values["data"]["name"] = reads  # the model says what data.root holds
     environment = strategy.pop("environment", {}) | model.pop("environment", {})
     mesh = _filled(Mesh, {key: strategy.pop(key) for key in (*AXES, "micro_batches") if key in strategy}, "strategy")
     plan = _filled(Plan, model.pop("plan", None) or {}, "model.plan")

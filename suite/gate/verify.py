@@ -31,7 +31,7 @@ def verify(version: Version, machine: Machine, save_log: SaveLog, on_step: OnSte
     for name, worker in launch.workers.items():
         save_log(name, worker.log.text())
     record = recorder.record(launch, version.build, version.settings)
-    if case.verify.resume and complete(record) and recorder.checkpoints:
+    if case.verify.resume and complete(record) and any(recorder.checkpoints.values()):
         record = replace(record, resumed=_resume(version, machine, recorder))
     return record
 

@@ -134,7 +134,7 @@ class Anchored:
     def _update(self, before: Snapshot, now: Snapshot, weights: Named, gradients: Named) -> list[Comparison]:
         model = self._replay.model
         model.load(weights)
-        rate = self._replay.update(gradients, now.frames[0].overflow)
+        rate = self._replay.update(gradients, now.frames[0].overflow, now.frames[0].description)
 
         def start(rank: int, key: Key) -> np.ndarray:
             return before.arrays[before.frames[rank].pieces[key].digest]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import paddle
@@ -40,6 +39,7 @@ class EagerModel:
         with device.default_dtype(dtype):
             self._network, self.optimizer = problem.seeded()
         self._named = layers.parameters(self._network)
+        self._sparse: set[str] = set()
 
     def load(self, arrays: Named) -> None:
         layers.assign(self._named, arrays)
@@ -58,12 +58,13 @@ class EagerModel:
                 (loss * (batch.scale * loss_scale)).backward()
                 losses.append(loss.item())
         gradients = layers.gradients(self._named)
+        self._sparse.update(layers.sparse_gradients(self._named))
         return losses, gradients if loss_scale == 1 else {name: g / loss_scale for name, g in gradients.items()}
 
-    def update(self, gradients: Named) -> None:
+    def update(self, gradients: Named, sparse: layers.Sparse) -> None:
         self._clear()
-        for name, gradient in gradients.items():
-            self._named[name].grad = paddle.to_tensor(gradient)
+        merged = {name: layers.sparse_rows(gradients[name]) for name in self._sparse & gradients.keys()}
+        layers.give_gradients(self._named, gradients, merged | sparse)
         self.optimizer.step()
 
     def state(self) -> Tensors:
@@ -83,8 +84,8 @@ class EagerModel:
 class Replay:
     def __init__(self, problem: Problem, promise: Promise, alive: Callable[[], None], dtype: str | None = None) -> None:
         self.problem, self.promise, self.alive = problem, promise, alive
-        factory: Any = getattr(problem, "plain_model", EagerModel)
-        self.model: EagerModel = factory(problem, dtype or device.dtype(problem.case))
+        dtype = dtype or device.dtype(problem.case)
+        self.model: EagerModel = problem.plain_model(dtype) or EagerModel(problem, dtype)
 
     def is_small(self) -> bool:
         """Whether a few extra passes cost next to nothing."""
@@ -123,10 +124,10 @@ class Replay:
                 share += expected.gradients[name]
             expected.gradients[name] = share
 
-    def update(self, gradients: Named, overflow: bool = False) -> float:
+    def update(self, gradients: Named, overflow: bool = False, sparse: layers.Sparse | None = None) -> float:
         """Take the optimizer's step, and return the learning rate that it used."""
         rate = optimizer.learning_rate(self.model.optimizer)
         if not overflow:
-            self.model.update(gradients)
+            self.model.update(gradients, sparse or {})
         optimizer.advance(self.model.optimizer)
         return rate

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import os
+import socket
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -40,3 +44,12 @@ def alone() -> None:
     for name in "all_reduce", "broadcast", "reduce", "barrier":
         setattr(dist, name, lambda *arguments, **options: None)
     dist.all_gather = dist.all_gather_object = lambda gathered, value, *arguments, **options: gathered.append(value)
+
+
+def wait_for_store() -> None:
+    """A rank that calls before rank 0 listens is made to sleep 3 s by Paddle."""
+    host, port = os.environ["PADDLE_MASTER"].rsplit(":", 1)
+    while True:
+        with contextlib.suppress(OSError), socket.create_connection((host, int(port)), 1):
+            return
+        time.sleep(0.003)

@@ -14,6 +14,8 @@ from suite.errors import UsageError, suggestion
 from suite.training.tensors import Array, Key, Named, Tensors
 
 Parameters = dict[str, paddle.Tensor]
+Sparse = dict[str, tuple[list[int], Array]]
+"""Sparse gradients as row numbers, which may repeat, and rows."""
 
 
 def parameters(network: nn.Layer) -> Parameters:
@@ -49,6 +51,26 @@ def dense(gradient: paddle.Tensor, shape: list[int]) -> Array:
 def gradients(named: Parameters) -> Named:
     held = {name: parameter for name, parameter in named.items() if not parameter.stop_gradient}
     return {name: dense(p.grad, p.shape) for name, p in held.items() if p.grad is not None}
+
+
+def sparse_gradients(named: Parameters) -> Sparse:
+    held = {name: p.grad for name, p in named.items() if not p.stop_gradient and p.grad is not None}
+    return {name: (each.rows(), each.numpy()) for name, each in held.items() if each.is_selected_rows()}
+
+
+def sparse_rows(gradient: Array) -> tuple[list[int], Array]:
+    rows = np.flatnonzero(gradient.any(axis=1)).tolist() or [0]
+    return rows, gradient[rows]
+
+
+def give_gradients(named: Parameters, gradients: Named, sparse: Sparse) -> None:
+    """A sparse gradient stays sparse: optimizers round it row by row, and some leave the other rows alone."""
+    for name, gradient in gradients.items():
+        if name in sparse:
+            rows, values = map(paddle.to_tensor, sparse[name])
+            nn.functional.embedding(rows, named[name], sparse=True).backward(values)
+        else:
+            named[name].grad = paddle.to_tensor(gradient)
 
 
 def accumulators(optimizer: Any, named: Parameters) -> dict[Key, Any]:

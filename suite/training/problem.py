@@ -12,6 +12,7 @@ import paddle
 
 from suite.case import Case
 from suite.messages import Pool
+from suite.record import Promise
 from suite.training import components, layers, optimizer, seeding
 from suite.training.tensors import Named
 
@@ -54,6 +55,14 @@ class Problem(ABC):
 
     def strategy(self) -> Strategy:
         return components.build("strategy", self.case.strategy, self)
+
+    def qualify(self, promise: Promise) -> Promise:
+        """The strategy's promise, with what only the problem knows."""
+        return promise
+
+    def plain_model(self, dtype: str) -> Any:
+        """What the reference trains, where its own `EagerModel` will not do."""
+        return None
 
     def input_shape(self) -> tuple[int, ...]:
         """Of one sample, so that real data can be cut to it. Empty where the problem brings its own data."""

@@ -30,7 +30,7 @@ class Outcome:
     loss_scale: float = 1.0
     metrics: dict[str, float] = field(default_factory=dict)
     description: Any = None
-    """Of the optimizers, where the reference cannot build them from the config."""
+    """What else the reference needs to repeat the update: sparse gradients, or a script's optimizers."""
 
 
 @dataclass

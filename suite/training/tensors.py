@@ -25,7 +25,9 @@ class Key(NamedTuple):
 
 Tensors = dict[Key, Array]
 LEARNING_RATE = Key("learning rate", "")
-NOT_STATE = frozenset({"weight", "buffer", "gradient", "own gradient", "old weight", "output", "learning rate"})
+NOT_STATE = frozenset(
+    {"weight", "buffer", "gradient", "own gradient", "reduced gradient", "old weight", "output", "learning rate"}
+)
 
 
 class Cut(NamedTuple):
