@@ -1,0 +1,5 @@
+_target_: suite.adapters.runner.Runner
+file: ??? # a file that hands a class to runtime_main
+reads: mnist # what data.root holds
+environment:
+  FLAGS_enable_pir_api: "0" # fleet rewrites only programs of the old IR

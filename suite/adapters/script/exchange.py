@@ -1,0 +1,106 @@
+"""A rank's gradients on either side of the exchange."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+import paddle
+
+from suite.adapters.script.inventory import Inventory
+from suite.training import layers
+from suite.training.clock import Clock
+from suite.training.tensors import Array, Key, Named, Tensors
+
+
+class Exchange:
+    """DataParallel exchanges inside `backward`, so what a script does to gradients after that is its own affair.
+
+    A script that exchanges by hand has until it unscales, clips or updates.
+    """
+
+    def __init__(self, inventory: Inventory, clock: Clock) -> None:
+        self._inventory, self._clock = inventory, clock
+        self._own: Named = {}
+        self._reduced: Named = {}
+        self._synchronising: dict[int, bool] = {}
+        """By wrapper, whether its last forward pass in this step was outside `no_sync`."""
+
+    @contextlib.contextmanager
+    def backward(self) -> Iterator[None]:
+        trained = comparable(self._inventory.trained())
+        with self._clock.paused():
+            earlier, fresh = layers.gradients(trained), dict[str, Array]()
+
+        def arrived(name: str, gradient: paddle.Tensor) -> None:
+            with self._clock.paused():
+                array = layers.dense(gradient, trained[name].shape)
+                fresh[name] = fresh.get(name, earlier.get(name, 0)) + array
+
+        # Registered last, these run after the script's own hooks and before the reducer.
+        handles = [parameter.register_hook(functools.partial(arrived, name)) for name, parameter in trained.items()]
+        try:
+            yield
+        finally:
+            for handle in handles:
+                handle.remove()
+        with self._clock.paused():
+            self._record(earlier, fresh, layers.gradients(trained))
+
+    def _record(self, earlier: Named, fresh: Named, after: Named) -> None:
+        own = {name: fresh.get(name, earlier.get(name, np.zeros_like(array))) for name, array in after.items()}
+        moved = {name for name in after if not np.array_equal(own[name], after[name])}
+        for name in moved | (fresh.keys() & after.keys()):
+            self._own[name] = own[name]
+            self._reduced.pop(name, None)
+            if moved:
+                self._reduced[name] = after[name]
+
+    def reduced_by_hand(self, tensor: paddle.Tensor) -> None:
+        for name, parameter in self._inventory.trained().items() if self._reduced else ():
+            gradient = parameter.grad
+            if gradient is not None and gradient.is_dense() and gradient._is_shared_buffer_with(tensor):
+                self._reduced.pop(name, None)
+
+    def settle(self) -> None:
+        """The exchange is over, however it was made."""
+        if pending := self._own.keys() - self._reduced.keys():
+            with self._clock.paused():
+                self._reduced |= layers.gradients({n: p for n, p in self._inventory.trained().items() if n in pending})
+
+    def take(self, named: layers.Parameters, given: Named) -> Tensors:
+        """For an update of `named` that is given these gradients. One that no backward pass touched is its own."""
+        own = {name: self._own.pop(name, given.get(name)) for name in comparable(named)}
+        reduced = {name: self._reduced.pop(name, given.get(name)) for name in own}
+        sides = {"own gradient": own, "reduced gradient": reduced}
+        return {Key(kind, name): g for kind, side in sides.items() for name, g in side.items() if g is not None}
+
+    def passed_through(self, wrapper: paddle.DataParallel) -> None:
+        if paddle.is_grad_enabled():
+            self._synchronising[id(wrapper)] = wrapper.grad_need_sync
+
+    def mistake(self, named: layers.Parameters) -> str | None:
+        """Why DataParallel would leave some of these gradients out. A script may still exchange them by hand."""
+        wrappers = self._inventory.wrappers()
+        if not wrappers:
+            return "The script never wraps its model in paddle.DataParallel or fleet.distributed_model."
+        wrapper_of = {id(parameter): id(wrapper) for wrapper in wrappers for parameter in wrapper.parameters()}
+        for name, parameter in named.items():
+            if id(parameter) not in wrapper_of:
+                return f"The script trains {name}, which is outside every DataParallel."
+            synchronising = self._synchronising.get(wrapper_of[id(parameter)])
+            if synchronising is None:
+                return "The forward pass bypasses the wrapper: call what DataParallel returned, not the layer inside."
+            if not synchronising:
+                return "The last forward pass before the update ran under no_sync, so DataParallel exchanged nothing."
+        return None
+
+    def next_step(self) -> None:
+        self._synchronising.clear()
+
+
+def comparable(named: layers.Parameters) -> layers.Parameters:
+    """A sum in half precision depends too much on its order."""
+    return {name: each for name, each in named.items() if each.dtype in (paddle.float32, paddle.float64)}
