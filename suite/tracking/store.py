@@ -29,24 +29,27 @@ BESIDE_DATABASE = "suite.artifacts_beside_database"
 FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 """Without it, MLflow's pages open on traces, of which there are none."""
 PARENT = "mlflow.parentRunId"
+DATABASE = re.compile(r"(sqlite|postgresql|mysql)\b")
 PAGE = 1000
 MOST_CURVES = 8
 
 
 class Store:
-    def __init__(self, uri: str) -> None:
+    def __init__(self, uri: str, workdir: Path) -> None:
         for name in "mlflow", "alembic", "urllib3":
             logging.getLogger(name).setLevel(logging.CRITICAL)
         self.uri, self._database = uri, location.database(uri)
+        home = self._database.parent if self._database else workdir / "mlruns"
+        artifacts = (home.resolve() / "artifacts").as_uri() if DATABASE.match(uri) else None  # a server chooses its own
         with self._first_use():
             self.client = MlflowClient(uri, registry_uri=uri)
-            self.experiment: str = self._experiment(os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT)
+            self.experiment = self._experiment(os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT, artifacts)
 
     def _first_use(self) -> contextlib.AbstractContextManager[Any]:
         """MLflow retries a database for minutes, and two processes that create one SQLite file both fail."""
         if self._database:
             self._database.parent.mkdir(parents=True, exist_ok=True)
-        if re.match(r"(sqlite|postgresql|mysql)\b", self.uri):
+        if DATABASE.match(self.uri):
             patience = {"timeout": 30} if self._database else {"connect_timeout": 10}
             engine = sqlalchemy.create_engine(self.uri, connect_args=patience, poolclass=sqlalchemy.NullPool)
             with engine.connect() as connection:
@@ -54,17 +57,17 @@ class Store:
         writable = self._database and os.access(self._database.parent, os.W_OK)  # a read-only store can still be read
         return FileLock(f"{self._database}.lock") if writable else contextlib.nullcontext()
 
-    def _experiment(self, name: str) -> str:
-        artifacts = self._database and (self._database.parent.resolve() / "artifacts").as_uri()
+    def _experiment(self, name: str, artifacts: str | None) -> str:
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
-            tags = FOR_TRAINING | ({BESIDE_DATABASE: "true"} if artifacts else {})
+            tags = FOR_TRAINING | ({BESIDE_DATABASE: "true"} if self._database else {})
             try:
                 return self.client.create_experiment(name, artifacts, tags)
             except MlflowException:
                 if (experiment := self.client.get_experiment_by_name(name)) is None:  # else another command won
                     raise
-        if artifacts and BESIDE_DATABASE in experiment.tags and experiment.artifact_location != artifacts:
+        movable = self._database and BESIDE_DATABASE in experiment.tags
+        if movable and artifacts and experiment.artifact_location != artifacts:
             self._relocate(experiment.experiment_id, artifacts)
         return experiment.experiment_id
 

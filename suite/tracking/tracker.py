@@ -23,7 +23,7 @@ class Tracker:
     """Work is done in order. After the store's first failure, all later work fails at once."""
 
     def __init__(self, uri: str) -> None:
-        self.uri = uri
+        self.uri, self._workdir = uri, Path.cwd()  # now, before Hydra takes a job elsewhere
         self.problem: str | None = None
         for name, value in location.DEFAULTS.items():
             os.environ.setdefault(name, value)
@@ -54,7 +54,7 @@ class Tracker:
                 if store is None:
                     from suite.tracking.store import Store
 
-                    store = Store(self.uri)
+                    store = Store(self.uri, self._workdir)
                 future.set_result(work(store))
             except (UsageError, CannotJudgeError) as error:
                 future.set_exception(error)
