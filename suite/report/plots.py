@@ -78,7 +78,7 @@ def _losses(axes: Axes, record: Record, baseline: Baseline | None) -> None:
             # The edge keeps an envelope visible that is far thinner than a line.
             axes.fill_between(range(len(low)), low, high, color=line.get_color(), alpha=0.2, linewidth=5)
     _by_step(axes, "Loss, over the baseline's envelope" if old else "Loss")
-    axes.yaxis.set_major_locator(MaxNLocator(4, steps=ROUND))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=ROUND))
     if record.trace.losses:
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
@@ -112,7 +112,7 @@ def _timing(axes: Axes, finding: Finding, record: Record) -> None:
     edge = min(high, 3 * ratio)
     axes.axvline(1, color="lightgrey")
     axes.axvline(finding.limit, **LIMIT)
-    axes.text(finding.limit, 1.9, " limit", fontsize=7.5, verticalalignment="top")
+    axes.annotate("limit", (finding.limit, 1.85), (4, 0), textcoords="offset points", fontsize=7.5)
     colour = {"fail": "#cf222e", "pass": "#1a7f37"}.get(finding.status, "#9a6700")
     axes.plot([low, edge], [1.2, 1.2], color=colour, linewidth=2, marker=">" if edge < high else "", markevery=[1])
     axes.plot([ratio], [1.2], "o", color=colour, markersize=7)
