@@ -4,11 +4,13 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.support import REPOSITORY
+from tests.support import REPOSITORY, SUITE
+from tests.tracking.support import TINY, in_process
 
 STARTER = "suite/cli/starter/workflow.yml"
 GITHUB = [STARTER, ".github/workflows/gate.yml", "examples/ci/gpu.yml"]
@@ -38,3 +40,30 @@ def test_nothing_is_installed_until_the_source_is_set(name):
     assert (unset.returncode != 0, unset.stdout) == (True, "")
     assert "SUITE_SOURCE" in unset.stderr
     assert arguments(SUITE_SOURCE="file:///suite.whl").stdout.endswith("] @ file:///suite.whl\n")
+
+
+@pytest.mark.slow
+def test_the_starters_scripts_promote_main_and_block_a_pull_request(project):
+    steps = {
+        step.get("name"): step for step in yaml.safe_load((REPOSITORY / STARTER).read_text())["jobs"]["gate"]["steps"]
+    }
+
+    def play(name, **variables):
+        path = f"{Path(SUITE).parent}{os.pathsep}{os.environ['PATH']}"
+        environment = project.environment | {"PATH": path} | variables
+        return subprocess.run(["bash", "-ec", steps[name]["run"]], cwd=project.path, env=environment).returncode
+
+    project.write("suite_conf/model/mine.yaml", "_target_: suite.models.simple_net.SimpleNet\nwidth: 16\n")
+    project.write("suite_conf/matrix/gate.yaml", f"cases: [model=mine {' '.join(TINY[2:])}]")
+    first = project.commit("first")
+    project.git("update-ref", "refs/remotes/origin/main", first)
+    push = {"BEFORE": "0" * 40, "GITHUB_SHA": first, "GITHUB_ACTOR": "lin"}
+    assert play("Gate main against what it was, and promote it", **push) == 0
+    assert f"promoted by lin: merged as {first}" in in_process(project, "baseline", "list").stdout
+
+    project.edit("suite_conf/model/mine.yaml", "16", "24")
+    project.commit("wider")
+    assert play("Gate the pull request against its merge base", GITHUB_BASE_REF="main") == 1
+    assert play("Publish the summary", GITHUB_STEP_SUMMARY="summary.md") == 0
+    assert "model.width is 24, was 16" in (project.path / "summary.md").read_text()
+    assert all((project.path / path).exists() for path in steps["Publish the reports"]["with"]["path"].split())
