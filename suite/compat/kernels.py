@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
 import paddle
 import paddle.distributed as dist
 from paddle import nn
@@ -45,10 +46,9 @@ def _synchronised_forward(norm: nn.Layer, given: paddle.Tensor) -> paddle.Tensor
         axes = [axis for axis in range(x.ndim) if axis != channel]
         mean = global_mean(x, axes)
         variance = global_mean((x - mean).square(), axes)  # Paddle's running variance is the biased one
+        momentum = float(np.float32(norm._momentum))  # as Paddle's kernels take it, also in float64
         for running, now in (norm._mean, mean), (norm._variance, variance):
-            running.set_value(
-                norm._momentum * running + (1 - norm._momentum) * now.detach().flatten().astype(given.dtype)
-            )
+            running.set_value(momentum * running + (1 - momentum) * now.detach().flatten().astype(given.dtype))
     return ((x - mean) * ((variance + norm._epsilon).rsqrt() * weight) + bias).astype(given.dtype)
 
 
@@ -59,7 +59,8 @@ def sync_batch_norm() -> None:
 class _Concatenate(paddle.autograd.PyLayer):
     @staticmethod
     def forward(context: Any, tensor: paddle.Tensor, group: Any) -> paddle.Tensor:
-        context.group, parts = group, []
+        context.group = group
+        parts: list[paddle.Tensor] = []
         dist.all_gather(parts, tensor, group=group)
         return paddle.concat(parts, axis=-1)
 
