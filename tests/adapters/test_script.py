@@ -122,7 +122,7 @@ def test_observing_changes_no_loss(with_example):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         master = f"127.0.0.1:{probe.getsockname()[1]}"
     launcher = [sys.executable, "-m", "paddle.distributed.launch", "--host", "127.0.0.1", "--master", master]
-    variables = {"PADDLE_DISTRI_BACKEND": "gloo", "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+    variables = {"PADDLE_DISTRI_BACKEND": "gloo", "GLOO_SOCKET_IFNAME": "lo"}
     command = [*launcher, "--nproc_per_node", "2", "--log_dir", "plain", "train.py", "--epochs", "1"]
     subprocess.run(command, cwd=project.path, env=os.environ | variables, check=True, capture_output=True, timeout=300)
 
