@@ -1,4 +1,4 @@
-"""The baseline: the method of Paddle's own harness. A fresh single process, then fresh ranks, and mean losses compared."""
+"""The method of Paddle's own harness: a fresh single process, then fresh ranks, and mean losses compared."""
 
 from __future__ import annotations
 

@@ -41,9 +41,8 @@ def commands(project: Project) -> None:
     rounds = [{name: work() for name, work in works.items()} for _ in range(ROUNDS)]
     median = {name: statistics.median(each[name] for each in rounds) for name in works}
     for name, taken in median.items():
-        print(
-            f"{name}: {taken:.2f} s, {taken / median['baseline'] / (12 if name == '12 cases' else 1):.2f} of the baseline"
-        )
+        baseline = median["baseline"] * (12 if name == "12 cases" else 1)
+        print(f"{name}: {taken:.2f} s, {taken / baseline:.2f} of the baseline")
 
 
 def verified_step(project: Project) -> None:
@@ -76,9 +75,7 @@ def timed_step(project: Project) -> None:
             ratios.append(
                 statistics.median(statistics.median(ours) / statistics.median(theirs) for theirs, ours in bursts)
             )
-    print(
-        f"timed step: {statistics.fmean(ratios):.3f} times a bare one; by launch {', '.join(f'{r:.3f}' for r in ratios)}"
-    )
+    print(f"timed step: {statistics.fmean(ratios):.3f} times a bare one; by launch", *(f"{r:.3f}" for r in ratios))
 
 
 def _footprint(project: Project, *arguments: str) -> str:
@@ -91,7 +88,7 @@ def _footprint(project: Project, *arguments: str) -> str:
             disk = max(disk, sum(path.stat().st_size for path in project.temporary.rglob("*") if path.is_file()))
         time.sleep(0.2)
     assert project.finish(process).status == 0
-    return f"{time.perf_counter() - started:.1f} s, {memory / MIB:.0f} MiB of memory, {disk / MIB:.1f} MiB of temporary disk"
+    return f"{time.perf_counter() - started:.1f} s, memory {memory / MIB:.0f} MiB, temporary disk {disk / MIB:.1f} MiB"
 
 
 def scaling(project: Project) -> None:
@@ -128,9 +125,8 @@ def choosing(project: Project) -> None:
     for numbers in range(100), range(100, 10_000):
         _grow(location.database(tracker.uri), run_id, numbers)
         taken.append(statistics.median(seconds(choose) for _ in range(21)))
-    print(
-        f"choosing: {taken[0] * 1e3:.0f} ms among 100 runs, {taken[1] * 1e3:.0f} ms among 10,000, {taken[1] / taken[0]:.2f} times"
-    )
+    few, many = taken
+    print(f"choosing: {few * 1e3:.0f} ms among 100 runs, {many * 1e3:.0f} ms among 10,000, {many / few:.2f} times")
 
 
 if __name__ == "__main__":

@@ -72,9 +72,8 @@ def measure(condition: str, candidates: dict[str, Version], machine: Machine) ->
         )
         ratios = [pair.ratio for pair in pool]
         print(f"{condition}, {name}: ratio {statistics.fmean(ratios):.3f}, deviation {statistics.stdev(ratios):.3f}")
-        print(
-            f"  paired: {rates}, {statistics.fmean(cost for _, cost in answers):.0f} s; stored 5% rule fails {by_rule:.0%}"
-        )
+        print(f"  paired: {rates}, after {statistics.fmean(cost for _, cost in answers):.0f} s")
+        print(f"  the stored 5% rule fails {by_rule:.0%}")
         for _ in range(live_count):
             started, timed = time.monotonic(), timing.paired(candidates[name], base, machine, Timed())
             estimate = step_time.paired(timed.ratios, 1)

@@ -3,6 +3,6 @@ fault:
   _target_: suite.faults.update.WrongLayer
   enabled: true
   step: 0
-  factor: 1.01
+  bend: 0.01
   selftest:
     title: layers compute something else on the ranks

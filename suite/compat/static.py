@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
+import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import paddle
@@ -23,7 +25,10 @@ def operators(program: Any, *types: str) -> Iterator[tuple[Any, int, Any]]:
 def gloo_context(ring: int, rank: int, size: int) -> None:
     core.CommContextManager.create_gloo_comm_context(core.create_or_get_global_tcp_store(), str(ring), rank, size)
     if paddle.__version__.startswith("2.") and ring == 0:  # its c_allreduce_sum has a Gloo context of its own
+        workdir = Path.cwd()
+        os.chdir(tempfile.gettempdir())  # it leaves an http.log
         dist.gloo_init_parallel_env(rank, size, os.environ["PADDLE_TRAINER_ENDPOINTS"].split(",")[0])
+        os.chdir(workdir)
 
 
 def _after_fleet(mend: Callable[[Any], None]) -> None:

@@ -58,6 +58,8 @@ class Composer:
     def case(self, typed: list[str]) -> tuple[Case, str]:
         """The case, and its resolved config as YAML."""
         config = self.compose(typed)
+        if config.hydra.sweeper.get("params") or not config.hydra.sweeper._target_.endswith(".BasicSweeper"):
+            raise UsageError("hydra.sweeper is not used. Sweep with -m, or list the cases in a matrix.")
         try:
             job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
             values: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)

@@ -59,7 +59,7 @@ def _writable(kind: Any, *extra: Any) -> Any:
 
 @functools.cache
 def register() -> None:
-    groups = [(group, dict[str, Any], dataclasses.field(default_factory=dict)) for group in GROUPS]
+    groups: list[Any] = [(group, dict[str, Any], dataclasses.field(default_factory=dict)) for group in GROUPS]
     ConfigStore.instance().store("schema", _writable(Settings, *groups))
     OmegaConf.register_new_resolver("suite.if", _choose, replace=True)
     OmegaConf.register_new_resolver("suite.half", _half, replace=True)

@@ -17,7 +17,7 @@ USER_CONFIG = "suite_conf"
 
 def working(workdir: Path) -> Tree:
     root = git.root(workdir)
-    return describe(workdir, root or workdir, root and git.commit(root), bool(root and git.dirty(root)))
+    return describe(workdir, root or workdir, git.commit(workdir), git.dirty(workdir))
 
 
 def describe(workdir: Path, root: Path, commit: str | None, dirty: bool) -> Tree:

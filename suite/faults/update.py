@@ -100,11 +100,13 @@ class NotANumber(Fault):
 class WrongLayer(Fault):
     """Every linear or convolutional layer computes something else on the ranks than in the reference."""
 
-    factor: float = 1.01
+    bend: float = 0.01
+    """Not a plain factor, which a norm after the layer would undo."""
 
     def inject(self) -> None:
         for layer in paddle.nn.Linear, paddle.nn.Conv2D:
 
             @around(layer, "forward")
             def _(forward: Any, own: Any, x: Any) -> Any:
-                return paddle.scale(forward(own, x), self.factor)
+                y = forward(own, x)
+                return y + paddle.scale(y * y, self.bend)

@@ -58,9 +58,9 @@ def strategies(composer: Composer, typed: list[str], servers: Servers) -> Iterat
 def advice(version: Version, answers: dict[str, dict[str, str]]) -> Iterator[str]:
     build = version.build
     if not build.gpus:
-        yield "No GPU is seen, so fp16, bf16 and sharding stages 2 and 3 are unsupported. They need a GPU build of Paddle."
+        yield "No GPU is seen. fp16, bf16 and sharding stages 2 and 3 need one, and a GPU build of Paddle."
     if build.cores < 4:
-        yield f"With {build.cores} cores, `straggler` is inconclusive beyond {build.cores} ranks. Use a larger machine for it."
+        yield f"`straggler` needs a core for each rank. Beyond {build.cores} ranks, use a larger machine."
     for name, by_dtype in answers.items():
         for dtype in (dtype for dtype, answer in by_dtype.items() if answer == "wrong"):
             covered = (dtype, version.case.device) == ("float16", "cpu") and name == "all_reduce"

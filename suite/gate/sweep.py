@@ -50,7 +50,7 @@ def run(
         for case in [case for case, _ in request.cases] + [other for other in others if isinstance(other, Case)]:
             servers.nodes(case)  # each imports Paddle while the others do
         tracker = tracker or Tracker(location.uri(Path(first.tree.workdir)))
-        tracker.opened.add_done_callback(lambda opened: opened.exception() and _give_up_soon(started))
+        tracker.opened.add_done_callback(lambda opened: _give_up_soon(started) if opened.exception() else None)
         reports.clear(out)
         jobs = prepare.jobs(request, others, servers, sweep)
         sweep.mkdir(parents=True)

@@ -24,6 +24,8 @@ GRACE = 0.4
 """Seconds to wait after one rank's end for the others' accounts of it."""
 START_SECONDS = 120
 """Allowed for a new interpreter to import Paddle, if `timeout` is shorter."""
+INSPECT_SECONDS = 30
+"""Allowed for building the model before any rank starts, if `timeout` is shorter."""
 PORT_TAKEN = re.compile(r"Address already in use|Bind to \S+ failed")
 
 
@@ -134,6 +136,8 @@ class Launch:
     def _patience(self) -> float:
         """A worker that is not forked first imports Paddle, which is not the case's doing."""
         starting = any(not worker.position and not worker.ended for worker in self.workers.values())
+        if not self.ranks:
+            return max(self.task.case.timeout, INSPECT_SECONDS if self.task.case.forks else START_SECONDS)
         return max(self.task.case.timeout, START_SECONDS if starting and not self.task.case.forks else 0)
 
     def _pump(self, until: Callable[[], bool], patience: Callable[[], float], renew: bool = True) -> bool:

@@ -42,7 +42,7 @@ class Server:
         command = [*shlex.split(prefix), python, str(BOOT), "server"]
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         try:
-            self._process = subprocess.Popen(command, env=_inherited(), start_new_session=True, **pipes)
+            self._process = subprocess.Popen(command, env=_inherited() | variables, start_new_session=True, **pipes)
         except OSError as error:
             raise UsageError(f"{self.name} cannot be run: {error.strerror}.") from None
         threading.Thread(target=self.log.drain, args=[self._process.stdout], daemon=True).start()

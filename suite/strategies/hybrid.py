@@ -73,7 +73,7 @@ class Hybrid(FleetEager):
         if self.place.pp in users:
             self.start_apart(users.index(self.place.pp), [name for name, p in self.named.items() if p is tied])
         built, described = stages.describe(sequences)
-        own = built[self.place.pp]
+        own: Any = built[self.place.pp]
         own.forward = functools.partial(_timed, loop, own.forward)
         # With num_stages in place of topology, a hybrid puts layers on the wrong ranks.
         pipeline = meta_parallel.PipelineLayer(described, topology=groups.topology(), loss_fn=self.micro_loss)

@@ -57,7 +57,8 @@ class StaticFleet(Static):
         self._inference = self.main.clone(for_test=True)
         strategy = self._fleet_strategy()
         fleet.init(is_collective=True, strategy=strategy)
-        with programs.keeping_gradients() if loop.verifying else contextlib.nullcontext({}) as self._copies:
+        with contextlib.ExitStack() as stack:
+            self._copies = stack.enter_context(programs.keeping_gradients()) if loop.verifying else {}
             fleet.distributed_optimizer(self.wrap(self.inner), strategy).minimize(objective)
         for rewrite in [*self.rewrites(), *rewrites.apply_passes(self.passes)]:
             loop.control.send(rewrite)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import os
 import resource
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,12 +33,11 @@ def dtype(case: Case) -> str:
 
 def select(case: Case, exact: bool) -> None:
     """Settle device and dtype. `exact` asks for kernels that the reference can repeat."""
+    if case.device == "gpu" and exact:
+        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # read by cuBLAS and cuDNN themselves, so it holds for any Paddle
+        paddle.set_flags({"FLAGS_cudnn_deterministic": True, "FLAGS_embedding_deterministic": 1})
     paddle.set_device(case.device)  # under the launcher, "gpu" is this rank's own device
     paddle.set_default_dtype(dtype(case))
-    if case.device == "gpu" and exact:
-        paddle.set_flags({"FLAGS_cudnn_deterministic": True, "FLAGS_embedding_deterministic": 1})
-        paddle.base.core.set_cublas_switch(False)
-        paddle.base.core.set_cudnn_switch(False)
 
 
 def place(case: Case) -> Any:

@@ -89,7 +89,8 @@ def state(optimizer: Any, named: Parameters) -> Tensors:
 
 def select(network: nn.Layer, patterns: list[str], key: str) -> dict[str, nn.Layer]:
     """The sublayers that a plan's entries name, in the entries' order. `*` stands for one level."""
-    layers, found = dict(network.named_sublayers()), {}
+    layers = dict(network.named_sublayers())
+    found: dict[str, nn.Layer] = {}
     for pattern in patterns:
         names = [name for name in fnmatch.filter(layers, pattern) if name.count(".") == pattern.count(".")]
         if not names:

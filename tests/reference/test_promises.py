@@ -1,0 +1,77 @@
+"""The reference follows what a case promises."""
+
+import pytest
+
+from tests.support import explained, finding
+
+MODELS = """
+import numpy as np
+import paddle
+from suite import Workload
+
+
+class Detector(Workload):
+    \"\"\"Divides by the mean number of positives over the ranks, as detection losses do.\"\"\"
+
+    def network(self):
+        return paddle.nn.Linear(4, 3)
+
+    def sample(self, rng):
+        return rng.normal(size=4), (rng.random(3) < 0.5).astype(np.float32)
+
+    def loss(self, output, label):
+        positives = label.sum() + len(label)
+        paddle.distributed.all_reduce(positives)
+        return (output - label).square().sum() / (positives / paddle.distributed.get_world_size())
+
+
+class BiasBeforeNorm(Detector):
+    def network(self):
+        return paddle.nn.Sequential(paddle.nn.Linear(4, 3), paddle.nn.BatchNorm1D(3), paddle.nn.Dropout(0.5))
+
+    def loss(self, output, label):
+        return (output - label).square().mean()
+"""
+ROWS = {
+    "per shard": "model=detector",
+    "global": "model=detector verify.reference=global_batch",
+    "none": "model=detector verify.reference=none",
+    "none, wrong": "model=detector verify.reference=none fault=bypassed",
+    "noise": "model=bias_before_norm strategy=sync_batch_norm",
+    "dropout": "model=bias_before_norm world_size=3",
+    "late": "model=bias_before_norm verify.steps=1 fault=flipped_bit",
+}
+
+
+@pytest.fixture(scope="module")
+def cases(new_project):
+    project = new_project()
+    project.write("mine.py", MODELS)
+    project.write("suite_conf/model/detector.yaml", "_target_: mine.Detector")
+    project.write("suite_conf/model/bias_before_norm.yaml", "_target_: mine.BiasBeforeNorm")
+    found = project.matrix(ROWS.values(), "steps=3", "device=cpu", "timing.enabled=false")
+    return {name: found[row] for name, row in ROWS.items()}
+
+
+def test_a_collective_in_the_loss_is_named_until_the_reference_takes_the_global_batch(cases):
+    assert cases["per shard"]["status"] == "error"
+    assert "all_reduce at mine.py:" in finding(cases["per shard"], "gradients")["message"]
+    assert finding(cases["global"], "gradients")["status"] == "pass", explained(cases["global"])
+
+
+def test_with_no_reference_digests_still_catch_ranks_that_drift_apart(cases):
+    assert (cases["none"]["status"], finding(cases["none"], "gradients")["status"]) == ("pass", "skipped")
+    assert finding(cases["none, wrong"], "replicas")["step"] == 1
+
+
+def test_a_bias_before_a_norm_holds_only_noise_and_passes(cases):
+    assert cases["noise"]["status"] == "pass", explained(cases["noise"])
+
+
+def test_dropout_stays_on_where_the_reference_can_draw_the_same_masks(cases):
+    assert (cases["dropout"]["status"], cases["dropout"]["notes"]) == ("pass", []), explained(cases["dropout"])
+    assert "dropout off" in cases["noise"]["notes"][0]
+
+
+def test_steps_beyond_verify_steps_are_still_checked_by_digest(cases):
+    assert (cases["late"]["findings"][0]["check"], cases["late"]["findings"][0]["step"]) == ("replicas", 2)

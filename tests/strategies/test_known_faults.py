@@ -1,0 +1,21 @@
+"""The short scripts of docs/known-faults.md. A test that fails here means that Paddle has mended the fault."""
+
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import REPOSITORY
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("script", "wrong"), [("fp16_sum", "inf"), ("fp64_clip", "100"), ("tied_clip", "2")])
+def test_the_script_shows_the_fault_without_the_suite(project, script, wrong):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        master = f"127.0.0.1:{probe.getsockname()[1]}"
+    launcher = [sys.executable, "-m", "paddle.distributed.launch", "--host", "127.0.0.1", "--master", master]
+    command = [*launcher, "--nproc_per_node", "2", REPOSITORY / f"examples/known_faults/{script}.py"]
+    cpu = project.environment | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run(command, cwd=project.path, env=cpu, capture_output=True, timeout=300, check=False)
+    assert f"result: {wrong}\n" in (project.path / "log/workerlog.0").read_text()
