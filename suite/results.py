@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from suite.errors import UsageError
 from suite.record import Record
 from suite.verdict import CaseVerdict
 
-MOST_STEPS = 1_000_000
+LARGEST_COUNT = 10_000_000
 """Beyond what a config allows. It keeps a damaged count from filling memory."""
 T = TypeVar("T")
 
@@ -29,6 +30,13 @@ class Result:
     """`baseline.missing=record` asks for it to become the baseline."""
     uploaded: bool = False
     format: int = 1
+
+
+def _plausible(record: Record) -> bool:
+    case = record.case
+    counts = case.steps, case.world_size, record.promise.batch_size or case.batch_size
+    timed = all(0 < value < math.inf for value in [*record.timed.ratios, *record.timed.recent])
+    return timed and all(0 < count <= LARGEST_COUNT for count in counts) and len(record.ranks) == case.world_size
 
 
 @dataclass(frozen=True)
@@ -53,8 +61,8 @@ class CaseFolder:
 
     def record(self) -> Record | None:
         record = self._load(Record)
-        if record and not (0 < record.case.steps <= MOST_STEPS and len(record.ranks) == record.case.world_size > 0):
-            raise UsageError(f"{self._name(Record)} is damaged: its steps or ranks do not fit its case.")
+        if record and not _plausible(record):
+            raise UsageError(f"{self._name(Record)} is damaged: a count or a step time is impossible.")
         return record
 
     def baseline(self) -> Baseline | None:

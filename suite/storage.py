@@ -6,7 +6,7 @@ import functools
 import json
 from pathlib import Path
 from types import GenericAlias
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
@@ -17,14 +17,16 @@ T = TypeVar("T")
 
 
 @functools.cache
-def _adapter(kinds: GenericAlias) -> TypeAdapter[Any]:
+def _adapter(kind: type) -> TypeAdapter[Any]:
     # A bare dataclass takes no config. Inside a list it inherits this one, which keeps NaN from becoming null.
+    kinds: Any = GenericAlias(list, kind)
     return TypeAdapter(kinds, config=ConfigDict(ser_json_inf_nan="constants"))
 
 
 def plain(value: Any) -> dict[str, Any]:
     """A dataclass as dicts and lists."""
-    return _adapter(GenericAlias(list, type(value))).dump_python([value], mode="json")[0]
+    kind: type = type(value)
+    return _adapter(kind).dump_python([value], mode="json")[0]
 
 
 def write_text(path: Path, text: str) -> None:
@@ -53,7 +55,7 @@ def load(path: Path, kind: type[T], max_bytes: int = 2**30, name: str = "") -> T
             raise UsageError(f"{name} is damaged: it has no format number.")
         if version > FORMAT:
             raise UsageError(f"{name} has format {version}, newer than this suite's {FORMAT}. Upgrade the suite.")
-        return _adapter(GenericAlias(list, kind)).validate_python([content])[0]
+        return _adapter(cast(type, kind)).validate_python([content])[0]
     except ValidationError as error:
         first = error.errors()[0]
         raise UsageError(f"{name} is damaged: {'.'.join(map(str, first['loc'][1:]))}: {first['msg']}.") from None

@@ -124,6 +124,8 @@ def test_any_baseline_file_gives_a_result_or_a_refusal(folder, content):
 
 @settings(max_examples=600)
 @given(st.binary() | mutations("record.json"))
+@example((FOLDER / "record.json").read_bytes().replace(b'"batch_size": 8', b'"batch_size": 8000000000000'))
+@example((FOLDER / "record.json").read_bytes().replace(b'"ratios": [', b'"ratios": [NaN, '))
 def test_any_record_gives_a_result_or_a_refusal(folder, content):
     (folder / "record.json").write_bytes(content)
     stored = CaseFolder(folder, "0123")
