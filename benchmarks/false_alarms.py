@@ -7,7 +7,8 @@ import sys
 from collections import Counter
 
 from benchmarks import common
-from tests.support import Project, explained
+from tests.gate.test_upgrades import OTHER_ROUNDING
+from tests.support import Project, explained, finding
 
 CASES = 300
 SMALL = ["mnist_cnn", "mnist_relu_cnn", "simple_net", "pipeline_mlp", "conv_bn", "tiny_gpt"]
@@ -49,8 +50,26 @@ def detection_floor(project: Project) -> None:
         print(row, "caught" if case["status"] == "fail" else "missed")
 
 
+def rounding(project: Project) -> None:
+    """A stand-in for a library upgrade that moves only rounding."""
+    sweep = (
+        "run",
+        "-m",
+        "device=cpu",
+        "timing.enabled=false",
+        "timeout=900",
+        "seed=range(10)",
+        f"model={','.join(SMALL)}",
+    )
+    assert project.suite(*sweep, "baseline.missing=record").status == 0
+    project.patch_paddle(OTHER_ROUNDING)
+    answers = [(case["model"], finding(case, "drift")) for case in project.suite(*sweep).cases]
+    print(dict(Counter(answer["message"].split()[0] for _, answer in answers)))
+    print(*(f"{model}: {answer}" for model, answer in answers if answer["status"] != "pass"), sep="\n")
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (detection_floor, false_alarms)}
+    parts = {part.__name__: part for part in (detection_floor, false_alarms, rounding)}
     with common.folder() as path:
         for name in sys.argv[1:] or parts:
             parts[name](Project(path / "work"))

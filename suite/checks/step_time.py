@@ -18,6 +18,7 @@ ALPHA = 0.05
 """The chance, over a whole sweep, of failing a slowdown that lies exactly at the threshold."""
 LEAST_PAIRED_SPREAD = 0.005
 """A few pairs can agree by luck."""
+WIDEST_SHOWN = 10
 ASSUMED_SPREAD, LEAST_STORED_SPREAD, ENOUGH_RUNS = 0.15, 0.05, 5
 """Of log step times between days: assumed until there are enough runs to measure it."""
 
@@ -87,11 +88,14 @@ def check(record: Record, baseline: Baseline | None) -> list[Finding]:
             status = "inconclusive"  # a verified launch is slower than a timed one, which flatters this run
     else:
         return [Finding("step_time", "skipped", _why_untimed(record, baseline))]
-    message = f"{estimate.ratio:.2f} times {basis} ({estimate.low:.2f} to {min(estimate.high, 99):.2f})"
+    bounded = estimate.high < WIDEST_SHOWN * estimate.ratio
+    between = f" ({estimate.low:.2f} to {estimate.high:.2f})" if bounded else ""
+    message = f"{estimate.ratio:.2f} times {basis}{between}"
     if timed.accepted > 1:
         message += f"; the baseline file accepts {timed.accepted:.2f}"
     if status == "inconclusive":
-        message += f"; the smallest detectable slowdown is {limit * estimate.high / estimate.ratio - 1:.0%}"
+        least = f"{limit * estimate.high / estimate.ratio - 1:.0%}" if bounded else f"over {WIDEST_SHOWN} times"
+        message += f"; the smallest detectable slowdown is {least}"
     interval = estimate.low, estimate.high
     return [Finding("step_time", status, message, observed=estimate.ratio, limit=limit, interval=interval)]
 

@@ -53,14 +53,19 @@ def _writable(kind: Any, *extra: Any) -> Any:
     """OmegaConf refuses overrides to a frozen dataclass, so it is given a twin that is not frozen."""
     if not dataclasses.is_dataclass(kind):
         return kind
-    fields = [(name, _writable(hint)) for name, hint in typing.get_type_hints(kind).items()]
-    return dataclasses.make_dataclass(kind.__name__, [*fields, *extra])  # type: ignore[union-attr]
+    name = f"{getattr(kind, '__name__', '')}Config"
+    fields = [(key, _writable(hint)) for key, hint in typing.get_type_hints(kind).items()]
+    # Hydra's launchers pickle the schema, which works only for a class that can be imported by name.
+    twin = globals()[name] = dataclasses.make_dataclass(name, [*fields, *extra], namespace={"__module__": __name__})
+    return twin
+
+
+SCHEMA = _writable(Settings, *((group, dict[str, Any], dataclasses.field(default_factory=dict)) for group in GROUPS))
 
 
 @functools.cache
 def register() -> None:
-    groups: list[Any] = [(group, dict[str, Any], dataclasses.field(default_factory=dict)) for group in GROUPS]
-    ConfigStore.instance().store("schema", _writable(Settings, *groups))
+    ConfigStore.instance().store("schema", SCHEMA)
     OmegaConf.register_new_resolver("suite.if", _choose, replace=True)
     OmegaConf.register_new_resolver("suite.half", _half, replace=True)
 

@@ -112,7 +112,7 @@ def _launch(
             try:
                 launcher(remote.RemoteTask(jobs)).launch(typed, 0)
             except Exception as error:
-                interrupt.request(f"Hydra's launcher failed: {error}")
+                interrupt.request(f"Hydra's launcher failed: {' '.join(str(error).split())[-600:]}")
         for done in jobs:
             finished(done)
 

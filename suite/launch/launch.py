@@ -26,7 +26,8 @@ START_SECONDS = 120
 """Allowed for a new interpreter to import Paddle, if `timeout` is shorter."""
 INSPECT_SECONDS = 30
 """Allowed for building the model before any rank starts, if `timeout` is shorter."""
-PORT_TAKEN = re.compile(r"Address already in use|Bind to \S+ failed")
+PORT_TAKEN = re.compile(r"Address already in use|Bind to \S+ failed|TCPServer::create")
+"""Paddle 3 names no cause: it aborts while creating its store."""
 
 
 @dataclass
@@ -194,7 +195,7 @@ class Launch:
         if worker.ended is LOST:
             own = [status for child, status in self._spawner.statuses().items() if child.workers == (worker.name,)]
             how = _describe(own[0]) if own else "ended without a word"
-            log = log or self._nodes[worker.hello.node if worker.hello else 0].log.last(20)
+            log = worker.log.last(50) or self._nodes[worker.hello.node if worker.hello else 0].log.last(20)
         rank = worker.rank if worker.role == "rank" else None
         return Failure("left" if how.startswith("left") else "crashed", worker.role, rank, f"{worker.title} {how}", log)
 

@@ -68,7 +68,9 @@ class Spawner:
         count = self._case.world_size // len(self._nodes)
         arguments = launcher_arguments(self._case, node, self._nodes[node].host, master)
         names = tuple(worker_name("rank", node * count + local) for local in range(count))
-        visible = self._visible(self._devices) if node == 0 or self._case.device == "cpu" else {}
+        # The launcher hands each rank an entry of this list, even on CPU. CUDA takes -1 for no device.
+        devices = ["-1"] * count if self._case.device == "cpu" else self._devices
+        visible = self._visible(devices) if node == 0 or self._case.device == "cpu" else {}
         self._spawn(node, "rank", names, variables | visible, arguments)
 
     @staticmethod

@@ -18,15 +18,13 @@ ENDINGS = {
 }
 ENDLESS = "run", "steps=50000", "verify.steps=1", "model=simple_net", "model.width=16", "device=cpu"
 MARK_STEPS = """
-import os, pathlib, sys
-if 'boot.py' in sys.orig_argv[1]:
-    import paddle
-    def step(self, original=paddle.optimizer.Adam.step, taken=[]):
-        original(self)
-        taken.append(None)
-        if len(taken) == 5 and os.environ.get("PADDLE_TRAINER_ID") == "1":
-            pathlib.Path(os.environ["TRAINING"]).touch()
-    paddle.optimizer.Adam.step = step
+def step(self, original=paddle.optimizer.Adam.step, taken=[]):
+    original(self)
+    taken.append(None)
+    if len(taken) == 5 and os.environ.get("PADDLE_TRAINER_ID") == "1":
+        open("training", "w").close()
+
+paddle.optimizer.Adam.step = step
 """
 
 
@@ -62,8 +60,8 @@ def test_nothing_is_left_after_them(ended):
 
 
 def training(project, *overrides):
-    project.write("site/sitecustomize.py", MARK_STEPS)
-    process = project.start(*ENDLESS, *overrides, PYTHONPATH="site", TRAINING=project.path / "training")
+    project.patch_paddle(MARK_STEPS)
+    process = project.start(*ENDLESS, *overrides)
     wait_for((project.path / "training").exists)
     return process
 
@@ -105,22 +103,21 @@ def test_nothing_outlives_a_killed_controller_and_no_result_is_left(project, ove
 
 
 TAKE_THE_PORT = """
-import os, pathlib, socket, sys
-if 'boot.py' in sys.orig_argv[1]:
-    import paddle.distributed as dist
-    def init(original=dist.init_parallel_env):
-        once = pathlib.Path(os.environ["TAKEN"])
-        if os.environ["PADDLE_TRAINER_ID"] == "0" and not once.exists():
-            once.touch()
-            init.holder = socket.create_server(("127.0.0.1", int(os.environ["PADDLE_MASTER"].split(":")[1])))
-        return original()
-    dist.init_parallel_env = init
+import socket
+
+def init(original=paddle.distributed.init_parallel_env):
+    if os.environ["PADDLE_TRAINER_ID"] == "0" and not os.path.exists("taken"):
+        open("taken", "w").close()
+        init.holder = socket.create_server(("127.0.0.1", int(os.environ["PADDLE_MASTER"].split(":")[1])))
+    return original()
+
+paddle.distributed.init_parallel_env = init
 """
 
 
 def test_a_port_that_is_taken_is_retried_and_no_verdict(project):
-    project.write("site/sitecustomize.py", TAKE_THE_PORT)
-    done = project.suite("run", "steps=2", "device=cpu", "timeout=20", PYTHONPATH="site", TAKEN=project.path / "taken")
+    project.patch_paddle(TAKE_THE_PORT)
+    done = project.suite("run", "steps=2", "device=cpu", "timeout=20")
     assert (project.path / "taken").exists()
     assert done.status == 0, done
 

@@ -33,8 +33,6 @@ def test_scoring(check, faulty, control, answer):
 
 
 INTO_PADDLE = """
-import os, paddle
-
 def step(self, original=paddle.optimizer.Adam.step):
     if os.environ.get("PADDLE_TRAINER_ID") and self._accumulators:
         for moment in self._accumulators["moment2"].values():
@@ -46,8 +44,8 @@ paddle.optimizer.Adam.step = step
 
 
 def test_a_fault_injected_into_paddle_itself_is_caught_where_it_begins(project):
-    project.write("site/sitecustomize.py", f"import sys\nif 'boot.py' in sys.orig_argv[1]:\n  exec({INTO_PADDLE!r})")
-    done = project.suite("run", "steps=3", "device=cpu", PYTHONPATH="site")
+    project.patch_paddle(INTO_PADDLE)
+    done = project.suite("run", "steps=3", "device=cpu")
     assert done.status == 1, done
     assert (done.case["findings"][0]["check"], done.case["findings"][0]["step"]) == ("update", 1)
     assert finding(done.case, "gradients")["status"] == "pass"
