@@ -65,17 +65,19 @@ def verified_step(project: Project) -> None:
 
 
 def timed_step(project: Project) -> None:
-    """Bursts of a free-running bare loop alternate with bursts of timed steps."""
-    ratios = []
+    """Bursts of timed steps alternate with a bare loop's: running freely, and starting each step on cue."""
+    ratios: dict[str, list[float]] = {"free-running": [], "cued": []}
     with common.machine() as machine:
         version = common.version(machine, "timing.steps=1000")
         for _ in range(4):
             with harness.ranks("mnist_cnn", 2) as bare, timing.started([version], machine) as (stepper,):
-                bursts = [(harness.take(bare, 10)[1], [stepper.step().seconds for _ in range(10)]) for _ in range(30)]
-            ratios.append(
-                statistics.median(statistics.median(ours) / statistics.median(theirs) for theirs, ours in bursts)
-            )
-    print(f"timed step: {statistics.fmean(ratios):.3f} times a bare one; by launch", *(f"{r:.3f}" for r in ratios))
+                for _ in range(15):
+                    free, cued = harness.take(bare, 10)[1], [harness.take(bare, 1)[1][0] for _ in range(10)]
+                    ours = statistics.median(stepper.step().seconds for _ in range(10))
+                    ratios["free-running"].append(ours / statistics.median(free))
+                    ratios["cued"].append(ours / statistics.median(cued))
+    for loop, found in ratios.items():
+        print(f"timed step: {statistics.median(found):.3f} times a {loop} bare one")
 
 
 def _footprint(project: Project, *arguments: str) -> str:
@@ -117,7 +119,7 @@ def choosing(project: Project) -> None:
     project.commit("Start")
     run_id = project.suite("run", "steps=3", "baseline.missing=record").case["run_id"]
     tracker, taken = Tracker(location.uri(project.path)), []
-    record = tracker.do(lambda store: store.record(store.run(run_id)))
+    record = tracker.do(lambda store: promotions.promotable(store, store.run(run_id)))
 
     def choose() -> None:
         assert tracker.do(lambda store: promotions.choose(store, record.settings, record.hardware, str(project.path)))

@@ -18,7 +18,7 @@ from suite.gate import timing
 from suite.gate.version import Machine, Version
 from suite.record import Timed
 
-PAIRS, RESAMPLES, LIMIT = 40, 2000, 1.05
+PAIRS, RESAMPLES, LIMIT = 30, 2000, 1.05
 LIVE = {"idle": (2, 3), "busy": (2, 3)}
 """Live comparisons of unchanged and of slower code."""
 NEIGHBOUR = """

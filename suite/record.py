@@ -114,7 +114,7 @@ class Comparison:
     parts: float = 0.0
     """The summed norms of the terms that were added up: rounding scales with them, not with their sum."""
     twin: float = 0.0
-    """The reference's distance from its float64 twin."""
+    """The reference's distance from its float64 twin or, for an update, from one clipped a hair differently."""
     noise: float | None = None
     """Set where the true value is zero: the distance within which it is only noise."""
     hint: str = ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -132,14 +133,31 @@ class Anchored:
         return found
 
     def _update(self, before: Snapshot, now: Snapshot, weights: Named, gradients: Named) -> list[Comparison]:
-        model = self._replay.model
-        model.load(weights)
-        rate = self._replay.update(gradients, now.frames[0].overflow, now.frames[0].description)
+        def updated(replay: Replay) -> tuple[float, Named]:
+            replay.model.load(weights)
+            rate = replay.update(gradients, now.frames[0].overflow, now.frames[0].description)
+            return rate, replay.model.read("weight")
 
         def start(rank: int, key: Key) -> np.ndarray:
             return before.arrays[before.frames[rank].pieces[key].digest]
 
-        return [*compare.update(now, start, weights, model.read("weight")), *compare.state(now, model.state(), rate)]
+        rate, new = updated(self._replay)
+        nearby = updated(self._other_clip)[1] if self._other_clip else None
+        moves = compare.update(now, start, weights, new, nearby)
+        return [*moves, *compare.state(now, self._replay.model.state(), rate)]
+
+    @functools.cached_property
+    def _other_clip(self) -> Replay | None:
+        """An optimizer whose clipping factor is off by rounding, as it is when the norm is summed in another order.
+
+        Where weight decay cancels a clipped gradient, Adam magnifies that last bit a million times.
+        """
+        if self._case.optimizer.clip is None:
+            return None
+        problem = copy.copy(self._replay.problem)
+        clip = self._case.optimizer.clip * (1 + 2 * self._epsilon)
+        problem.case = replace(self._case, optimizer=replace(self._case.optimizer, clip=clip))
+        return Replay(problem, self._promise, self._replay.alive)
 
     def evaluation(self, now: Snapshot) -> Compared:
         problem, model, comparisons = self._replay.problem, self._replay.model, []

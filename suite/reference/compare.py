@@ -53,17 +53,20 @@ def loss(step: int | None, rank: int | None, run: float, expected: float) -> Com
     return Comparison("loss", step, rank, "loss", None, apart, max(abs(expected), limits.SMALL_LOSS), hint=hint)
 
 
-def update(now: Snapshot, before: Callable[[int, Key], Array], old: Named, new: Named) -> Iterator[Comparison]:
-    """Each rank's move, new minus old weights, against the reference's."""
+def update(
+    now: Snapshot, before: Callable[[int, Key], Array], old: Named, new: Named, nearby: Named | None = None
+) -> Iterator[Comparison]:
+    """Each rank's move, new minus old weights, against the reference's. `nearby` is an equally right `new`."""
     for name, weight in new.items():
         key, move = Key("weight", name), weight - old[name]
+        twin = distance(_without_rounding_flips(nearby[name] - old[name], move, weight), move) if nearby else 0.0
         distinct: dict[tuple[Piece, int], Comparison] = {}
         for rank, piece in now.holders(key):
             start = before(rank, key)
             if (piece, id(start)) not in distinct:
                 expected, end = _part(move, piece), now.arrays[piece.digest]
                 run = _without_rounding_flips(end - start, expected, end)
-                blank = Comparison("update", now.step, rank, "update", name, 0.0, 0.0)
+                blank = Comparison("update", now.step, rank, "update", name, 0.0, 0.0, twin=twin)
                 distinct[piece, id(start)] = _measured(blank, run, expected, hints.update)
         absent = Comparison("update", now.step, None, "update", name, math.inf, 1.0, hint="is reported by no rank")
         yield _worst(list(distinct.values()) or [absent])

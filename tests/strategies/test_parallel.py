@@ -13,6 +13,8 @@ QUICK = [
     f"model=tiny_gpt strategy=pipeline {EVERYTHING}",
     "model=tiny_gpt strategy=hybrid strategy.mp=2 strategy.pp=2 world_size=4",
     "model=simple_net strategy=tensor_parallel",
+    # Weight decay cancels one clipped gradient here, where Adam magnifies the order in which the norm was summed.
+    "model=tiny_gpt optimizer=adam strategy=static_fleet world_size=4 seed=52",
     "model=pipeline_mlp strategy=pipeline precision=fp64",
 ]
 CLIPPED_TWICE = "model=tiny_gpt strategy=pipeline strategy.mark_tied=false"
