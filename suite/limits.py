@@ -39,7 +39,8 @@ def floor(comparison: Comparison, precision: str, promise: Promise) -> float:
     if comparison.check == "gradients" and promise.wire:
         underflow = 2 * SMALLEST_FP16 * math.sqrt(comparison.size) / comparison.norm
         return 2 * EPSILON[promise.wire] * cancellation + underflow
-    return max(FLOOR[precision], 4 * EPSILON[precision] * cancellation)
+    epsilon = max(EPSILON[precision], EPSILON["fp32"] if promise.float32_scalars else 0)
+    return max(FLOOR[precision], 4 * epsilon * cancellation)
 
 
 def limit(comparison: Comparison, precision: str, promise: Promise) -> float:

@@ -28,6 +28,8 @@ class Promise:
     same_arithmetic: bool = True
     wire: str | None = None
     """The precision in which gradients travel, if narrower than their own."""
+    float32_scalars: bool = False
+    """A static program keeps every constant, such as one over the number of ranks, in float32."""
     dropout: bool = True
     """False where the reference could not draw the ranks' masks, so that both run without."""
     shared_buffers: bool = False

@@ -55,6 +55,9 @@ class Anchored:
             comparisons = self._nearest(now, comparisons, noise, nearby)
             if self._excess(comparisons) > 1 and self._case.precision == "fp32":
                 comparisons = _widened(comparisons, expected, expect(self._wide, weights))
+                # In a large model some unit always sits on a kink, and the float64 twin tips other ones than the run.
+                for sign in () if self._replay.is_small() else (1, -1):
+                    comparisons = _widened(comparisons, expected, nearby(0, sign))
 
         gradients = now.named("gradient")
         comparisons += self._update(before, now, weights, gradients)
@@ -152,7 +155,7 @@ class Anchored:
 
         Where weight decay cancels a clipped gradient, Adam magnifies that last bit a million times.
         """
-        if self._case.optimizer.clip is None:
+        if self._case.optimizer.clip is None or self._case.precision == "fp64":
             return None
         problem = copy.copy(self._replay.problem)
         clip = self._case.optimizer.clip * (1 + 2 * self._epsilon)
@@ -173,7 +176,7 @@ class Anchored:
 
 
 def _widened(comparisons: list[Comparison], narrow: Expected, wide: Expected) -> list[Comparison]:
-    """Attach the reference's own distance from its float64 twin."""
+    """Attach the reference's own distance from a twin of it, if that is the largest so far."""
     pairs = zip([narrow.mean_loss, *narrow.losses], [wide.mean_loss, *wide.losses], strict=True)
     loss_twin = max(abs(first - second) for first, second in pairs)
     widened = []
@@ -189,5 +192,5 @@ def _widened(comparisons: list[Comparison], narrow: Expected, wide: Expected) ->
                 noise = max(noise or 0.0, limits.TWIN_MARGIN * twin)
         else:
             twin = 0.0
-        widened.append(replace(comparison, twin=twin, noise=noise))
+        widened.append(replace(comparison, twin=max(comparison.twin, twin), noise=noise))
     return widened

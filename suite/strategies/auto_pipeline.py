@@ -69,7 +69,7 @@ class AutoPipeline(Static):
             () if self._ready_batched else ("Paddle 2 cannot fit a ready-batched data set, so an indexed one served.",)
         )
         shims = ("engine_gloo", "engine_p2p", "engine_iterable", *self.examine())
-        return Promise(dropout=False, evaluates=True, shims=shims, notes=notes)
+        return Promise(float32_scalars=True, dropout=False, evaluates=True, shims=shims, notes=notes)
 
     @property
     def _ready_batched(self) -> bool:

@@ -47,7 +47,7 @@ class StaticFleet(Static):
                 self.problem.optimizer_for(network).minimize(self._forward(network))
                 rewrites.try_passes(self.passes)
         wire = "fp16" if self.fp16_allreduce else None
-        return Promise(dropout=False, evaluates=True, wire=wire, shims=("static_gloo", *shims))
+        return Promise(float32_scalars=True, dropout=False, evaluates=True, wire=wire, shims=("static_gloo", *shims))
 
     def start(self, loop: Loop) -> None:
         self.place = Place(dp=dist.get_rank())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import paddle
 
 from suite.case import Optimizer
@@ -15,18 +16,23 @@ def create(config: Optimizer, parameters: list[Any]) -> Any:
         hint = suggestion(config.name, paddle.optimizer.__all__)
         raise UsageError(f"optimizer.name is {config.name}, which paddle.optimizer lacks.{hint}")
     trainable = [parameter for parameter in parameters if not parameter.stop_gradient]
-    options = dict(config.options)
+    options = {name: _single(value) for name, value in config.options.items()}
     if config.name == "AdamW":
         decayed = {parameter.name for parameter in trainable if len(parameter.shape) > 1}  # not biases or norms
-        options |= {"weight_decay": config.weight_decay, "apply_decay_param_fun": decayed.__contains__}
+        options |= {"weight_decay": _single(config.weight_decay), "apply_decay_param_fun": decayed.__contains__}
     elif config.weight_decay:
-        options["weight_decay"] = config.weight_decay
+        options["weight_decay"] = _single(config.weight_decay)
     if config.clip is not None:
-        options["grad_clip"] = paddle.nn.ClipGradByGlobalNorm(config.clip)
+        options["grad_clip"] = paddle.nn.ClipGradByGlobalNorm(_single(config.clip))
     try:
         return getattr(paddle.optimizer, config.name)(learning_rate=_rate(config), parameters=trainable, **options)
     except (TypeError, ValueError) as error:
         raise UsageError(f"optimizer.options: {error}") from None
+
+
+def _single(value: Any) -> Any:
+    """A static program stores scalars as float32, and a float64 reference must be given the same ones."""
+    return float(np.float32(value)) if isinstance(value, float) else value
 
 
 def _rate(config: Optimizer) -> Any:

@@ -34,6 +34,7 @@ THOROUGH = [
         f"model=tiny_gpt precision=fp64 optimizer.clip=null strategy={name}"
         for name in ("data_parallel", "static_fleet", "sharding", "tensor_parallel", "pipeline")
     ),
+    "precision=fp64 strategy=static_fleet world_size=3",
     "model=pipeline_mlp precision=fp64 strategy=auto_pipeline",
     "model=conv_bn precision=fp64 strategy=sync_batch_norm",
 ]
