@@ -9,6 +9,7 @@ from suite.case import fingerprint
 from suite.record import Trace
 from suite.verdict import Origin
 
+RECORDED = "Recorded as the baseline."
 MOVED = "This change moves the baseline."
 """The note on the origin of a baseline file that the other version lacks, or has in another form."""
 
@@ -32,7 +33,7 @@ class Baseline:
     growth: float
     """Bytes per step."""
     step_time: float
-    """From the verified launch, so somewhat high."""
+    """The verified launch's fastest step. That launch shares its cores with the reference, so this is still high."""
     launches: list[float] = field(default_factory=list)
     """Step times of timed launches, if the run made any."""
     slowdown: Slowdown | None = None

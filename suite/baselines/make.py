@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Iterable
 from typing import Any
 
@@ -36,7 +35,7 @@ def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Base
         hardware=record.hardware,
         peak_memory=record.peak_memory(),
         growth=max(map(memory.growth, record.ranks)),
-        step_time=round(statistics.median_low(record.step_times()[1:] or record.step_times()), 6),
+        step_time=round(min(record.step_times()), 6),
         launches=[round(launch.seconds, 6) for launch in timed.launches[:5]],
         slowdown=slowdown,
         waived=sorted(waived),

@@ -43,7 +43,7 @@ def check(record: Record, baseline: Baseline | None, why_none: str) -> list[Find
 
 def differing(new: dict[str, object], old: dict[str, object]) -> list[str]:
     keys = sorted(key for key in new.keys() | old.keys() if new.get(key) != old.get(key))
-    return [f"{key} is {new.get(key)}, was {old.get(key)}" for key in keys]
+    return [f"{key} is {new.get(key, 'unset')}, was {old.get(key, 'unset')}" for key in keys]
 
 
 def _excess(finding: Finding) -> float:

@@ -19,7 +19,7 @@ from suite.record import Launched, Rank, Record, Timed
 LEAST_STEPS = 4
 PAIRS_IN_BUDGET = 40
 """Fresh launches are the evidence, so a slow model gets fewer steps in each rather than fewer launches."""
-STORED_LAUNCHES = 3
+STORED_LAUNCHES, STORED_SECONDS = 3, 0.3
 
 
 class TimingError(Exception):
@@ -64,13 +64,13 @@ def started(versions: list[Version], machine: Machine, mode: Mode = "timed") -> 
         yield steppers
 
 
-def take_turns(versions: list[Version], machine: Machine) -> list[list[Launched]]:
+def take_turns(versions: list[Version], machine: Machine, seconds: float) -> list[list[Launched]]:
     """Each version's steps after the warm-up. They alternate ABBA, so that neither always follows the other."""
     timing = versions[0].case.timing
     taken: list[list[Launched]] = [[] for _ in versions]
     with started(versions, machine) as steppers:
         order, spent = list(zip(steppers, taken, strict=True)), 0.0
-        while len(taken[0]) < timing.warmup + LEAST_STEPS or spent < timing.budget / PAIRS_IN_BUDGET:
+        while len(taken[0]) < timing.warmup + LEAST_STEPS or spent < seconds:
             steps = [stepper.step() for stepper, _ in order]
             if None in steps:
                 break
@@ -89,11 +89,11 @@ def _typical(steps: list[Launched]) -> Launched:
 def pair(ours: Version, theirs: Version, machine: Machine, number: int) -> tuple[float, Launched]:
     """One fresh pair of launches: the ratio of step times, and our own. Odd pairs start in the other order."""
     flip = -1 if number % 2 else 1
-    versions = [ours, theirs][::flip]
+    versions, seconds = [ours, theirs][::flip], ours.case.timing.budget / PAIRS_IN_BUDGET
     if ours.case.timing.concurrent:
-        new, old = take_turns(versions, machine)[::flip]
+        new, old = take_turns(versions, machine, seconds)[::flip]
     else:
-        new, old = [take_turns([version], machine)[0] for version in versions][::flip]
+        new, old = [take_turns([version], machine, seconds / 2)[0] for version in versions][::flip]
     return statistics.median(a.seconds / b.seconds for a, b in zip(new, old, strict=False)), _typical(new)
 
 
@@ -118,7 +118,9 @@ def stored(version: Version, machine: Machine, record: Record, baseline: Baselin
     timed = record.timed
     for _ in range(STORED_LAUNCHES):
         try:
-            timed = replace(timed, launches=[*timed.launches, _typical(take_turns([version], machine)[0])])
+            timed = replace(
+                timed, launches=[*timed.launches, _typical(take_turns([version], machine, STORED_SECONDS)[0])]
+            )
         except TimingError as error:
             return replace(timed, problem=str(error))
         if step_time.check(replace(record, timed=timed), baseline)[0].status != "fail":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from suite.baseline import MOVED
+from suite.baseline import MOVED, RECORDED
 from suite.verdict import ADVISORY, WAIVABLE, CaseVerdict, Finding, Outcome, Verdict
 
 COLUMNS = "case", "result", "correct", "changed", "step time", "memory", "loss gap"
@@ -130,7 +130,10 @@ def remarks(case: CaseVerdict) -> list[str]:
         undecided = finding.status == "inconclusive" and finding.check in ("drift", "step_time")
         accepted = finding.check == "step_time" and finding.status == "pass" and moved(case)
         absent = finding.check == "drift" and re.match("no baseline matches|the case is new|the other", finding.message)
-        if undecided or accepted or (absent and case.status == "pass"):
+        if undecided and finding.check == "step_time" and not moved(case):
+            # The table has the ratio, and what is left is often the same for every case.
+            lines.append(f"step_time is undecided: {finding.message.rpartition('; ')[2]}")
+        elif undecided or accepted or (absent and case.status == "pass" and RECORDED not in case.notes):
             lines.append(f"{finding.check}: {finding.message}")
     if case.shims:
         lines.append(f"Shims: {', '.join(case.shims)}.")

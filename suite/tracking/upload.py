@@ -14,6 +14,7 @@ import yaml
 from mlflow.entities import Metric, Param, RunTag
 
 from suite import storage
+from suite.baseline import RECORDED
 from suite.baselines import make
 from suite.case import flatten
 from suite.record import Record
@@ -25,7 +26,6 @@ from suite.verdict import Verdict
 LONGEST_PARAM = 6000
 METRICS_PER_BATCH = 1000
 RUN_STATUS = {"pass": "FINISHED", "unsupported": "FINISHED", "fail": "FAILED", "error": "FAILED"}
-RECORDED = "Recorded as the baseline."
 NOT_RECORDED = "Not recorded: the store has a baseline that this run did not meet. `suite check` compares them."
 
 
