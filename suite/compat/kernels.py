@@ -42,14 +42,15 @@ def _synchronised_forward(norm: nn.Layer, given: paddle.Tensor) -> paddle.Tensor
     weight, bias, mean, variance = (
         tensor.astype("float64").reshape(shape) for tensor in (norm.weight, norm.bias, norm._mean, norm._variance)
     )
+    axes = [axis for axis in range(x.ndim) if axis != channel]
+    mean = global_mean(x, axes) if norm.training else mean
+    x = x - mean
     if norm.training:
-        axes = [axis for axis in range(x.ndim) if axis != channel]
-        mean = global_mean(x, axes)
-        variance = global_mean((x - mean).square(), axes)  # Paddle's running variance is the biased one
+        variance = global_mean(x.square(), axes)  # Paddle's running variance is the biased one
         momentum = float(np.float32(norm._momentum))  # as Paddle's kernels take it, also in float64
         for running, now in (norm._mean, mean), (norm._variance, variance):
             running.set_value(momentum * running + (1 - momentum) * now.detach().flatten().astype(given.dtype))
-    return ((x - mean) * ((variance + norm._epsilon).rsqrt() * weight) + bias).astype(given.dtype)
+    return (x * ((variance + norm._epsilon).rsqrt() * weight) + bias).astype(given.dtype)
 
 
 def sync_batch_norm() -> None:

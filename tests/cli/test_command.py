@@ -42,9 +42,8 @@ def test_a_missing_system_library_is_named_with_its_remedy(project):
 
 
 def test_a_sweep_reports_every_case_and_a_failure_outranks_an_error(project):
-    done = project.suite(
-        "gate", "matrix=smoke", "model=mnist_cnn", "strategy=data_parallel", "steps=2", "fault=none,summed"
-    )
+    project.write("suite_conf/matrix/mine.yaml", "cases: ['fault=none,summed steps=2']")
+    done = project.suite("gate", "matrix=mine")
     assert done.status == 1, done
     assert [case["status"] for case in done.cases] == ["error", "fail"]
     first = done.cases[1]["findings"][0]
