@@ -6,11 +6,13 @@ import os
 import signal
 from types import FrameType
 
+from suite.errors import CannotJudgeError
+
 _reasons: list[str] = []
 
 
-class Interrupted(Exception):
-    pass
+class Interrupted(CannotJudgeError):
+    """The run was asked to stop."""
 
 
 def request(reason: str) -> None:
