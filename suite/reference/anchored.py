@@ -56,8 +56,9 @@ class Anchored:
             if self._excess(comparisons) > 1 and self._case.precision == "fp32":
                 comparisons = _widened(comparisons, expected, expect(self._wide, weights))
                 # In a large model some unit always sits on a kink, and the float64 twin tips other ones than the run.
-                for sign in () if self._replay.is_small() else (1, -1):
-                    comparisons = _widened(comparisons, expected, nearby(0, sign))
+                if self._beyond_limits(comparisons) and not self._replay.is_small():
+                    for sign in 1, -1:
+                        comparisons = _widened(comparisons, expected, nearby(0, sign))
 
         gradients = now.named("gradient")
         comparisons += self._update(before, now, weights, gradients)
@@ -118,6 +119,10 @@ class Anchored:
         """The worst error, as a multiple of its floor."""
         real = [comparison for comparison in comparisons if not limits.is_noise(comparison)]
         return max((limits.error(c) / limits.floor(c, self._case.precision, self._promise) for c in real), default=0.0)
+
+    def _beyond_limits(self, comparisons: list[Comparison]) -> bool:
+        real = [comparison for comparison in comparisons if not limits.is_noise(comparison)]
+        return any(limits.error(c) > limits.limit(c, self._case.precision, self._promise) for c in real)
 
     def _nearest(
         self, now: Snapshot, found: list[Comparison], noise: dict[str, float], nearby: Callable[[int, int], Expected]
