@@ -104,7 +104,7 @@ class Project:
     def patch_paddle(self, source):
         """Run `source` in every process that imports Paddle, from now on, as another build of it would."""
         self.write("site/patch.py", f"import os, paddle\n{source}")
-        self.write("site/sitecustomize.py", "import sys\nif 'boot.py' in ' '.join(sys.orig_argv[:2]): import patch")
+        self.write("site/sitecustomize.py", "import sys\nif 'boot.py' in ' '.join(sys.orig_argv[:3]): import patch")
         self.environment["PYTHONPATH"] = str(self.path / "site")
 
     def edit(self, name, old, new):

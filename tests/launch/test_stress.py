@@ -62,7 +62,9 @@ def test_nothing_is_left_after_them(ended):
 def training(project, *overrides):
     project.patch_paddle(MARK_STEPS)
     process = project.start(*ENDLESS, *overrides)
-    wait_for((project.path / "training").exists)
+    if not wait_for((project.path / "training").exists, required=False):
+        process.kill()
+        pytest.fail(f"it never trained: {project.finish(process)}")
     return process
 
 
