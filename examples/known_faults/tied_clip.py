@@ -5,6 +5,7 @@ from paddle.distributed import fleet
 from paddle.distributed.fleet import meta_parallel
 
 paddle.distributed.init_parallel_env()
+paddle.distributed.ParallelEnv._device_id = 0  # a pipeline asks which GPU it is on, even on CPU
 strategy = fleet.DistributedStrategy()
 strategy.hybrid_configs = {"dp_degree": 1, "pp_degree": 2}
 fleet.init(is_collective=True, strategy=strategy)

@@ -16,6 +16,7 @@ def test_the_script_shows_the_fault_without_the_suite(project, script, wrong):
         master = f"127.0.0.1:{probe.getsockname()[1]}"
     launcher = [sys.executable, "-m", "paddle.distributed.launch", "--host", "127.0.0.1", "--master", master]
     command = [*launcher, "--nproc_per_node", "2", REPOSITORY / f"examples/known_faults/{script}.py"]
-    cpu = project.environment | {"GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": "-1,-1"}
+    cpu = project.environment | {"GLOO_SOCKET_IFNAME": "lo", "PADDLE_DISTRI_BACKEND": "gloo"}
+    cpu.pop("CUDA_VISIBLE_DEVICES", None)
     subprocess.run(command, cwd=project.path, env=cpu, capture_output=True, timeout=300, check=False)
     assert f"result: {wrong}\n" in (project.path / "log/workerlog.0").read_text()
