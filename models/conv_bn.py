@@ -44,4 +44,7 @@ class ConvBn(Workload):
         return item, np.cos(label).reshape(1, 1, 1)
 
     def loss(self, output: paddle.Tensor, label: paddle.Tensor) -> paddle.Tensor:
-        return paddle.mean(output if self.original_loss else paddle.square(paddle.tanh(output) - label))
+        if self.original_loss:
+            return paddle.mean(output)
+        # In two stages: one float32 mean over the original size's 100 million terms is 2% off.
+        return paddle.mean(paddle.mean(paddle.square(paddle.tanh(output) - label), axis=[2, 3]))

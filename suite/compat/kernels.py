@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -74,8 +75,18 @@ def _concatenate(tensor: paddle.Tensor, group: Any = None) -> paddle.Tensor:
     return _Concatenate.apply(tensor, group or collective._get_default_group())
 
 
+def _look_up(kernel: Any, table: paddle.Tensor, index: paddle.Tensor, start_index: int = 0, **options: Any) -> Any:
+    """Rows of this rank's slice, and zeros for the others. The CPU kernel's float64 gradient is wrong."""
+    if table.dtype != paddle.float64:
+        return kernel(table, index, start_index, **options)
+    rows = (index - start_index).clip(0, table.shape[0] - 1)
+    return nn.functional.embedding(rows, table) * (rows == index - start_index).unsqueeze(-1).astype(table.dtype)
+
+
 def tensor_parallel() -> None:
     gloo = paddle.base.core.ProcessGroupGloo
     gloo.all_reduce_on_calc_stream = lambda group, tensor, op: group.all_reduce(tensor, op, True)
     paddle._C_ops.c_identity = paddle._legacy_C_ops.c_identity = lambda tensor, *attributes: tensor.clone()
-    dist.fleet.layers.mpu.mp_ops._c_concat = _concatenate
+    operations = dist.fleet.layers.mpu.mp_ops
+    operations._c_concat = _concatenate
+    operations._c_lookup_table = functools.partial(_look_up, operations._c_lookup_table)

@@ -37,12 +37,13 @@ def _single(value: Any) -> Any:
 
 def _rate(config: Optimizer) -> Any:
     if not config.warmup and config.decay == 1:
-        return config.lr
+        return _single(config.lr)
 
-    def factor(step: int) -> float:
-        return min(1.0, (step + 1) / (config.warmup + 1)) * config.decay ** max(0, step - config.warmup)
+    def rate(step: int) -> float:
+        warm = min(1.0, (step + 1) / (config.warmup + 1))
+        return _single(config.lr * warm * config.decay ** max(0, step - config.warmup))
 
-    return paddle.optimizer.lr.LambdaDecay(config.lr, factor)
+    return paddle.optimizer.lr.LambdaDecay(1.0, rate)
 
 
 def schedule(optimizer: Any) -> Any | None:
