@@ -15,6 +15,19 @@ MOVED = "This change moves the baseline."
 
 
 @dataclass(frozen=True)
+class Absence:
+    """Why a case has no baseline."""
+
+    why: str = "there is no baseline"
+    new: bool = False
+    """The other version lacks the case, so no baseline is owed."""
+
+    @classmethod
+    def in_other(cls, cause: object) -> Absence:
+        return cls(f"the case is new: in the other version, {cause}", new=True)
+
+
+@dataclass(frozen=True)
 class Slowdown:
     """A paired slowdown that was accepted by promoting the run that showed it."""
 

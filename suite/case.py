@@ -152,6 +152,14 @@ class Case(Settings):
         return f"{self.model.name} {self.strategy.name} x{self.world_size}"
 
     @property
+    def nodes(self) -> int:
+        return 1 + len(self.launcher.nodes)
+
+    @property
+    def ranks_per_node(self) -> int:
+        return self.world_size // self.nodes
+
+    @property
     def pieces(self) -> int:
         """Forward passes per rank and step."""
         return self.accumulate * self.mesh.micro_batches

@@ -61,6 +61,15 @@ def export(folder: Path, commit: str, target: Path) -> None:
             raise UsageError(f"git could not check out {commit[:10]}. Fetch it whole with: git fetch origin {commit}")
 
 
+def link_ignored(home: Path, checkout: Path) -> None:
+    """Data that git ignores belongs to no commit, and a script expects it at the same relative path."""
+    listing = ask(home, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory") or ""
+    for name in filter(None, listing.split("\0")):
+        link = checkout / name
+        if "__pycache__" not in name and link.parent.is_dir() and not (link.exists() or link.is_symlink()):
+            link.symlink_to(home / name)
+
+
 def ancestry(folder: Path | str, ref: str = "HEAD", most: int = 10_000) -> list[str]:
     """A commit and its ancestors, each before its parents."""
     return (ask(folder, "rev-list", "--topo-order", f"--max-count={most}", ref, "--") or "").split()

@@ -51,6 +51,11 @@ class Task:
     reference: Address | None = None
     checkpoint: bytes | None = None
 
+    @property
+    def verifying(self) -> bool:
+        """Whether tensors are captured, from kernels and dropout masks that can be repeated."""
+        return self.mode in ("verified", "resumed")
+
 
 @dataclass(frozen=True)
 class Inspected:

@@ -45,6 +45,10 @@ class CaseFolder:
     run_id: str | None = None
     """Set where the folder is a temporary copy of a run's artifacts."""
 
+    @classmethod
+    def of(cls, sweep: Path, number: int) -> CaseFolder:
+        return cls(sweep / f"{number:03}")
+
     @property
     def config(self) -> Path:
         return self.path / "config.yaml"

@@ -26,6 +26,8 @@ class Finding:
     limit: float | None = None
     interval: tuple[float, float] | None = None
     log: str | None = None
+    brief: str = ""
+    """A word or two for a table's cell."""
 
 
 @dataclass(frozen=True)

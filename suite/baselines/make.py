@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from suite import checks, storage
-from suite.baseline import Baseline, Slowdown
+from suite.baseline import Absence, Baseline, Slowdown
 from suite.checks import drift, memory, step_time
 from suite.record import Record
 from suite.verdict import ADVISORY, WAIVABLE, Origin
@@ -43,7 +43,7 @@ def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Base
     )
 
 
-def why_missing(settings: dict[str, Any], known: Iterable[tuple[str, dict[str, Any]]]) -> str:
+def absence(settings: dict[str, Any], known: Iterable[tuple[str, dict[str, Any]]]) -> Absence:
     """Name the nearest of the known baselines, and the keys in which it differs."""
 
     def remoteness(entry: tuple[str, dict[str, Any]]) -> tuple[bool, bool, int]:
@@ -53,5 +53,6 @@ def why_missing(settings: dict[str, Any], known: Iterable[tuple[str, dict[str, A
 
     nearest = min((entry for entry in known if entry[1] != settings), key=remoteness, default=None)
     if nearest is None:
-        return "there is no baseline"
-    return f"no baseline matches; the nearest is {nearest[0]}: {', '.join(drift.differing(settings, nearest[1]))}"
+        return Absence()
+    name, other = nearest
+    return Absence(f"no baseline matches; the nearest is {name}: {', '.join(drift.differing(settings, other))}")

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from suite import git
 from suite.errors import CannotJudgeError
-from suite.gate.other import link_ignored
-from suite.launch import interrupt
+from suite.launch import interrupt, scratch
 
 NO_HOOKS = "-c", f"core.hooksPath={os.devnull}"
 REDIRECTING = "GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"
@@ -30,7 +28,7 @@ class Worktree:
     def check_out(self, commit: str) -> None:
         self.git("clean", "-ffdxq")  # links, bytecode, and whatever the last probe wrote
         self.git("checkout", "--quiet", "--force", "--detach", commit)
-        link_ignored(self.home, self.path)
+        git.link_ignored(self.home, self.path)
 
     def ignoring_links(self) -> dict[str, str]:
         """Variables under which a probe hands our links on to the other version: `data/` does not ignore a link."""
@@ -45,10 +43,7 @@ class Worktree:
 def added(home: Path, commit: str, path: Path) -> Iterator[Worktree]:
     for name in REDIRECTING:
         os.environ.pop(name, None)
-    # As in `scratch`, the shell's read ends however this process does.
-    janitor = ["sh", "-c", 'read -r _; rm -rf -- "$0"; git worktree remove --force "$0"', str(path)]
-    quiet = subprocess.DEVNULL
-    with subprocess.Popen(janitor, cwd=home, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True):
+    with scratch.removing(path, then='git worktree remove --force "$0"', cwd=home):
         _insist(home, "worktree", "add", "--detach", str(path), commit)
         yield Worktree(home, path)
 

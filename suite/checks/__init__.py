@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from suite.baseline import Baseline
+from suite.baseline import Absence, Baseline
 from suite.checks import anchored, drift, integrity, memory, step_time, straggler
 from suite.record import Record
 from suite.verdict import ADVISORY, Finding, Outcome
@@ -13,7 +13,7 @@ from suite.verdict import ADVISORY, Finding, Outcome
 MOST_PER_CHECK = 200
 
 
-def judge(record: Record, baseline: Baseline | None, why_none: str = "there is no baseline") -> list[Finding]:
+def judge(record: Record, baseline: Baseline | None, absence: Absence = Absence()) -> list[Finding]:
     """Every check's findings. Failures come first, by step; within a step, a cause comes before its effects."""
     replicas = integrity.replicas(record)
     at_start = any(divergence.step < 0 for divergence in record.divergences)
@@ -27,7 +27,7 @@ def judge(record: Record, baseline: Baseline | None, why_none: str = "there is n
         anchored.check(record, "inference"),
         integrity.rewrite(record),
         integrity.resume(record),
-        drift.check(record, baseline, why_none),
+        drift.check(record, baseline, absence),
         step_time.check(record, baseline),
         memory.check(record, baseline),
         straggler.check(record),

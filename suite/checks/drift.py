@@ -6,9 +6,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from suite import limits
-from suite.baseline import Baseline
+from suite.baseline import Absence, Baseline
 from suite.checks.common import complete, thinned
 from suite.record import Record, Summary, Trace
 from suite.verdict import Finding
@@ -19,26 +20,31 @@ GROWTH, WIDEST = 2, 0.05
 """With no twin, as for a script: the floor doubles at each step, up to this."""
 
 
-def check(record: Record, baseline: Baseline | None, why_none: str) -> list[Finding]:
-    if baseline is None:
-        return [Finding("drift", "skipped", why_none)]
+def check(record: Record, baseline: Baseline | None, absence: Absence = Absence()) -> list[Finding]:
     if not complete(record):
         return [Finding("drift", "skipped", "the run did not finish, and shared steps alone prove nothing")]
+    if baseline is None:
+        return [Finding("drift", "skipped", absence.why, brief="new" if absence.new else "no baseline")]
     name = baseline.origin.name
     if differences := differing(record.settings, baseline.settings):
-        return [Finding("drift", "fail", f"changed: settings differ from {name}: {', '.join(differences)}")]
+        return [_changed(f"changed: settings differ from {name}: {', '.join(differences)}")]
     new, old = record.trace, baseline.trace
     if len(old.digests) == record.case.steps and (new.digests, new.losses) == (old.digests, old.losses):
-        return [Finding("drift", "pass", f"identical to {name}", observed=0.0)]
+        return [Finding("drift", "pass", f"identical to {name}", observed=0.0, brief="identical")]
+
     floors = floors_of(record, old)
-    measured = [*_losses(new, old, floors), *_summaries(record, old, floors)]
-    measured.sort(key=lambda finding: -_excess(finding))
+    measured = sorted([*_losses(new, old, floors), *_summaries(record, old, floors)], key=_excess, reverse=True)
     if measured and _excess(measured[0]) <= 1:
-        return [replace(measured[0], status="pass", message=f"rounding only, against {name}")]
+        return [replace(measured[0], status="pass", message=f"rounding only, against {name}", brief="rounding only")]
     if record.repeatable is False:
-        return [Finding("drift", "inconclusive", "it differs from itself between runs, so the change is not to blame")]
+        message = "it differs from itself between runs, so the change is not to blame"
+        return [Finding("drift", "inconclusive", message, brief="not repeatable")]
     failures = [replace(each, message=f"changed from {name}: {each.message}") for each in measured if _excess(each) > 1]
-    return thinned(failures) or [Finding("drift", "fail", f"changed from {name}: the digests differ")]
+    return thinned(failures) or [_changed(f"changed from {name}: the digests differ")]
+
+
+def _changed(message: str, step: int | None = None, **place: Any) -> Finding:
+    return Finding("drift", "fail", message, step, brief="changed", **place)
 
 
 def differing(new: dict[str, object], old: dict[str, object]) -> list[str]:
@@ -71,11 +77,11 @@ def _losses(new: Trace, old: Trace, floors: list[float]) -> Iterator[Finding]:
     for rank in sorted(new.losses.keys() | old.losses.keys()):
         ours, theirs = new.losses.get(rank, []), old.losses.get(rank, [])
         if len(ours) != len(theirs):
-            yield Finding("drift", "fail", f"rank {rank} has {len(ours)} losses, and had {len(theirs)}", 0, rank)
+            yield _changed(f"rank {rank} has {len(ours)} losses, and had {len(theirs)}", 0, rank=rank)
             continue
         for step, (now, then, limit) in enumerate(zip(ours, theirs, loss_limits(old, rank, floors), strict=False)):
             message = f"the loss on rank {rank} is {now:.8g}, and was {then:.8g}"
-            yield Finding("drift", "fail", message, step, rank, None, abs(now - then), limit)
+            yield _changed(message, step, rank=rank, observed=abs(now - then), limit=limit)
 
 
 def _summaries(record: Record, old: Trace, floors: list[float]) -> Iterator[Finding]:
@@ -93,7 +99,7 @@ def _summaries(record: Record, old: Trace, floors: list[float]) -> Iterator[Find
     for label, summaries in old.summaries.items():
         kind, _, tensor = label.partition(" ")
         if new.summaries and label not in new.summaries and tensor not in noise:
-            yield Finding("drift", "fail", f"the {kind} of {tensor} is gone", 0, None, tensor)
+            yield _changed(f"the {kind} of {tensor} is gone", 0, tensor=tensor)
         ours = {summary.step: summary for summary in new.summaries.get(label, [])}
         for then in summaries:
             if (now := ours.get(then.step)) is None or not (scale := max(abs(then.norm), abs(now.norm))):
@@ -102,12 +108,11 @@ def _summaries(record: Record, old: Trace, floors: list[float]) -> Iterator[Find
             floor = floors[then.step] * (10 if kind == "update" else 1)
             message = f"the {kind} of {tensor} has norm {now.norm:.6g}, and had {then.norm:.6g}"
             limit = floor + MARGIN * _envelope(summaries, then.step)
-            yield Finding("drift", "fail", message, then.step, None, tensor, abs(now.norm - then.norm) / scale, limit)
+            yield _changed(message, then.step, tensor=tensor, observed=abs(now.norm - then.norm) / scale, limit=limit)
             turned = math.hypot(now.first - then.first, now.second - then.second) / math.sqrt(2) / scale
             message = f"the {kind} of {tensor} lies {turned:.1e} of its norm from where it was"
-            yield Finding(
-                "drift", "fail", message, then.step, None, tensor, turned, floor + MARGIN * widest[kind, then.step]
-            )
+            limit = floor + MARGIN * widest[kind, then.step]
+            yield _changed(message, then.step, tensor=tensor, observed=turned, limit=limit)
 
 
 def _envelope(summaries: list[Summary], step: int) -> float:

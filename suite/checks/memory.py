@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 
 from suite.baseline import Baseline
 from suite.checks.common import complete
@@ -26,22 +27,31 @@ def growth(rank: Rank) -> float:
 def check(record: Record, baseline: Baseline | None) -> list[Finding]:
     if not complete(record):
         return [Finding("memory", "skipped", "the run did not finish")]
-    threshold, peak = 1 + record.case.memory.threshold, record.peak_memory()
-    findings = []
-    if record.case.steps >= LEAST_STEPS:
-        worst, rank = max((growth(rank), number) for number, rank in enumerate(record.ranks))
-        limit = LEAST_GROWTH + threshold * (baseline.growth if baseline else 0)
-        if worst > limit:
-            message = f"rank {rank} grows by {worst / MIB:.2f} MiB at every step: is a reference kept?"
-            findings.append(Finding("memory", "fail", message, None, rank, None, worst, limit))
-        else:
-            findings.append(Finding("memory", "pass", f"peak {peak / MIB:.0f} MiB, and no growth"))
-    if baseline and baseline.hardware == record.hardware:
-        limit = max(baseline.peak_memory * threshold, baseline.peak_memory + LEAST_PEAK_RISE)
-        rank = max(range(len(record.ranks)), key=lambda number: record.ranks[number].steps[-1].peak)
-        message = f"peak {peak / MIB:.0f} MiB, against {baseline.peak_memory / MIB:.0f} MiB in the baseline"
-        findings.insert(
-            0, Finding("memory", "fail" if peak > limit else "pass", message, None, rank, None, peak, limit)
-        )
+    comparable = baseline if baseline and baseline.hardware == record.hardware else None
+    findings = [_peak(record, comparable)] if comparable else []
+    findings += [_growth(record, baseline)] if record.case.steps >= LEAST_STEPS else []
     why = f"there is no baseline from this hardware, and growth needs {LEAST_STEPS} steps"
-    return findings or [Finding("memory", "skipped", why)]
+    return findings or [Finding("memory", "skipped", why, brief=_size(record.peak_memory()))]
+
+
+def _peak(record: Record, baseline: Baseline) -> Finding:
+    peak, then = record.peak_memory(), baseline.peak_memory
+    limit = max(then * (1 + record.case.memory.threshold), then + LEAST_PEAK_RISE)
+    rank = max(range(len(record.ranks)), key=lambda number: record.ranks[number].steps[-1].peak)
+    message = f"peak {_size(peak)}, against {_size(then)} in the baseline"
+    passed = Finding("memory", "pass", message, rank=rank, observed=peak, limit=limit, brief=_size(peak))
+    return replace(passed, status="fail", brief=f"{_size(peak)}, bigger") if peak > limit else passed
+
+
+def _growth(record: Record, baseline: Baseline | None) -> Finding:
+    worst, rank = max((growth(rank), number) for number, rank in enumerate(record.ranks))
+    limit = LEAST_GROWTH + (1 + record.case.memory.threshold) * (baseline.growth if baseline else 0)
+    if worst > limit:
+        message = f"rank {rank} grows by {worst / MIB:.2f} MiB at every step: is a reference kept?"
+        return Finding("memory", "fail", message, rank=rank, observed=worst, limit=limit, brief="grows")
+    peak = _size(record.peak_memory())
+    return Finding("memory", "pass", f"peak {peak}, and no growth", brief=peak)
+
+
+def _size(size: int) -> str:
+    return f"{size / MIB:.0f} MiB"

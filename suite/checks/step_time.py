@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from suite.baseline import Baseline
 from suite.checks.common import complete, count
@@ -75,10 +75,8 @@ def check(record: Record, baseline: Baseline | None) -> list[Finding]:
     limit = (1 + record.case.timing.threshold) * timed.accepted
     if len(timed.ratios) >= 2:
         estimate = paired(timed.ratios, timed.cases)
-        status, basis = (
-            estimate.status(limit),
-            f"the other version, over {count(len(timed.ratios), 'pair')} of launches",
-        )
+        status = estimate.status(limit)
+        basis = f"the other version, over {count(len(timed.ratios), 'pair')} of launches"
     elif timed.problem:
         return [Finding("step_time", "inconclusive", timed.problem)]
     elif baseline and timed.launches and baseline.hardware == record.hardware:
@@ -88,16 +86,22 @@ def check(record: Record, baseline: Baseline | None) -> list[Finding]:
             status = "inconclusive"  # a verified launch is slower than a timed one, which flatters this run
     else:
         return [Finding("step_time", "skipped", _why_untimed(record, baseline))]
-    bounded = estimate.high < WIDEST_SHOWN * estimate.ratio
-    between = f" ({estimate.low:.2f} to {estimate.high:.2f})" if bounded else ""
+    between = f" ({estimate.low:.2f} to {estimate.high:.2f})" if estimate.high < WIDEST_SHOWN * estimate.ratio else ""
     message = f"{estimate.ratio:.2f} times {basis}{between}"
     if timed.accepted > 1:
         message += f"; the baseline file accepts {timed.accepted:.2f}"
-    if status == "inconclusive":
-        least = f"{limit * estimate.high / estimate.ratio - 1:.0%}" if bounded else f"over {WIDEST_SHOWN} times"
-        message += f"; the smallest detectable slowdown is {least}"
+    brief = f"{estimate.ratio:.2f}x" + {"fail": " slower", "inconclusive": " undecided"}.get(status, "")
     interval = estimate.low, estimate.high
-    return [Finding("step_time", status, message, observed=estimate.ratio, limit=limit, interval=interval)]
+    found = Finding("step_time", status, message, observed=estimate.ratio, limit=limit, interval=interval, brief=brief)
+    return [replace(found, message=f"{message}; {why_undecided(found)}") if status == "inconclusive" else found]
+
+
+def why_undecided(finding: Finding) -> str:
+    if not (finding.interval and finding.observed and finding.limit):
+        return finding.message
+    width = finding.interval[1] / finding.observed
+    least = f"{finding.limit * width - 1:.0%}" if width < WIDEST_SHOWN else f"over {WIDEST_SHOWN} times"
+    return f"the smallest detectable slowdown is {least}"
 
 
 def _why_untimed(record: Record, baseline: Baseline | None) -> str:

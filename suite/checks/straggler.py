@@ -49,9 +49,8 @@ def obstacle(record: Record) -> Finding | None:
         return Finding("straggler", "skipped", "it needs two ranks and three finished steps")
     if any(step.own is None for rank in record.ranks for step in rank.steps):
         return Finding("straggler", "skipped", "under this strategy, a rank's own time cannot be told from its waiting")
-    local = case.world_size // (1 + len(case.launcher.nodes))
-    if local > record.build.cores:
-        return Finding("straggler", "inconclusive", f"{local} ranks share {record.build.cores} cores")
+    if case.ranks_per_node > record.build.cores:
+        return Finding("straggler", "inconclusive", f"{case.ranks_per_node} ranks share {record.build.cores} cores")
     return None
 
 
@@ -62,13 +61,13 @@ def check(record: Record) -> list[Finding]:
     if first is None:
         return [Finding("straggler", "pass", "no rank holds the others up")]
     if not record.reruns:
-        return [
-            Finding("straggler", "inconclusive", f"rank {first.rank} was slow, and no rerun was made", rank=first.rank)
-        ]
+        message = f"rank {first.rank} was slow, and no rerun was made"
+        return [Finding("straggler", "inconclusive", message, rank=first.rank)]
     again = [suspect(ranks) for ranks in record.reruns]
     confirmed = [delay for delay in again if delay and delay.rank == first.rank]
     if len(confirmed) < RERUNS:
         return [Finding("straggler", "pass", f"rank {first.rank} was slow once, and not in a rerun")]
     delay = confirmed[-1]
     message = f"the other ranks spend {delay.share:.0%} of their time waiting for rank {delay.rank}, also in reruns"
-    return [Finding("straggler", "fail", message, delay.step, delay.rank, None, delay.share, LIMIT)]
+    brief = f"rank {delay.rank} lags"
+    return [Finding("straggler", "fail", message, delay.step, delay.rank, None, delay.share, LIMIT, brief=brief)]

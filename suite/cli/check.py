@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from suite.cli.main import Parser
+from suite.cli.main import Parser, with_out_flag
 from suite.gate.recheck import recheck
 from suite.launch.scratch import scratch
 from suite.report import files, terminal
@@ -16,7 +16,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("run_id", help="a case's run, or a sweep's")
     parser.add_argument("--baseline", metavar="RUN_ID", help="compare with this run, promoted or not")
     parser.add_argument("--out", type=Path, help="write the reports here; out=DIR works too")
-    given = parser.parse_args([f"--{each}" if each.startswith("out=") else each for each in arguments])
+    given = parser.parse_args(with_out_flag(arguments))
     with scratch() as folder:
         verdict, cases = Tracker.here().do(lambda store: recheck(store, given.run_id, given.baseline, folder))
         if given.out:

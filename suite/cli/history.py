@@ -6,10 +6,10 @@ from collections import Counter
 from pathlib import Path
 
 from suite import git
-from suite.checks import history
-from suite.checks.history import Run
-from suite.cli.main import Parser
+from suite.cli.main import Parser, with_out_flag
 from suite.errors import UsageError, suggestion
+from suite.history import series
+from suite.history.series import Run
 from suite.report import history as report
 from suite.tracking import history as stored
 from suite.tracking.tracker import Tracker
@@ -25,7 +25,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--ref", help="the branch whose history is shown; by default HEAD")
     parser.add_argument("--last", type=int, default=200, metavar="N", help="commits in a series (%(default)s)")
     parser.add_argument("--dirty", action="store_true", help="count runs with uncommitted changes towards their commit")
-    given = parser.parse_intermixed_args([f"--{each}" if each.startswith("out=") else each for each in arguments])
+    given = parser.parse_intermixed_args(with_out_flag(arguments))
     if not 1 <= given.last <= MOST_COMMITS:
         parser.error(f"--last must be from 1 to {MOST_COMMITS}")
     if malformed := [each for each in given.filters if "=" not in each]:
@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> int:
 
     runs = _filtered(Tracker.here().do(stored.runs), given.filters)
     reasons = _reasons_to_leave_out(runs, set(ancestry), given.dirty, workdir)
-    found = history.series([run for run, why in zip(runs, reasons, strict=True) if not why], ancestry, given.last)
+    found = series.over_commits([run for run, why in zip(runs, reasons, strict=True) if not why], ancestry, given.last)
     report.show(found)
     print("" if found else f"There is no run to show{' for ' * bool(given.filters)}{' '.join(given.filters)}.")
     if left_out := Counter(filter(None, reasons)):

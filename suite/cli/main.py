@@ -43,6 +43,11 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See `{self.prog} --help`.")
 
 
+def with_out_flag(arguments: list[str]) -> list[str]:
+    """`out=DIR`, as `suite run` takes it, for a command whose flag is `--out`."""
+    return [f"--{each}" if each.startswith("out=") else each for each in arguments]
+
+
 def main() -> NoReturn:
     warnings.simplefilter("ignore")
     gc.set_threshold(100_000)  # start-up is mostly imports, which make objects and no garbage

@@ -97,13 +97,10 @@ def _check_mesh(case: Case) -> None:
     if product != case.world_size:
         factors = " x ".join(f"strategy.{axis}={degrees[axis]}" for axis in AXES)
         raise UsageError(f"{factors} makes {product} ranks, but world_size={case.world_size}.")
-    nodes = 1 + len(case.launcher.nodes)
-    if case.world_size % nodes:
-        raise UsageError(f"world_size={case.world_size} cannot be spread evenly over {nodes} nodes.")
-    if case.world_size // nodes > schema.MOST_RANKS_PER_NODE:
-        raise UsageError(
-            f"world_size={case.world_size} is over the limit of {schema.MOST_RANKS_PER_NODE} ranks a node."
-        )
+    if case.world_size % case.nodes:
+        raise UsageError(f"world_size={case.world_size} cannot be spread evenly over {case.nodes} nodes.")
+    if case.ranks_per_node > (most := schema.MOST_RANKS_PER_NODE):
+        raise UsageError(f"world_size={case.world_size} is over the limit of {most} ranks a node.")
 
 
 def _check_batch(case: Case) -> None:

@@ -76,8 +76,7 @@ class Composer:
             rest = [override for override in chosen if override not in matrix]
             rows = self._rows(matrix) if matrix else [[]]
             expanded += [each for row in rows for each in overrides.expand(row + rest, bool(row), parser)]
-            if len(expanded) > schema.MOST_CASES:
-                raise UsageError(f"The sweep has more than {schema.MOST_CASES} cases, which is the limit. Split it.")
+            overrides.check_size(len(expanded))
         return list({frozenset(each): each for each in expanded}.values())
 
     def _rows(self, matrix: list[str]) -> list[list[str]]:

@@ -40,9 +40,13 @@ def for_hydra(override: str) -> str:
 def expand(overrides: list[str], sweep: bool, parser: OverridesParser) -> list[list[str]]:
     """One list of overrides for each case. Of two overrides of one key, the later holds."""
     choices = [_choices(each, sweep, parser) for each in {key_of(each): each for each in overrides}.values()]
-    if math.prod(map(len, choices)) > MOST_CASES:
-        raise UsageError(f"The sweep has more than {MOST_CASES} cases, which is the limit. Split it.")
+    check_size(math.prod(map(len, choices)))
     return [list(case) for case in itertools.product(*choices)]
+
+
+def check_size(cases: int) -> None:
+    if cases > MOST_CASES:
+        raise UsageError(f"The sweep has more than {MOST_CASES} cases, which is the limit. Split it.")
 
 
 def _choices(override: str, sweep: bool, parser: OverridesParser) -> list[str]:

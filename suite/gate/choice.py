@@ -6,7 +6,7 @@ import contextlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from suite.baseline import MOVED, Baseline
+from suite.baseline import MOVED, Absence, Baseline
 from suite.baselines import files, make
 from suite.checks.common import complete
 from suite.errors import CannotJudgeError, UsageError
@@ -21,16 +21,14 @@ from suite.verdict import Origin
 @dataclass(frozen=True)
 class Choice:
     baseline: Baseline | None = None
-    why_none: str = "there is no baseline"
-    new: bool = False
-    """The other version lacks the case, so no baseline is owed."""
+    absence: Absence = Absence()
     accepted: float = 1.0
 
 
 @dataclass(frozen=True)
 class Sources:
     ours: Version
-    other: Version | str | None
+    other: Version | Absence | None
     """The other version, or why it lacks this case, if one was asked for."""
     entries: list[files.Entry]
     promoted: bool = True
@@ -43,30 +41,33 @@ class Sources:
     def choose(self, machine: Machine, tracker: Tracker, save_log: SaveLog) -> Choice:
         if path := files.match(self.entries, self.ours.settings, self.ours.hardware):
             return self._from_file(path)
-        reason, new = "", False
-        if isinstance(self.other, str):
-            reason, new = self.other, True
-        elif self.other and self.other.inspected.unsupported:
-            reason, new = f"the case is new: in the other version, {self.other.inspected.unsupported}", True
-        elif self.other:
-            record = verify(self.other, machine, lambda name, text: save_log(f"other-{name}", text))
-            interrupt.check()
-            if complete(record):
-                case = self.ours.case
-                name = " under ".join(filter(None, [case.against, case.against_python]))
-                return Choice(make.baseline(record, Origin("version", name, self.other.case.tree.commit)))
-            cause = record.failure.message if record.failure else "steps are missing"
-            reason = f"the other version did not finish: {cause}"
+        other = self._from_other(machine, save_log)
+        if isinstance(other, Baseline):
+            return Choice(other)
         with contextlib.suppress(CannotJudgeError):  # the sweep reports the store's failure
             if baseline := self._promoted(tracker):
                 return Choice(baseline)
             known = [(entry.path.name, entry.settings) for entry in self.entries]
             known += tracker.do(lambda store: list(promotions.known_settings(store)))
-            return Choice(None, reason or make.why_missing(self.ours.settings, known), new)
-        return Choice(None, reason or "the store cannot be reached", new)
+            return Choice(absence=other or make.absence(self.ours.settings, known))
+        return Choice(absence=other or Absence("the store cannot be reached"))
 
     def any_exists(self, tracker: Tracker) -> bool:
         return bool(self.runnable_other or files.match(self.entries, self.ours.settings, "") or self._promoted(tracker))
+
+    def _from_other(self, machine: Machine, save_log: SaveLog) -> Baseline | Absence | None:
+        other, case = self.other, self.ours.case
+        if not isinstance(other, Version):
+            return other
+        if other.inspected.unsupported:
+            return Absence.in_other(other.inspected.unsupported)
+        record = verify(other, machine, lambda name, text: save_log(f"other-{name}", text))
+        interrupt.check()
+        if not complete(record):
+            cause = record.failure.message if record.failure else "steps are missing"
+            return Absence(f"the other version did not finish: {cause}")
+        name = " under ".join(filter(None, [case.against, case.against_python]))
+        return make.baseline(record, Origin("version", name, other.case.tree.commit))
 
     def _promoted(self, tracker: Tracker) -> Baseline | None:
         ours = self.ours

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from suite.config.composer import Composer
 from suite.errors import CannotJudgeError
 from suite.gate.version import Machine, Version, inspect
-from suite.launch.launch import Worker
 from suite.launch.servers import Servers
+from suite.launch.worker import Worker
 from suite.messages import Remark, Task
 
 EXAMPLES = {

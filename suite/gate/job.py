@@ -6,11 +6,10 @@ import contextlib
 import shlex
 import traceback
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from suite import checks, storage
-from suite.baseline import Baseline
+from suite.baseline import Absence, Baseline
 from suite.baselines import make
 from suite.case import Case
 from suite.checks import drift, straggler
@@ -57,8 +56,8 @@ def blank_verdict(case: Case, flags: list[str]) -> CaseVerdict:
     return CaseVerdict(case.model.name, case.strategy.name, case.world_size, case.device, "error", command)
 
 
-def judged(blank: CaseVerdict, record: Record, baseline: Baseline | None, why_none: str) -> CaseVerdict:
-    findings = checks.judge(record, baseline, why_none)
+def judged(blank: CaseVerdict, record: Record, baseline: Baseline | None, absence: Absence = Absence()) -> CaseVerdict:
+    findings = checks.judge(record, baseline, absence)
     status, reason = checks.outcome(findings)
     notes = [*record.promise.notes, *([] if record.promise.dropout else ["Verified with any dropout off."])]
     return replace(
@@ -79,11 +78,8 @@ def run(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep = l
         storage.write_text(job.folder.config, job.config)
         interrupt.check()
         servers.forget_dead()
-        result = (
-            _unsupported(job, tracker)
-            if job.sources.ours.inspected.unsupported
-            else _train(job, servers, tracker, on_step)
-        )
+        unsupported = job.sources.ours.inspected.unsupported
+        result = _unsupported(job, tracker) if unsupported else _train(job, servers, tracker, on_step)
     except interrupt.Interrupted as error:
         result = Result(job.verdict("error", reason=str(error)), killed=True)
     except (CannotJudgeError, UsageError, OSError) as error:
@@ -104,9 +100,9 @@ def _unsupported(job: Job, tracker: Tracker) -> Result:
 
 
 def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep) -> Result:
-    ours, claims = job.sources.ours, Claims(Path(job.folder.path).parent)
-    needed = job.case.world_size // (1 + len(job.case.launcher.nodes)) if job.case.device == "gpu" else 0
-    choice = Choice(why_none="the run did not finish")
+    ours, claims = job.sources.ours, Claims(job.folder.path.parent)
+    needed = job.case.ranks_per_node if job.case.device == "gpu" else 0
+    choice = Choice()
     with claims.gpus(servers.local(job.case).build.visible, needed) as devices:
         machine = Machine(servers, devices)
         with claims.cores(alone=False):
@@ -115,10 +111,8 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep)
         if complete(record):
             with claims.cores(alone=False):
                 choice = job.sources.choose(machine, tracker, job.folder.save_log)
-                if (
-                    record.promise.reference == "observed"
-                    and drift.check(record, choice.baseline, "")[0].status == "fail"
-                ):
+                observed = record.promise.reference == "observed"
+                if observed and drift.check(record, choice.baseline)[0].status == "fail":
                     record = replace(record, repeatable=verify.repeats(ours, machine, record))
             if job.case.timing.enabled and make.objection(record) is None:
                 record = _time(job, record, choice, machine, tracker, claims)
@@ -148,7 +142,7 @@ def _time(job: Job, record: Record, choice: Choice, machine: Machine, tracker: T
 
 
 def _result(job: Job, record: Record, choice: Choice) -> Result:
-    verdict = judged(job.verdict("error"), record, choice.baseline, choice.why_none)
+    verdict = judged(job.verdict("error"), record, choice.baseline, choice.absence)
     failures = [record.failure, record.resumed.failure if record.resumed else None]
     if any(failure and failure.kind == "killed" for failure in failures):
         return Result(verdict, killed=True)
@@ -156,7 +150,8 @@ def _result(job: Job, record: Record, choice: Choice) -> Result:
         return Result(verdict)
     if job.missing == "record":
         return Result(verdict, promote=True)
-    if choice.new:
+    if choice.absence.new:
         return Result(verdict)
     remedy = "Promote this run with `suite baseline promote`, or pass baseline.missing=record."
-    return Result(replace(verdict, status="error", reason=f"A baseline is required, and {choice.why_none}. {remedy}"))
+    reason = f"A baseline is required, and {choice.absence.why}. {remedy}"
+    return Result(replace(verdict, status="error", reason=reason))

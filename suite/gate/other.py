@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from suite import git
+from suite.baseline import Absence
 from suite.case import Case, Tree
 from suite.config import tree
 from suite.config.composer import Composer
@@ -18,7 +19,7 @@ class Others:
         self._home, self._config_dir, self._scratch = home, config_dir, scratch
         self._composers: dict[str, Composer] = {}
 
-    def case(self, case: Case) -> Case | str:
+    def case(self, case: Case) -> Case | Absence:
         """The same overrides in the other version, or why there is no such case."""
         other = case
         if case.against:
@@ -26,7 +27,7 @@ class Others:
             try:
                 other, _ = composer.case([each for each in case.overrides if key_of(each) != "against"])
             except UsageError as error:
-                return f"the case is new: at {case.against}, {error}"
+                return Absence.in_other(error)
         # An injected fault stands for a change in this version, so the other goes without.
         python = case.against_python or case.python
         return replace(other, fault=None, python=python, verify=replace(other.verify, resume=False), timing=case.timing)
@@ -40,16 +41,7 @@ class Others:
 
 def check_out(home: Tree, commit: str, root: Path) -> Tree:
     git.export(Path(home.root), commit, root)
-    link_ignored(Path(home.root), root)
+    git.link_ignored(Path(home.root), root)
     workdir = root / Path(home.workdir).relative_to(home.root)
     workdir.mkdir(parents=True, exist_ok=True)
     return tree.describe(workdir, root, commit, dirty=False)
-
-
-def link_ignored(home: Path, checkout: Path) -> None:
-    """Data that git ignores belongs to no commit, and a script expects it at the same relative path."""
-    listing = git.ask(home, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory") or ""
-    for name in filter(None, listing.split("\0")):
-        link = checkout / name
-        if "__pycache__" not in name and link.parent.is_dir() and not (link.exists() or link.is_symlink()):
-            link.symlink_to(home / name)

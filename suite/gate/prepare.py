@@ -6,6 +6,7 @@ import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from suite.baseline import Absence
 from suite.baselines import files
 from suite.case import Case
 from suite.config.composer import Composer
@@ -36,7 +37,7 @@ class Request:
     """False to leave promoted runs out of it, as the self-test must."""
 
 
-def other_cases(request: Request, scratch: Path) -> list[Case | str | None]:
+def other_cases(request: Request, scratch: Path) -> list[Case | Absence | None]:
     others = Others(request.composer, request.config_dir, scratch)
     return [
         others.case(case) if case.against or case.against_python else request.others.get(number)
@@ -44,7 +45,7 @@ def other_cases(request: Request, scratch: Path) -> list[Case | str | None]:
     ]
 
 
-def jobs(request: Request, others: list[Case | str | None], servers: Servers, sweep: Path) -> list[Job]:
+def jobs(request: Request, others: list[Case | Absence | None], servers: Servers, sweep: Path) -> list[Job]:
     index = functools.cache(lambda folder: files.index(Path(folder)) if folder else [])
     everywhere = set.intersection(*(set(case.overrides) for case, _ in request.cases))
     flags = ["--config-dir", request.config_dir] if request.config_dir else []
@@ -52,20 +53,17 @@ def jobs(request: Request, others: list[Case | str | None], servers: Servers, sw
     for number, ((case, config), other) in enumerate(zip(request.cases, others, strict=True)):
         entries = index(case.baseline.dir)
         ours = inspect(case, servers)
-        sources = Sources(
-            ours, _inspect_other(other, servers) if isinstance(other, Case) else other, entries, request.baselines
-        )
+        theirs = _inspect_other(other, servers) if isinstance(other, Case) else other
+        sources = Sources(ours, theirs, entries, request.baselines)
         variant = " ".join(each for each in case.overrides if each not in everywhere and key_of(each) not in IN_TITLE)
-        folder = CaseFolder(sweep / f"{number:03}")
-        prepared.append(
-            Job(sources, config, folder, case.baseline.missing or request.missing, variant, flags, len(others))
-        )
+        folder, missing = CaseFolder.of(sweep, number), case.baseline.missing or request.missing
+        prepared.append(Job(sources, config, folder, missing, variant, flags, len(others)))
     return prepared
 
 
-def _inspect_other(case: Case, servers: Servers) -> Version | str:
+def _inspect_other(case: Case, servers: Servers) -> Version | Absence:
     _ = servers.local(case).build  # an interpreter without Paddle is bad input, not a new case
     try:
         return inspect(case, servers)
     except UsageError as error:
-        return f"the case is new: in the other version, {error}"
+        return Absence.in_other(error)

@@ -48,7 +48,7 @@ def finish(
     tracker: Tracker, sweep: Path, out: Path, planned: list[CaseVerdict], problems: tuple[str, ...] = ()
 ) -> Verdict:
     """`planned` stands in for each case that left no result."""
-    folders = [CaseFolder(sweep / f"{number:03}") for number in range(len(planned))]
+    folders = [CaseFolder.of(sweep, number) for number in range(len(planned))]
     parent = None
     with contextlib.suppress(CannotJudgeError):
         parent = tracker.do(lambda store: _parent(store, sweep))  # after every upload
@@ -84,7 +84,7 @@ def upload_pending(tracker: Tracker, out: Path) -> list[Verdict]:
     for pending in sorted(out.glob(f"{SWEEPS}/*/{PENDING}")):
         sweep, waiting = pending.parent, storage.load(pending, Verdict)
         for number in range(len(waiting.cases)):
-            upload_case(tracker, CaseFolder(sweep / f"{number:03}"))
+            upload_case(tracker, CaseFolder.of(sweep, number))
         # The reports in `out` are the newest sweep's. An earlier one's go in its own folder.
         newest = sweep == max((out / SWEEPS).iterdir())
         planned = [replace(case, run_id=None) for case in waiting.cases]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from suite.baseline import Baseline
+from suite.baseline import Absence, Baseline
 from suite.baselines import make
 from suite.checks import drift
 from suite.errors import CannotJudgeError
@@ -57,7 +57,7 @@ def _again(store: Store, folder: CaseFolder, given: list[Baseline]) -> Result:
     if baseline:
         folder.save(baseline)
     with folder.judging():
-        verdict = job.judged(result.verdict, record, baseline, "there is no baseline")
+        verdict = job.judged(result.verdict, record, baseline)
     link = store.link(str(folder.run_id), baseline.origin.run_id if baseline else None, record)
     return replace(result, verdict=replace(verdict, link=link))
 
@@ -65,7 +65,7 @@ def _again(store: Store, folder: CaseFolder, given: list[Baseline]) -> Result:
 def _not_compared(then: CaseVerdict, record: Record, given: list[Baseline]) -> CaseVerdict:
     nearest = min((drift.differing(record.settings, baseline.settings) for baseline in given), key=len)
     why = f"the baseline was recorded under other settings: {', '.join(nearest)}"
-    verdict = job.judged(then, record, None, why)
+    verdict = job.judged(then, record, None, Absence(why))
     return replace(verdict, status="error", reason=f"Not compared: {why}") if verdict.status == "pass" else verdict
 
 

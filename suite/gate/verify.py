@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from suite.checks.common import complete
 from suite.gate.version import Machine, Version
-from suite.launch.launch import Launch, Worker
+from suite.launch.launch import Launch
 from suite.launch.recorder import Recorder
+from suite.launch.worker import Worker
 from suite.messages import Role, Task
 from suite.record import Rank, Record, Resumed, Step
 

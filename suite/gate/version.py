@@ -66,7 +66,7 @@ def inspect(case: Case, servers: Servers) -> Version:
 
 
 def _on_device(case: Case, build: Build) -> Case:
-    needed, found = case.world_size // (1 + len(case.launcher.nodes)), len(build.gpus)
+    needed, found = case.ranks_per_node, len(build.gpus)
     if case.device == "gpu" and found < needed:
         raise UsageError(
             f"device=gpu needs {needed} GPUs, and Paddle {build.paddle} sees {found}. "

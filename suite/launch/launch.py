@@ -1,22 +1,21 @@
-"""One launch: its workers from start to end, and who is to blame if it ends early."""
+"""One launch: its workers from start to end."""
 
 from __future__ import annotations
 
 import contextlib
 import queue
 import re
-import signal
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, cast
 
 from suite.channel import Address, Channel, Listener
-from suite.launch import interrupt
-from suite.launch.log import Log
+from suite.launch import blame, interrupt
 from suite.launch.servers import Server
-from suite.launch.spawn import Spawner, worker_name
-from suite.messages import STREAMING, Ended, Hello, Progress, Role, Task
+from suite.launch.spawn import Spawner
+from suite.launch.worker import LOST, Worker, worker_name
+from suite.messages import Ended, Hello, Progress, Role, Task
 from suite.record import BEFORE_TRAINING, Failure
 
 POLL = 0.1
@@ -30,31 +29,6 @@ PORT_TAKEN = re.compile(r"Address already in use|Bind to \S+ failed|TCPServer::c
 """Paddle 3 names no cause: it aborts while creating its store."""
 
 
-@dataclass
-class Worker:
-    role: Role
-    rank: int
-    hello: Hello | None = None
-    channel: Channel | None = None
-    log: Log = field(default_factory=Log)
-    position: Progress | None = None
-    ended: Ended | None = None
-    ended_at: float = 0.0
-
-    @property
-    def name(self) -> str:
-        return worker_name(self.role, self.rank)
-
-    @property
-    def title(self) -> str:
-        return f"rank {self.rank}" if self.role == "rank" else f"the {self.role}"
-
-    def end(self, ended: Ended) -> None:
-        if self.ended is None:
-            self.ended, self.ended_at = ended, time.monotonic()
-
-
-LOST = Ended("vanished")
 Listen = Callable[[Worker, Any], None]
 
 
@@ -122,16 +96,16 @@ class Launch:
 
     def run(self, until: Callable[[], bool] = lambda: False) -> None:
         """Pass messages to the listener until `until` holds or the launch is over."""
-        if not self._pump(lambda: until() or self.over or bool(self._broken(self.ranks)), self._patience):
+        if not self._pump(lambda: until() or self.over or bool(blame.broken(self.ranks)), self._patience):
             self._fail(self._hang(f"made no progress for {self.task.case.timeout:g} s"))
         elif reason := interrupt.reason():
             self.failure = Failure("killed", "rank", None, reason)
-        elif self._broken(self.ranks):
+        elif blame.broken(self.ranks):
             self._pump(lambda: all(rank.ended for rank in self.ranks), lambda: GRACE, renew=False)
-            first = self._broken(self.ranks)[0]
+            first = blame.broken(self.ranks)[0]
             silent = first.ended and first.ended.secondary and not all(rank.ended for rank in self.ranks)
             self._fail(self._hang("kept the others waiting until Gloo gave up") if silent else self._crash(first))
-        elif self.over and not self.failure and (broken := self._broken(list(self.workers.values()))):
+        elif self.over and not self.failure and (broken := blame.broken(self.workers.values())):
             self.failure = self._crash(broken[0])
 
     def _patience(self) -> float:
@@ -174,12 +148,6 @@ class Launch:
             self._waiting.remove(ready)
             self.send(ready, replace(self.task, checkpoint=self.checkpoints.get(ready.rank)))
 
-    @staticmethod
-    def _broken(workers: list[Worker]) -> list[Worker]:
-        """Those that ended badly, the likeliest cause first."""
-        broken = [worker for worker in workers if worker.ended and worker.ended.error]
-        return sorted(broken, key=lambda worker: (bool(worker.ended and worker.ended.secondary), worker.ended_at))
-
     def _fail(self, failure: Failure) -> None:
         """Stop the ranks, but let the reference judge the steps that it already has."""
         self._spawner.stop(spare="reference")
@@ -189,15 +157,10 @@ class Launch:
         self.failure = failure
 
     def _crash(self, worker: Worker) -> Failure:
-        assert worker.ended
         time.sleep(POLL)  # for its last output, and for the kernel to hand over its status
-        how, log = worker.ended.error, worker.log.last(20)
-        if worker.ended is LOST:
-            own = [status for child, status in self._spawner.statuses().items() if child.workers == (worker.name,)]
-            how = _describe(own[0]) if own else "ended without a word"
-            log = worker.log.last(50) or self._nodes[worker.hello.node if worker.hello else 0].log.last(20)
-        rank = worker.rank if worker.role == "rank" else None
-        return Failure("left" if how.startswith("left") else "crashed", worker.role, rank, f"{worker.title} {how}", log)
+        statuses = self._spawner.statuses() if worker.ended is LOST else {}
+        own = next((status for child, status in statuses.items() if child.workers == (worker.name,)), None)
+        return blame.crash(worker, own, self._nodes[worker.hello.node if worker.hello else 0].log.last(20))
 
     def _hang(self, how: str) -> Failure:
         stuck = [worker for worker in self.workers.values() if not worker.ended]
@@ -206,24 +169,4 @@ class Launch:
             server.ask("dump_stacks", [w.hello.pid for w in stuck if w.hello and w.position and w.hello.node == node])
         time.sleep(GRACE)
         stacks = {w.name: w.log.text()[known[w.name] :].strip()[:4000] or w.log.last(20) for w in stuck}
-
-        def behind(worker: Worker) -> tuple[int, int, bool]:
-            position = worker.position or Progress(BEFORE_TRAINING, -1)
-            # A rank that waits for a peer does so inside Paddle. One that is stuck elsewhere is the cause.
-            top = re.search(r'File "(.*?)"', stacks[worker.name].rpartition("Current thread")[2])
-            return position.step, position.stage, bool(top and "/paddle/" in top[1])
-
-        ranks = [w for w in stuck if w.role == "rank" and not (w.position and w.position.stage == STREAMING)]
-        culprit = min(ranks, key=behind) if ranks else next((w for w in stuck if w.role != "rank"), stuck[0])
-        shown = [culprit, *(worker for worker in stuck if worker.role == "rank" and worker is not culprit)]
-        log = "\n".join(f"{worker.title}:\n{stacks[worker.name]}" for worker in shown)
-        rank = culprit.rank if culprit.role == "rank" else None
-        return Failure("hung", culprit.role, rank, f"{culprit.title} hung: it {how}", log)
-
-
-def _describe(status: int) -> str:
-    if status == -signal.SIGKILL:
-        return "was killed by SIGKILL, as when the system runs out of memory"
-    if status < 0:
-        return f"was killed by {signal.Signals(-status).name}"
-    return f"exited with status {status}" if status else "left early with status 0"
+        return blame.hang(stuck, stacks, how)

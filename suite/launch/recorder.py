@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import Any
 
 from suite.case import fingerprint
-from suite.launch.launch import Launch, Worker
+from suite.launch.launch import Launch
+from suite.launch.worker import Worker
 from suite.messages import Checkpoint, Compared, Digests, Remark, Task, Turn, TwinStep
 from suite.record import Build, Comparison, Divergence, Place, Rank, Record, Rewrite, Step, Summary, Trace
 

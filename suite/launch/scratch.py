@@ -1,4 +1,4 @@
-"""A temporary folder that goes away even if this process is killed."""
+"""Temporary files that go away even if this process is killed."""
 
 from __future__ import annotations
 
@@ -9,10 +9,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 
+def removing(path: Path, then: str = ":", cwd: Path | None = None) -> contextlib.AbstractContextManager[object]:
+    """Remove `path` when the block or this process ends, and run the shell command `then`, in which it is $0."""
+    # The shell's read ends when its input closes, which happens however this process ends.
+    janitor = ["sh", "-c", f'read -r _; rm -rf -- "$0"; {then}', str(path)]
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(janitor, cwd=cwd, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
+
+
 @contextlib.contextmanager
 def scratch() -> Iterator[Path]:
-    folder = tempfile.mkdtemp(prefix="suite-")
-    # The shell's read ends when its input closes, which happens however this process ends.
-    janitor = ["sh", "-c", 'read -r _; rm -rf -- "$0"', folder]
-    with subprocess.Popen(janitor, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True):
-        yield Path(folder).resolve()
+    folder = Path(tempfile.mkdtemp(prefix="suite-")).resolve()
+    with removing(folder):
+        yield folder

@@ -13,6 +13,7 @@ from suite.case import Case
 from suite.channel import Address
 from suite.errors import CannotJudgeError
 from suite.launch.servers import BOOT, Server
+from suite.launch.worker import worker_name
 from suite.messages import WORKER_VARIABLE, Role
 
 
@@ -23,10 +24,6 @@ class Child:
     node: int
     pid: int
     workers: tuple[str, ...]
-
-
-def worker_name(role: Role, rank: int) -> str:
-    return f"rank{rank}" if role == "rank" else role
 
 
 class Spawner:
@@ -65,7 +62,7 @@ class Spawner:
             self._spawn(0, "rank", (worker_name("rank", rank),), variables | shared | own, None)
 
     def _through_launcher(self, node: int, master: str, variables: dict[str, str]) -> None:
-        count = self._case.world_size // len(self._nodes)
+        count = self._case.ranks_per_node
         arguments = launcher_arguments(self._case, node, self._nodes[node].host, master)
         names = tuple(worker_name("rank", node * count + local) for local in range(count))
         # The launcher hands each rank an entry of this list, even on CPU. CUDA takes -1 for no device.
@@ -117,16 +114,8 @@ class Spawner:
 
 
 def launcher_arguments(case: Case, node: int, host: str, master: str) -> list[str]:
-    nodes = 1 + len(case.launcher.nodes)
-    count = case.world_size // nodes
     # Without --host and --master, the launcher takes its address from the host name.
-    options = {
-        "host": host,
-        "master": master,
-        "nnodes": nodes,
-        "rank": node,
-        "nproc_per_node": count,
-        "log_dir": "logs",
-    }
+    options: dict[str, object] = {"host": host, "master": master, "log_dir": "logs"}
+    options |= {"nnodes": case.nodes, "rank": node, "nproc_per_node": case.ranks_per_node}
     flags = [part for name, value in options.items() for part in (f"--{name}", str(value))]
     return ["-m", "paddle.distributed.launch", *flags, str(BOOT), "process"]

@@ -11,9 +11,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from suite.checks.change_points import FEWEST, Change
 from suite.checks.common import count
-from suite.checks.history import LEAST, LOSS, MEMORY, PAIRED, TIMED, VERIFIED, Series, Track
+from suite.history.change_points import FEWEST, Change
+from suite.history.series import LEAST, LOSS, MEMORY, PAIRED, TIMED, VERIFIED, Series, Track
 from suite.report import plots, terminal
 from suite.report.wording import clean
 

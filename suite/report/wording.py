@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from suite.baseline import MOVED, RECORDED
+from suite.baseline import MOVED, RECORDED, Absence
+from suite.checks import step_time
 from suite.verdict import ADVISORY, WAIVABLE, CaseVerdict, Finding, Outcome, Verdict
 
 COLUMNS = "case", "result", "correct", "changed", "step time", "memory", "loss gap"
@@ -38,7 +39,8 @@ def summary(verdict: Verdict) -> str:
 
 def row(case: CaseVerdict) -> list[str]:
     gap = "-" if case.loss_gap is None else f"{case.loss_gap:.0e}"
-    return [line(case.title), case.status, _correct(case), _changed(case), _step_time(case), _memory(case), gap]
+    briefs = _brief(case, "drift"), _brief(case, "straggler", "step_time"), _brief(case, "memory")
+    return [line(case.title), case.status, _correct(case), *briefs, gap]
 
 
 def _correct(case: CaseVerdict) -> str:
@@ -53,31 +55,9 @@ def _correct(case: CaseVerdict) -> str:
     return "yes" if findings else "-"
 
 
-def _changed(case: CaseVerdict) -> str:
-    finding = case.finding("drift")
-    answer = finding and re.match("identical|rounding only|changed|the case is new", finding.message)
-    if answer:
-        return answer[0].removeprefix("the case is ")
-    if finding and finding.status == "inconclusive":
-        return "not repeatable"
-    return "no baseline" if finding and "baseline" in finding.message else "-"
-
-
-def _step_time(case: CaseVerdict) -> str:
-    finding, straggler = case.finding("step_time"), case.finding("straggler")
-    if straggler and straggler.status == "fail":
-        return f"rank {straggler.rank} lags"
-    if finding is None or finding.observed is None:
-        return "-"
-    return f"{finding.observed:.2f}x" + {"fail": " slower", "inconclusive": " undecided"}.get(finding.status, "")
-
-
-def _memory(case: CaseVerdict) -> str:
-    finding = case.finding("memory")
-    size = finding and re.match(r"peak (\d+ MiB)", finding.message)
-    if finding and finding.status == "fail":
-        return f"{size[1]}, bigger" if size else "grows"
-    return size[1] if size else "-"
+def _brief(case: CaseVerdict, *checks: str) -> str:
+    """Of the first of these checks that has something to say."""
+    return next((found.brief for found in map(case.finding, checks) if found and found.brief), "-")
 
 
 def headlines(case: CaseVerdict) -> list[Finding]:
@@ -126,18 +106,24 @@ def remarks(case: CaseVerdict) -> list[str]:
         lines.append(origin.note)
         if origin.reason and (moved(case) or any(each.check in WAIVABLE for each in headlines(case))):
             lines.append(f"Baseline: {origin.name}, promoted by {origin.by}: {origin.reason}")
-    for finding in case.findings:
-        undecided = finding.status == "inconclusive" and finding.check in ("drift", "step_time")
-        accepted = finding.check == "step_time" and finding.status == "pass" and moved(case)
-        absent = finding.check == "drift" and re.match("no baseline matches|the case is new|the other", finding.message)
-        if undecided and finding.check == "step_time" and not moved(case):
-            # The table has the ratio, and what is left is often the same for every case.
-            lines.append(f"step_time is undecided: {finding.message.rpartition('; ')[2]}")
-        elif undecided or accepted or (absent and case.status == "pass" and RECORDED not in case.notes):
-            lines.append(f"{finding.check}: {finding.message}")
+    lines += [_remark(case, finding) for finding in case.findings]
     if case.shims:
         lines.append(f"Shims: {', '.join(case.shims)}.")
     return [line(each) for each in lines if each]
+
+
+def _remark(case: CaseVerdict, finding: Finding) -> str:
+    match finding.check, finding.status:
+        case "step_time", "inconclusive" if not moved(case):
+            # The table has the ratio, and what is left is often the same for every case.
+            return f"step_time is undecided: {step_time.why_undecided(finding)}"
+        case "step_time", "inconclusive" | "pass":
+            telling = moved(case)
+        case "drift", "skipped":
+            telling = case.status == "pass" and RECORDED not in case.notes and finding.message != Absence.why
+        case check, status:
+            telling = (check, status) == ("drift", "inconclusive")
+    return f"{finding.check}: {finding.message}" if telling else ""
 
 
 def shared_remarks(cases: list[CaseVerdict], total: int) -> list[str]:

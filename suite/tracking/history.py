@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from suite.checks.history import Run
+from suite.history.series import Run
 from suite.verdict import ADVISORY
 
 if TYPE_CHECKING:

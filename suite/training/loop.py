@@ -24,7 +24,7 @@ class Loop:
     def __init__(self, task: Task, rank: int, control: Channel, strategy: Strategy, scratch: Path) -> None:
         self.task, self.case, self.rank, self.control = task, task.case, rank, control
         self.scratch = scratch
-        self.verifying = task.mode in ("verified", "resumed")
+        self.verifying = task.verifying
         self.profiling = task.mode != "timed"
         self.clock = Clock(self.case, self._progress if self.verifying else None)
         self.steps = self._steps()

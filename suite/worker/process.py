@@ -46,7 +46,7 @@ def main() -> NoReturn:
         task: Task = control.receive()
         control.send(Progress(BEFORE_TRAINING, 0))
         _enter(task)
-        roles.ROLES[role](roles.Worker(task, rank, control, Path(scratch)))
+        roles.ROLES[role](roles.Assignment(task, rank, control, Path(scratch)))
         ended = Ended()
     except SystemExit as leaving:
         ended = Ended(f"left early with status {leaving.code or 0}")

@@ -26,7 +26,7 @@ from suite.worker import diagnosis
 
 
 @dataclass(frozen=True)
-class Worker:
+class Assignment:
     task: Task
     rank: int
     control: Channel
@@ -45,62 +45,61 @@ class Worker:
         return workloads.load(self.task.case, self.task.pool)
 
 
-def rank(worker: Worker) -> None:
-    task, case = worker.task, worker.task.case
-    verifying = task.mode in ("verified", "resumed")
-    device.select(case, exact=verifying)
+def rank(given: Assignment) -> None:
+    task, case = given.task, given.task.case
+    device.select(case, exact=task.verifying)
     compat.apply(task.promise.shims)
-    if verifying and not task.promise.dropout:
+    if task.verifying and not task.promise.dropout:
         seeding.disable_dropout()
-    if verifying and task.promise.reference == "per_shard" and case.mesh.dp > 1:
-        collectives.watch(lambda call: worker.control.send(Remark("collective", call)))
-    if worker.rank > 0 and task.promise.reference != "observed":
-        worker.control.send(Progress(BEFORE_TRAINING, 1))
+    if task.verifying and task.promise.reference == "per_shard" and case.mesh.dp > 1:
+        collectives.watch(lambda call: given.control.send(Remark("collective", call)))
+    if given.rank > 0 and task.promise.reference != "observed":
+        given.control.send(Progress(BEFORE_TRAINING, 1))
         collectives.wait_for_store()
     if task.mode == "diagnosis":
         for remark in diagnosis.collectives():
-            worker.control.send(remark)
+            given.control.send(remark)
         return
     strategy = workloads.load(case, task.pool).strategy()
-    loop = Loop(task, worker.rank, worker.control, strategy, worker.scratch)
+    loop = Loop(task, given.rank, given.control, strategy, given.scratch)
     if case.fault:
         components.build("fault", case.fault).install(strategy, loop)
     loop.run()
 
 
-def reference(worker: Worker) -> None:
-    case, promise = worker.task.case, worker.task.promise
+def reference(given: Assignment) -> None:
+    case, promise = given.task.case, given.task.promise
     inbox = Inbox(case.launcher.host, case.world_size)
-    worker.control.send(inbox.listener.address)
-    problem = worker.plain_problem()
-    verifier: Any = Observed(case) if promise.reference == "observed" else Anchored(problem, promise, worker.alive)
+    given.control.send(inbox.listener.address)
+    problem = given.plain_problem()
+    verifier: Any = Observed(case) if promise.reference == "observed" else Anchored(problem, promise, given.alive)
     before = None
     for now in inbox:
         if now.step is None:
-            worker.control.send(verifier.evaluation(now))
+            given.control.send(verifier.evaluation(now))
         elif now.step != BEFORE_TRAINING:
-            worker.control.send(verifier.step(before, now))
+            given.control.send(verifier.step(before, now))
         before = now
 
 
-def free_twin(worker: Worker) -> None:
+def free_twin(given: Assignment) -> None:
     os.nice(5)  # the ranks and the reference wait for each other, and nobody waits for the twin
-    for step in twin.run(worker.plain_problem(), worker.task.promise, worker.alive):
-        worker.control.send(step)
+    for step in twin.run(given.plain_problem(), given.task.promise, given.alive):
+        given.control.send(step)
 
 
-def inspector(worker: Worker) -> None:
+def inspector(given: Assignment) -> None:
     try:
-        problem = worker.plain_problem()
+        problem = given.plain_problem()
         strategy = problem.strategy()
-        if worker.task.case.fault:
-            components.build("fault", worker.task.case.fault).admit(strategy)
+        if given.task.case.fault:
+            components.build("fault", given.task.case.fault).admit(strategy)
         found = Inspected(_settled(problem, problem.qualify(strategy.promise())), problem.input_shape())
     except UnsupportedError as error:
         found = Inspected(unsupported=str(error))
     except UsageError as error:
         found = Inspected(refused=str(error))
-    worker.control.send(found)
+    given.control.send(found)
 
 
 def _settled(problem: Problem, promise: Promise) -> Promise:
@@ -118,7 +117,7 @@ def _settled(problem: Problem, promise: Promise) -> Promise:
     return replace(promise, shims=compat.in_use(case, promise.shims))
 
 
-ROLES: dict[Role, Callable[[Worker], None]] = {
+ROLES: dict[Role, Callable[[Assignment], None]] = {
     "rank": rank,
     "reference": reference,
     "twin": free_twin,

@@ -10,7 +10,7 @@ from tests.records import STEPS, baseline_of, healthy
 
 def judged(baseline=None, repeatable=None, **trace):
     moved = replace(healthy().trace, digests=["other"] * STEPS, **trace)
-    return drift.check(healthy(trace=moved, repeatable=repeatable), baseline or baseline_of(healthy()), "")[0]
+    return drift.check(healthy(trace=moved, repeatable=repeatable), baseline or baseline_of(healthy()))[0]
 
 
 def losses(by, steps):
@@ -24,7 +24,7 @@ def summaries(step, **changes):
 
 
 def test_the_same_bits_are_identical():
-    assert drift.check(healthy(), baseline_of(healthy()), "")[0].message.startswith("identical")
+    assert drift.check(healthy(), baseline_of(healthy()))[0].message.startswith("identical")
 
 
 def test_rounding_passes_and_says_so():
@@ -53,11 +53,11 @@ def test_only_the_baselines_envelope_widens_the_limit():
 
 def test_a_short_run_is_never_compared_on_shared_steps():
     short = healthy(ranks=[replace(rank, steps=rank.steps[:5]) for rank in healthy().ranks])
-    assert drift.check(short, baseline_of(healthy()), "")[0].status == "skipped"
+    assert drift.check(short, baseline_of(healthy()))[0].status == "skipped"
 
 
 def test_an_edited_setting_is_named():
-    finding = drift.check(healthy("optimizer.lr=0.002"), baseline_of(healthy()), "")[0]
+    finding = drift.check(healthy("optimizer.lr=0.002"), baseline_of(healthy()))[0]
     assert finding.status == "fail"
     assert "optimizer.lr is 0.002, was 0.001" in finding.message
 

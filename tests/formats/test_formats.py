@@ -118,7 +118,7 @@ def test_any_baseline_file_gives_a_result_or_a_refusal(folder, content):
         assert str(refusal).startswith(str(path))
         return
     judge_and_report(RECORD, baseline)
-    make.why_missing(RECORD.settings, [("it", baseline.settings)])
+    make.absence(RECORD.settings, [("it", baseline.settings)])
     CaseFolder(folder).save(baseline)
 
 

@@ -26,11 +26,12 @@ HOSTILE = [
     "1. item",
     "# 权重",
 ]
+UNDECIDED = Finding("step_time", "inconclusive", "1.02 times", observed=1.02, limit=1.05, brief="1.02x undecided")
 PASSED = [
     Finding("gradients", "pass", "worst error 1e-7", observed=1e-7, limit=1e-5),
-    Finding("drift", "pass", "identical to main", observed=0.0),
-    Finding("step_time", "inconclusive", "1.02 times the other", observed=1.02, limit=1.05, interval=(0.9, 1.2)),
-    Finding("memory", "pass", "peak 180 MiB, and no growth"),
+    Finding("drift", "pass", "identical to main", observed=0.0, brief="identical"),
+    replace(UNDECIDED, interval=(0.9, 1.2)),
+    Finding("memory", "pass", "peak 180 MiB, and no growth", brief="180 MiB"),
 ]
 ONE_CAUSE = [
     Finding("gradients", "fail", "twice the reference's", 0, 1, "conv1.bias", 1.0, 1e-5),
@@ -168,7 +169,7 @@ def test_junit_is_red_wherever_the_verdict_is():
 def test_the_table_splits_no_word_at_80_columns(monkeypatch, capsys):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("COLUMNS", "80")
-    rounding = [replace(each, message="rounding only") if each.check == "drift" else each for each in PASSED]
+    rounding = [replace(each, brief="rounding only") if each.check == "drift" else each for each in PASSED]
     cases = [
         case(findings=rounding),
         replace(case("fail", ONE_CAUSE, "mnist_relu_cnn"), strategy="sync_batch_norm"),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Iterator
 from typing import Any
 
 import paddle
@@ -35,7 +34,7 @@ class Program:
         with (
             paddle.utils.unique_name.guard(),
             paddle.static.program_guard(self.main, self.startup),
-            self._noting_the_update(),
+            programs.before_updates(self._note_update),
             contextlib.ExitStack() as stack,
         ):
             self._copies = stack.enter_context(programs.keeping_gradients()) if keep_gradients else {}
@@ -47,27 +46,15 @@ class Program:
         self._feeder = paddle.base.DataFeeder(self._inputs, self.place, self.main)
         self._executor = paddle.static.Executor(self.place)
 
-    @contextlib.contextmanager
-    def _noting_the_update(self) -> Iterator[None]:
+    def _note_update(self, optimizer: Any, pairs: list[tuple[Any, Any]]) -> None:
         """The file keeps its optimizer to itself, perhaps inside wrappers. The innermost comes through here."""
-        base = paddle.optimizer.Optimizer
-        apply = base.apply_gradients
-
-        def note_then_apply(optimizer: Any, pairs: list[tuple[Any, Any]]) -> Any:
-            if self.optimizer is not None or self.main.current_block_idx:
-                raise UnsupportedError("The reference follows only a program that makes one update at every run.")
-            if any(gradient.type == KINDS.SELECTED_ROWS for _, gradient in pairs):
-                raise UnsupportedError("Fleet's all-reduce takes no sparse gradient in a static program.")
-            self.optimizer, self.pairs, self.update_from = optimizer, pairs, len(self.main.global_block().ops)
-            # In the order of a sample's parts, which is lost when fleet rewrites the program.
-            self._inputs = [name for name, variable in self.main.global_block().vars.items() if variable.is_data]
-            return apply(optimizer, pairs)
-
-        base.apply_gradients = note_then_apply
-        try:
-            yield
-        finally:
-            base.apply_gradients = apply
+        if self.optimizer is not None or self.main.current_block_idx:
+            raise UnsupportedError("The reference follows only a program that makes one update at every run.")
+        if any(gradient.type == KINDS.SELECTED_ROWS for _, gradient in pairs):
+            raise UnsupportedError("Fleet's all-reduce takes no sparse gradient in a static program.")
+        self.optimizer, self.pairs, self.update_from = optimizer, pairs, len(self.main.global_block().ops)
+        # In the order of a sample's parts, which is lost when fleet rewrites the program.
+        self._inputs = [name for name, variable in self.main.global_block().vars.items() if variable.is_data]
 
     @property
     def evaluates(self) -> bool:
@@ -77,9 +64,8 @@ class Program:
 
     @property
     def has_float16(self) -> bool:
-        return any(
-            op.type == "cast" and op.attr("out_dtype") == int(KINDS.FP16) for op in programs.operators(self.main)
-        )
+        casts = (op for op in programs.operators(self.main) if op.type == "cast")
+        return any(op.attr("out_dtype") == int(KINDS.FP16) for op in casts)
 
     def entered(self) -> contextlib.AbstractContextManager[None]:
         return paddle.static.scope_guard(self.scope)

@@ -4,32 +4,22 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from suite.checks import change_points
-from suite.checks.change_points import Change
+from suite.history import change_points
+from suite.history.change_points import Change
 
 K = TypeVar("K", bound=Hashable)
 
 PAIRED, TIMED, VERIFIED, MEMORY, LOSS = "step_time_ratio", "timed_step_time", "median_step_time", "peak_memory", "loss"
 LEAST = {PAIRED: 0.05, TIMED: 0.05, VERIFIED: 0.05, MEMORY: 0.05, LOSS: 0.001}
 """The smallest change that is reported, by metric."""
-TELLING = (
-    "model.",
-    "strategy.",
-    "optimizer.",
-    "data",
-    "device",
-    "precision",
-    "steps",
-    "seed",
-    "batch_size",
-    "accumulate",
-)
+TELLING = re.compile(r"(model|strategy|optimizer)\.|data(?!\.name)|device|precision|steps|seed|batch_size|accumulate")
 """Settings by which two cases of one title are told apart."""
 
 
@@ -94,7 +84,7 @@ class Series:
     tracks: list[Track]
 
 
-def series(runs: Sequence[Run], ancestry: Sequence[str], last: int) -> list[Series]:
+def over_commits(runs: Sequence[Run], ancestry: Sequence[str], last: int) -> list[Series]:
     """`ancestry` lists commits oldest first. Those that it lacks come before them, in the order of their first runs."""
     runs = sorted(runs, key=lambda run: run.started)
     known = set(ancestry)
@@ -120,7 +110,7 @@ def _grouped(runs: Iterable[Run], key: Callable[[Run], K]) -> dict[K, list[Run]]
 
 
 def _title(run: Run, namesakes: list[Run]) -> str:
-    settings = {key: value for key, value in run.params.items() if key.startswith(TELLING) and key != "data.name"}
+    settings = {key: value for key, value in run.params.items() if TELLING.match(key)}
     differing = [key for key in sorted(settings) if any(other.params.get(key) != settings[key] for other in namesakes)]
     return " ".join([run.title, *(f"{key}={settings[key]}" for key in differing[:4])])
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from suite.checks import change_points, history
-from suite.checks.history import LOSS, PAIRED, TIMED, VERIFIED, Run
+from suite.history import change_points
+from suite.history.series import LOSS, PAIRED, TIMED, VERIFIED, Run, over_commits
 
 SERIES = 500
 COMMITS = [f"{number:02}" * 20 for number in range(40)]
@@ -78,13 +78,13 @@ def values(series):
 
 def test_git_orders_the_commits_and_a_median_combines_their_runs():
     runs = [run(1, 0, loss=5), run(0, 1, loss=1), run(0, 2, loss=9), run(0, 3, loss=2), run(2, 4, loss=np.nan)]
-    assert [values(each) for each in history.series(runs, COMMITS, 200)] == [{LOSS: [2, 5]}]
-    assert [values(each) for each in history.series(runs, [], 200)] == [{LOSS: [5, 2]}]
+    assert [values(each) for each in over_commits(runs, COMMITS, 200)] == [{LOSS: [2, 5]}]
+    assert [values(each) for each in over_commits(runs, [], 200)] == [{LOSS: [5, 2]}]
 
 
 def test_hardware_and_settings_each_have_their_own_series():
     runs = [run(0, loss=1), run(1, hardware="gpu", loss=2), run(2, key="other", seed="1", loss=3)]
-    assert [(each.title, each.hardware, values(each)[LOSS]) for each in history.series(runs, COMMITS, 200)] == [
+    assert [(each.title, each.hardware, values(each)[LOSS]) for each in over_commits(runs, COMMITS, 200)] == [
         ("net single x1 seed=0", "cpu", [1]),
         ("net single x1 seed=0", "gpu", [2]),
         ("net single x1 seed=1", "cpu", [3]),
@@ -94,16 +94,16 @@ def test_hardware_and_settings_each_have_their_own_series():
 def test_a_paddle_upgrade_stays_in_the_series_but_builds_side_by_side_do_not():
     upgrade = [run(0, paddle="2.6", loss=1), run(1, loss=2)]
     both = [run(number, paddle=paddle, loss=1) for number in (0, 1) for paddle in ("2.6", "3.3")]
-    assert [len(history.series(runs, COMMITS, 200)) for runs in (upgrade, both)] == [1, 2]
+    assert [len(over_commits(runs, COMMITS, 200)) for runs in (upgrade, both)] == [1, 2]
 
 
 def test_verified_steps_never_fill_a_gap_among_timed_ones():
     runs = [run(n, **{VERIFIED: 3.0} | ({TIMED: 1.0} if n >= 10 else {})) for n in range(20)]
-    (series,) = history.series(runs, COMMITS, 200)
+    (series,) = over_commits(runs, COMMITS, 200)
     assert values(series) == {TIMED: [1.0] * 10, VERIFIED: [3.0] * 20}
 
 
 def test_only_ratios_that_do_not_overlap_are_multiplied():
     spans = [(2, 0, 2.0), (3, 2, 1.5), (4, 0, 3.0), (5, None, 7.0), (6, 6, 7.0), (8, 7, 2.0)]
-    (series,) = history.series([run(n, against=old, **{PAIRED: ratio}) for n, old, ratio in spans], COMMITS, 200)
+    (series,) = over_commits([run(n, against=old, **{PAIRED: ratio}) for n, old, ratio in spans], COMMITS, 200)
     assert values(series) == {PAIRED: [2.0, 3.0, 6.0]}

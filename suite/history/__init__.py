@@ -1,0 +1,1 @@
+"""Runs in, series over commits and their change points out: pure functions."""

@@ -1,0 +1,56 @@
+"""Who is to blame for a launch that ended early, and what became of it."""
+
+from __future__ import annotations
+
+import re
+import signal
+from collections.abc import Iterable
+
+from suite.launch.worker import LOST, Worker
+from suite.messages import STREAMING, Progress
+from suite.record import BEFORE_TRAINING, Failure
+
+
+def broken(workers: Iterable[Worker]) -> list[Worker]:
+    """Those that ended badly, the likeliest cause first."""
+    found = [worker for worker in workers if worker.ended and worker.ended.error]
+    return sorted(found, key=lambda worker: (bool(worker.ended and worker.ended.secondary), worker.ended_at))
+
+
+def crash(worker: Worker, status: int | None, server_log: str) -> Failure:
+    """For a worker that was lost, its exit status and its server's output speak, where they are known."""
+    assert worker.ended
+    how, log = worker.ended.error, worker.log.last(20)
+    if worker.ended is LOST:
+        how, log = _describe(status), worker.log.last(50) or server_log
+    return Failure("left" if how.startswith("left") else "crashed", *_who(worker), f"{worker.title} {how}", log)
+
+
+def hang(stuck: list[Worker], stacks: dict[str, str], how: str) -> Failure:
+    """The culprit is the rank that is farthest behind, unless all of them wait for the reference."""
+
+    def behind(worker: Worker) -> tuple[int, int, bool]:
+        position = worker.position or Progress(BEFORE_TRAINING, -1)
+        # A rank that waits for a peer does so inside Paddle. One that is stuck elsewhere is the cause.
+        top = re.search(r'File "(.*?)"', stacks[worker.name].rpartition("Current thread")[2])
+        return position.step, position.stage, bool(top and "/paddle/" in top[1])
+
+    ranks = [w for w in stuck if w.role == "rank" and not (w.position and w.position.stage == STREAMING)]
+    culprit = min(ranks, key=behind) if ranks else next((w for w in stuck if w.role != "rank"), stuck[0])
+    shown = [culprit, *(worker for worker in stuck if worker.role == "rank" and worker is not culprit)]
+    log = "\n".join(f"{worker.title}:\n{stacks[worker.name]}" for worker in shown)
+    return Failure("hung", *_who(culprit), f"{culprit.title} hung: it {how}", log)
+
+
+def _who(worker: Worker) -> tuple[str, int | None]:
+    return worker.role, worker.rank if worker.role == "rank" else None
+
+
+def _describe(status: int | None) -> str:
+    if status is None:
+        return "ended without a word"
+    if status == -signal.SIGKILL:
+        return "was killed by SIGKILL, as when the system runs out of memory"
+    if status < 0:
+        return f"was killed by {signal.Signals(-status).name}"
+    return f"exited with status {status}" if status else "left early with status 0"

@@ -1,0 +1,41 @@
+"""What the controller knows of one worker."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+
+from suite.channel import Channel
+from suite.launch.log import Log
+from suite.messages import Ended, Hello, Progress, Role
+
+LOST = Ended("vanished")
+"""The end of one that gave no account of it."""
+
+
+def worker_name(role: Role, rank: int) -> str:
+    return f"rank{rank}" if role == "rank" else role
+
+
+@dataclass
+class Worker:
+    role: Role
+    rank: int
+    hello: Hello | None = None
+    channel: Channel | None = None
+    log: Log = field(default_factory=Log)
+    position: Progress | None = None
+    ended: Ended | None = None
+    ended_at: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return worker_name(self.role, self.rank)
+
+    @property
+    def title(self) -> str:
+        return f"rank {self.rank}" if self.role == "rank" else f"the {self.role}"
+
+    def end(self, ended: Ended) -> None:
+        if self.ended is None:
+            self.ended, self.ended_at = ended, time.monotonic()
