@@ -52,15 +52,8 @@ def detection_floor(project: Project) -> None:
 
 def rounding(project: Project) -> None:
     """A stand-in for a library upgrade that moves only rounding."""
-    sweep = (
-        "run",
-        "-m",
-        "device=cpu",
-        "timing.enabled=false",
-        "timeout=900",
-        "seed=range(10)",
-        f"model={','.join(SMALL)}",
-    )
+    cases = "seed=range(10)", f"model={','.join(SMALL)}"
+    sweep = "run", "-m", *cases, "device=cpu", "timing.enabled=false", "timeout=900"
     assert project.suite(*sweep, "baseline.missing=record").status == 0
     project.patch_paddle(OTHER_ROUNDING)
     answers = [(case["model"], finding(case, "drift")) for case in project.suite(*sweep).cases]

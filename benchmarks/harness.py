@@ -50,9 +50,8 @@ def take(processes: list[subprocess.Popen[str]], steps: int) -> tuple[list[float
         print(steps, file=process.stdin, flush=True)
     reports = [json.loads(next(line for line in process.stdout if line.startswith("[["))) for process in processes]
     by_step = list(zip(*reports, strict=True))
-    return [statistics.fmean(loss for loss, _ in step) for step in by_step], [
-        max(t for _, t in step) for step in by_step
-    ]
+    losses = [statistics.fmean(loss for loss, _ in step) for step in by_step]
+    return losses, [max(seconds for _, seconds in step) for step in by_step]
 
 
 def one_case() -> None:

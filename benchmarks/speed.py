@@ -52,10 +52,8 @@ def verified_step(project: Project) -> None:
     taken = {}
     with common.machine() as machine:
         for steps in 2, 6:
-            version, started = (
-                common.version(machine, "model=resnet50", "model.size=224", f"steps={steps}"),
-                time.time(),
-            )
+            version = common.version(machine, "model=resnet50", "model.size=224", f"steps={steps}")
+            started = time.time()
             record = verify.verify(version, machine, lambda name, text: None)
             taken[steps] = time.time() - started, record.streamed
             assert complete(record)

@@ -20,9 +20,8 @@ def check(record: Record, name: str) -> list[Finding]:
     limited = [(c, limits.limit(c, record.case.precision, record.promise)) for c in real]
     wrong = [(comparison, limit) for comparison, limit in limited if limits.error(comparison) > limit]
     if (call := record.remarks.get("collective")) and name in REPLAYED and (wrong or name == "gradients"):
-        message = (
-            f"the model calls {call}, which a per-shard reference cannot repeat: set verify.reference=global_batch"
-        )
+        remedy = "set verify.reference=global_batch"
+        message = f"the model calls {call}, which a per-shard reference cannot repeat: {remedy}"
         return [Finding(name, "inconclusive", message)]
     if wrong:
         wrong.sort(key=lambda pair: (pair[0].kind != "learning rate", pair[0].kind != "update"))

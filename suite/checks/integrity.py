@@ -96,9 +96,8 @@ def replicas(record: Record) -> list[Finding]:
     failures = []
     for divergence in sorted(record.divergences, key=lambda each: (each.step, each.kind != "weight")):
         most, odd = divergence.groups[0], divergence.groups[-1]
-        message = (
-            f"the {divergence.kind} of {divergence.tensor} on {ranks(record, odd)} differs from {ranks(record, most)}"
-        )
+        label = _label(divergence.kind, divergence.tensor)
+        message = f"the {label} on {ranks(record, odd)} differs from {ranks(record, most)}"
         if divergence.step < 0:
             message += " before step 0: initial weights not broadcast?"
         failures.append(Finding("replicas", "fail", message, max(divergence.step, 0), odd[0], divergence.tensor))

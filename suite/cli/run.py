@@ -32,9 +32,8 @@ def sweep(command: str, arguments: list[str], defaults: list[str], missing: str)
         from suite.gate import prepare, sweep
         from suite.report import progress, terminal
 
-        verdict, out = sweep.run(
-            prepare.Request(composer, cases, missing, given.config_dir), servers, progress.Progress()
-        )
+        request = prepare.Request(composer, cases, missing, given.config_dir)
+        verdict, out = sweep.run(request, servers, progress.Progress())
     terminal.show(verdict, out)
     return verdict.exit_status
 

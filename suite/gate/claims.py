@@ -12,12 +12,13 @@ from typing import IO
 
 from suite.launch import interrupt
 
+LOCKS = "locks"
 RETRY = 0.05
 
 
 class Claims:
     def __init__(self, sweep: Path) -> None:
-        self._folder = sweep / "locks"
+        self._folder = sweep / LOCKS
         self._folder.mkdir(exist_ok=True)
 
     def _try(self, name: str, mode: int) -> IO[str] | None:

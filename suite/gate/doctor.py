@@ -64,7 +64,5 @@ def advice(version: Version, answers: dict[str, dict[str, str]]) -> Iterator[str
     for name, by_dtype in answers.items():
         for dtype in (dtype for dtype, answer in by_dtype.items() if answer == "wrong"):
             covered = (dtype, version.case.device) == ("float16", "cpu") and name == "all_reduce"
-            remedy = (
-                "Leave compat.gloo_fp16_sum on; in your own code, sum in float32." if covered else "Use float32 for it."
-            )
+            remedy = "Leave compat.gloo_fp16_sum on; in your own code, sum in float32." if covered else "Use float32."
             yield f"{name} gives wrong answers in {dtype}. {remedy}"

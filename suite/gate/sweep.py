@@ -20,6 +20,7 @@ from suite.case import Case
 from suite.config import overrides
 from suite.errors import UsageError
 from suite.gate import job, prepare, publish, remote
+from suite.gate.claims import LOCKS
 from suite.launch import interrupt
 from suite.launch.scratch import scratch
 from suite.launch.servers import Servers
@@ -32,6 +33,7 @@ from suite.verdict import Verdict
 if TYPE_CHECKING:
     from hydra.plugins.launcher import Launcher
 
+HYDRA = "hydra"
 STORE_SECONDS = 22
 """How long a sweep goes on if its store could not be opened at all."""
 
@@ -58,8 +60,16 @@ def run(
         with progress.running(jobs[0].sources.ours.build, [each.verdict("error") for each in jobs]):
             _launch(request, jobs, servers, tracker, progress)
     servers.close()
-    shutil.rmtree(sweep / "locks", ignore_errors=True)
+    _tidy(sweep)
     return publish.finish(tracker, sweep, out, [each.verdict("error", reason=publish.NO_RESULT) for each in jobs]), out
+
+
+def _tidy(sweep: Path) -> None:
+    """Hydra makes a folder for each job, in which only a launcher or a callback would write."""
+    shutil.rmtree(sweep / LOCKS, ignore_errors=True)
+    for folder in [*(sweep / HYDRA).glob("*"), sweep / HYDRA]:
+        with contextlib.suppress(OSError):
+            folder.rmdir()
 
 
 def _out(request: prepare.Request, stamp: str) -> Path:
@@ -85,9 +95,8 @@ def _launch(
     sweep = jobs[0].folder.path.parent
     typed = [list(map(overrides.for_hydra, each.case.overrides)) for each in jobs]
     own_folder = any(overrides.key_of(each) == "hydra.sweep.dir" for each in jobs[0].case.overrides)
-    config = request.composer.compose(
-        [*jobs[0].case.overrides, *([] if own_folder else [f"hydra.sweep.dir={sweep / 'hydra'}"])]
-    )
+    folder = [] if own_folder else [f"hydra.sweep.dir={sweep / HYDRA}"]
+    config = request.composer.compose([*jobs[0].case.overrides, *folder])
     launcher: Callable[..., Launcher] = functools.partial(request.composer.launcher, config)
 
     def finished(done: job.Job) -> None:

@@ -118,11 +118,10 @@ def stored(version: Version, machine: Machine, record: Record, baseline: Baselin
     timed = record.timed
     for _ in range(STORED_LAUNCHES):
         try:
-            timed = replace(
-                timed, launches=[*timed.launches, _typical(take_turns([version], machine, STORED_SECONDS)[0])]
-            )
+            (steps,) = take_turns([version], machine, STORED_SECONDS)
         except TimingError as error:
             return replace(timed, problem=str(error))
+        timed = replace(timed, launches=[*timed.launches, _typical(steps)])
         if step_time.check(replace(record, timed=timed), baseline)[0].status != "fail":
             break
     return timed

@@ -116,10 +116,10 @@ class Recorder:
             for label, sketch in sketches.items():
                 others = [twin.sketches[label] for twin in self._twins.get(step, []) if label in twin.sketches]
                 strayed = max((_apart(sketch, other) for other in others), default=0.0)
-                summaries[label].append(Summary(step, *(_rounded(v, 12) for v in sketch[:3]), _rounded(strayed, 2)))  # type: ignore[call-arg]
-        return Trace(
-            self._step_digests, {n: values for n, values in losses.items() if values}, envelope, dict(summaries)
-        )
+                norm, first, second = (_rounded(value, 12) for value in sketch[:3])
+                summaries[label].append(Summary(step, norm, first, second, _rounded(strayed, 2)))
+        reported = {rank: values for rank, values in losses.items() if values}
+        return Trace(self._step_digests, reported, envelope, dict(summaries))
 
 
 def _apart(sketch: tuple[float, ...], other: tuple[float, ...]) -> float:

@@ -48,10 +48,9 @@ class Server:
         threading.Thread(target=self.log.drain, args=[self._process.stdout], daemon=True).start()
         assert self._process.stdin
         # On standard input, where other users cannot read the token, and which ssh passes on.
+        given = json.dumps({"address": asdict(self._listener.address), "variables": variables})
         with contextlib.suppress(BrokenPipeError), self._process.stdin as stdin:
-            stdin.write(
-                json.dumps({"address": asdict(self._listener.address), "variables": variables}).encode() + b"\n"
-            )
+            stdin.write(f"{given}\n".encode())
 
     @functools.cached_property
     def _greeting(self) -> tuple[Build, str, str]:

@@ -31,6 +31,7 @@ class Anchored:
         self._replay = Replay(problem, promise, alive)
         self._epsilon = limits.EPSILON[limits.stored(self._case.precision)]
         self._is_noise: dict[str, bool] = {}
+        self._last_gradients: Named = {}
 
     @functools.cached_property
     def _wide(self) -> Replay:
@@ -38,7 +39,7 @@ class Anchored:
 
     def step(self, before: Snapshot, now: Snapshot) -> Compared:
         assert now.step is not None
-        weights = before.named("weight")
+        weights, self._last_gradients = before.named("weight"), before.named("gradient")
         buffers = [before.named("buffer", group) for group in range(self._case.mesh.dp)]
 
         def expect(replay: Replay, anchor: Named) -> Expected:
@@ -97,7 +98,8 @@ class Anchored:
         zeros = {name: np.zeros_like(array) for name, array in now.named("weight").items() if name in unexpected}
         for name, gradient in (expected.gradients | zeros).items():
             own = {first_ranks[group]: alone[name] for group, alone in enumerate(expected.own) if name in alone}
-            hint = functools.partial(hints.gradient, groups=self._case.mesh.dp, own=own)
+            last = self._last_gradients.get(name)
+            hint = functools.partial(hints.gradient, groups=self._case.mesh.dp, own=own, last=last)
             measured = compare.tensor("gradients", now, Key("gradient", name), compare.constant(gradient), hint)
             floor = 0.0 if name in zeros else noise.get(name)
             yield replace(measured, parts=expected.parts.get(name, 0.0), noise=floor)

@@ -49,7 +49,7 @@ def tensor(
 
 def loss(step: int | None, rank: int | None, run: float, expected: float) -> Comparison:
     apart = abs(run - expected)
-    hint = f"is {run:.8g}, and the reference's {expected:.8g}" if apart else ""
+    hint = hints.values(run, expected) if apart else ""
     return Comparison("loss", step, rank, "loss", None, apart, max(abs(expected), limits.SMALL_LOSS), hint=hint)
 
 

@@ -29,22 +29,28 @@ def _times(factor: float) -> str:
     return f"{factor:.{digits}f} times the reference"
 
 
+def values(run: float, expected: float) -> str:
+    return f"is {run:.8g}, and the reference's {expected:.8g}"
+
+
 def general(run: Array, expected: Array) -> str:
     if run.size != expected.size:
         return f"has shape {list(run.shape)}, and the reference's {list(expected.shape)}"
     if not np.isfinite(run).all():
         return "holds NaN or infinity"
+    if run.size == 1:
+        return values(run.item(), expected.item())
     if not run.any():
         return "is zero"
     differing = np.flatnonzero(~np.isclose(run.reshape(-1), expected.reshape(-1), rtol=1e-5, atol=0))
     if len(differing) == 1 and run.size > 16:
         return f"differs in element {differing[0]} alone: corrupted memory?"
-    factor = _multiple(run, expected, 1e-2) if run.size > 1 else None
+    factor = _multiple(run, expected, 1e-2)
     return f"is {_times(factor)}" if factor else ""
 
 
-def gradient(run: Array, expected: Array, groups: int, own: Mapping[int, Array]) -> str:
-    """`own` holds each rank's gradient from before the exchange."""
+def gradient(run: Array, expected: Array, groups: int, own: Mapping[int, Array], last: Array | None = None) -> str:
+    """`own` holds each rank's gradient from before the exchange, and `last` the run's at the step before."""
     if run.size != expected.size or not np.isfinite(run).all():
         return general(run, expected)
     if not run.any():
@@ -54,6 +60,11 @@ def gradient(run: Array, expected: Array, groups: int, own: Mapping[int, Array])
             return f"equals rank {rank}'s own gradient: left out of the reduction?"
         if _close(run, alone / groups):
             return f"equals rank {rank}'s own share of the mean: scaled, but left out of the reduction?"
+    if last is not None and last.shape == expected.shape and not _close(run, expected):
+        if _close(run, expected + last):
+            return "equals the reference's plus the last step's: not cleared?"
+        if _close(run, last):
+            return "equals the last step's: a stale buffer?"
     factor = _multiple(run, expected, 1e-2)
     if factor and groups > 1 and math.isclose(factor, groups, rel_tol=1e-3):
         return f"is exactly {factor:.2f} times the reference, the world size: summed, not averaged?"

@@ -69,10 +69,9 @@ def score(trial: Trial, faulty: CaseVerdict, control: CaseVerdict) -> Row:
     if wanted:
         assert trial.faulty[0].fault
         begins = trial.faulty[0].fault.options["step"]
-        on_time = trial.check or wanted[0].step == begins
-        return Row(
-            trial, "caught" if on_time else "LATE", wanted[0], by_loss, "" if on_time else f"It began at step {begins}."
-        )
+        if trial.check or wanted[0].step == begins:
+            return Row(trial, "caught", wanted[0], by_loss)
+        return Row(trial, "LATE", wanted[0], by_loss, f"It began at step {begins}.")
     finding = faulty.finding(trial.check or "")
     if finding and finding.status == "inconclusive":
         return Row(trial, "undecided", finding, by_loss, finding.message)

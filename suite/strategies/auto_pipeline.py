@@ -25,6 +25,8 @@ from suite.training.strategy import Outcome
 from suite.training.tensors import LEARNING_RATE, Array, Key, Named
 from suite.training.workloads import are_classes
 
+NOT_READY_BATCHED = "Paddle 2 cannot fit a ready-batched data set, so an indexed one served."
+
 BatchAt = Callable[[int], Batch]
 
 
@@ -65,9 +67,7 @@ class AutoPipeline(Static):
                 "The Engine clips gradients in place, before they can be read. Set optimizer.clip=null."
             )
         self._first_layers(self.workload_problem().workload.network())
-        notes = (
-            () if self._ready_batched else ("Paddle 2 cannot fit a ready-batched data set, so an indexed one served.",)
-        )
+        notes = () if self._ready_batched else (NOT_READY_BATCHED,)
         shims = ("engine_gloo", "engine_p2p", "engine_iterable", *self.examine())
         return Promise(float32_scalars=True, dropout=False, evaluates=True, shims=shims, notes=notes)
 

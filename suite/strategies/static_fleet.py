@@ -122,9 +122,8 @@ class StaticFleet(Static):
 
     def _run(self, program: Any, batch: Batch, names: list[str]) -> Named:
         feed = {"input": batch.inputs, "label": batch.labels, "scale": np.full(1, batch.scale, device.dtype(self.case))}
-        return dict(
-            zip(names, self._executor.run(program, feed, [self._fetched[name].name for name in names]), strict=True)
-        )
+        fetched = self._executor.run(program, feed, [self._fetched[name].name for name in names])
+        return dict(zip(names, fetched, strict=True))
 
     def evaluate(self, loop: Loop) -> Named:
         return self._run(self._inference, self.problem.batch(self.problem.ids(0), test=True), list(self._fetched))

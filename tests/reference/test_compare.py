@@ -12,6 +12,7 @@ from suite.training.tensors import Cut, Key, digest, distance, norm, sketch
 RNG = np.random.default_rng(0)
 OWN = {rank: RNG.normal(size=(8, 6)).astype("f4") for rank in (0, 1)}
 MEAN = (OWN[0] + OWN[1]) / 2
+LAST = RNG.normal(size=(8, 6)).astype("f4")
 KEY = Key("weight", "w")
 
 
@@ -28,16 +29,22 @@ def snapshot(*held):
         (OWN[1], "equals rank 1's own gradient: left out of the reduction?"),
         (MEAN * np.float32(1.0001), "1.00010 times"),
         ((MEAN.view("u4") & 0xFFFF0000).view("f4"), "bfloat16"),
+        (MEAN + LAST, "not cleared?"),
+        (LAST, "a stale buffer?"),
         (MEAN * 0, "is zero"),
         (MEAN * np.inf, "NaN or infinity"),
     ],
 )
 def test_a_hint_says_what_the_numbers_suggest(run, hint):
-    assert hint in hints.gradient(run, MEAN, 2, OWN)
+    assert hint in hints.gradient(run, MEAN, 2, OWN, LAST)
+
+
+def test_a_single_number_is_shown_beside_the_references():
+    assert hints.general(np.array(0.002), np.array(0.001)) == "is 0.002, and the reference's 0.001"
 
 
 def test_no_hint_is_made_up():
-    assert hints.gradient(RNG.normal(size=(8, 6)).astype("f4"), MEAN, 2, OWN) == ""
+    assert hints.gradient(RNG.normal(size=(8, 6)).astype("f4"), MEAN, 2, OWN, LAST) == ""
 
 
 @pytest.mark.parametrize("axis", [0, 1])
