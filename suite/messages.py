@@ -89,6 +89,7 @@ class Compared:
     comparisons: list[Comparison]
     sketches: dict[str, tuple[float, ...]] = field(default_factory=dict)
     streamed: int = 0
+    remarks: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 REPOSITORY = Path(__file__).parents[1]
+PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 SUITE = str(Path(sys.executable).with_name("suite"))
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 AUTHOR = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]

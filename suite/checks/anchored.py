@@ -19,10 +19,8 @@ def check(record: Record, name: str) -> list[Finding]:
     real = sorted((c for c in comparisons if not limits.is_noise(c)), key=limits.error, reverse=True)
     limited = [(c, limits.limit(c, record.case.precision, record.promise)) for c in real]
     wrong = [(comparison, limit) for comparison, limit in limited if limits.error(comparison) > limit]
-    if (call := record.remarks.get("collective")) and name in REPLAYED and (wrong or name == "gradients"):
-        remedy = "set verify.reference=global_batch"
-        message = f"the model calls {call}, which a per-shard reference cannot repeat: {remedy}"
-        return [Finding(name, "inconclusive", message)]
+    if obstacle := _obstacle(record, name, bool(wrong)):
+        return [Finding(name, "inconclusive", obstacle)]
     if wrong:
         wrong.sort(key=lambda pair: (pair[0].kind != "learning rate", pair[0].kind != "update"))
         return thinned([_finding(c, limit, "fail", _wrong(record, c)) for c, limit in wrong])
@@ -56,6 +54,15 @@ def _why_skipped(record: Record, name: str, comparisons: list[Comparison]) -> st
     if name == "buffers" and not comparisons and record.compared_steps:
         return "the model has no buffers"
     return None
+
+
+def _obstacle(record: Record, name: str, differs: bool) -> str | None:
+    """What the reference could not repeat, so that a difference from it is no evidence of a fault."""
+    if name not in REPLAYED:
+        return None
+    if (call := record.remarks.get("collective")) and (differs or name == "gradients"):
+        return f"the model calls {call}, which a per-shard reference cannot repeat: set verify.reference=global_batch"
+    return record.remarks.get("random") if differs else None
 
 
 def _subject(comparison: Comparison) -> str:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-import functools
+import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import paddle
+
+PUBLIC = re.compile(r"paddle(\.(nn|tensor|optimizer|distributed)\b.*)?")
 
 used: set[str] = set()
 """The operators that have been supplied."""
@@ -28,21 +31,37 @@ def _matmul(x: Any, y: Any, transpose_x: bool = False, transpose_y: bool = False
     return _operator("matmul_v2", {"X": x, "Y": y}, trans_x=transpose_x, trans_y=transpose_y)
 
 
-def _sum(
-    x: Any, axis: int | list[int] | None = None, dtype: Any = None, keepdim: bool = False, name: Any = None
-) -> Any:
-    axes = [axis] if isinstance(axis, int) else list(axis or [])
-    return _operator(
-        "reduce_sum", {"X": x.astype(dtype) if dtype else x}, dim=axes, keep_dim=keepdim, reduce_all=not axes
-    )
+def _sum(x: Any, axis: Any = None, dtype: Any = None, keepdim: bool = False, name: str | None = None) -> Any:
+    axes, inputs = [axis] if isinstance(axis, int) else list(axis or []), {"X": x.astype(dtype) if dtype else x}
+    return _operator("reduce_sum", inputs, dim=axes, keep_dim=keepdim, reduce_all=not axes)
 
 
-def _elementwise(kind: str) -> Callable[..., Any]:
-    return lambda x, y=None, name=None: _operator(kind, {"X": x} if y is None else {"X": x, "Y": y})
+def _softplus(x: Any, beta: float = 1, threshold: float = 20, name: str | None = None) -> Any:
+    return _operator("softplus", {"X": x}, beta=float(beta), threshold=float(threshold))
+
+
+def _unary(kind: str) -> Callable[..., Any]:
+    return lambda x, name=None: _operator(kind, {"X": x})
+
+
+def _binary(kind: str) -> Callable[..., Any]:
+    return lambda x, y, name=None: _operator(kind, {"X": x, "Y": y})
+
+
+STATIC: dict[str, Callable[..., Any]] = {
+    **{name: _unary(name) for name in ("abs", "cos", "exp", "log", "log1p", "rsqrt", "sigmoid", "sin", "sqrt", "tanh")},
+    "bmm": _binary("bmm"),
+    "maximum": _binary("elementwise_max"),
+    "minimum": _binary("elementwise_min"),
+    "multiply": _binary("elementwise_mul"),
+    "gelu": _gelu,
+    "matmul": _matmul,
+    "softplus": _softplus,
+    "sum": _sum,
+}
 
 
 def _either(eager: Callable[..., Any], static: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(eager)
     def call(*arguments: Any, **options: Any) -> Any:
         return (eager if paddle.in_dynamic_mode() else static)(*arguments, **options)
 
@@ -50,15 +69,16 @@ def _either(eager: Callable[..., Any], static: Callable[..., Any]) -> Callable[.
 
 
 def operators() -> None:
-    functional = paddle.nn.functional
-    lost: list[tuple[Any, str, Callable[..., Any]]] = [
-        (functional, "gelu", _gelu),
-        (functional, "tanh", _elementwise("tanh")),
-        (paddle, "tanh", _elementwise("tanh")),
-        (paddle, "sqrt", _elementwise("sqrt")),
-        (paddle, "maximum", _elementwise("elementwise_max")),
-        (paddle, "matmul", _matmul),
-        (paddle, "sum", _sum),
-    ]
-    for owner, name, static in lost:
-        setattr(owner, name, _either(getattr(owner, name), static))
+    """Paddle's own layers reach these through many modules, so each module's name for one is replaced."""
+    modules = [module for name, module in list(sys.modules.items()) if PUBLIC.fullmatch(name)]
+    for name, static in STATIC.items():
+        holders = [module for module in modules if _is_kernel(vars(module).get(name))]
+        for module in holders:
+            setattr(module, name, _either(getattr(module, name), static))
+        if holders and hasattr(paddle.static.Variable, name):
+            setattr(paddle.static.Variable, name, static)
+
+
+def _is_kernel(function: object) -> bool:
+    """One that still has its Python body keeps it."""
+    return str(getattr(function, "__module__", "")).startswith("paddle.base.")

@@ -47,6 +47,7 @@ class Recorder:
                 self._comparisons += message.comparisons
                 self._compared += message.step is not None
                 self._streamed += message.streamed
+                self._remarks = message.remarks | self._remarks
                 if message.step is not None and message.sketches:
                     self._sketches[message.step] = message.sketches
             case TwinStep():

@@ -23,6 +23,7 @@ NOISE_ULPS = 1000
 """A gradient below this many epsilons of the step's largest one, or of 1, may be nothing but rounding."""
 KINK_PROBES = 6
 LARGEST_KINK = 0.3
+UNREPEATABLE = "the model draws random numbers even with dropout off, and the reference cannot repeat them here"
 
 
 class Anchored:
@@ -69,7 +70,8 @@ class Anchored:
             summaries = sketches(gradients, moves, now.whole(compare.is_state))
         quiet = {comparison.tensor for comparison in comparisons if comparison.noise is not None and comparison.norm}
         summaries = {label: value for label, value in summaries.items() if label.rpartition(" ")[2] not in quiet}
-        return Compared(now.step, comparisons, summaries, now.received)
+        remarks = {"random": UNREPEATABLE} if expected.random and not self._promise.dropout else {}
+        return Compared(now.step, comparisons, summaries, now.received, remarks)
 
     def _compare(self, now: Snapshot, expected: Expected, noise: dict[str, float]) -> list[Comparison]:
         comparisons = [*self._losses(now, expected)]

@@ -9,7 +9,7 @@ import numpy as np
 import paddle
 
 from suite.record import Promise
-from suite.training import device, layers, optimizer
+from suite.training import device, layers, optimizer, seeding
 from suite.training.problem import Batch, Problem, mean_loss
 from suite.training.tensors import Named, Tensors, norm
 
@@ -29,6 +29,8 @@ class Expected:
     own: list[Named] = field(default_factory=list)
     """Each group's gradients before the exchange, where there are few enough to keep."""
     buffers: list[Named] = field(default_factory=list)
+    random: bool = False
+    """The forward pass drew random numbers."""
 
 
 class EagerModel:
@@ -110,8 +112,13 @@ class Replay:
             all_losses += losses
             all_batches += batches
             self.alive()
-        expected.mean_loss = mean_loss(all_losses, all_batches)
+        expected.mean_loss, expected.random = mean_loss(all_losses, all_batches), self._drew(all_batches[-1])
         return expected
+
+    def _drew(self, last: Batch) -> bool:
+        after = seeding.next_draws()
+        self.problem.reseed(last)
+        return after != seeding.next_draws()
 
     @staticmethod
     def _add(expected: Expected, gradients: Named, shards: int) -> None:

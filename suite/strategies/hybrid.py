@@ -85,11 +85,12 @@ class Hybrid(FleetEager):
         return pipeline
 
     def micro_loss(self, output: paddle.Tensor, label: paddle.Tensor) -> paddle.Tensor:
-        loss = self.workload_problem().workload.loss(output, label)
+        batch = self._batches[len(self._losses)]
+        loss = self.workload_problem().workload.loss(output, label.reshape(batch.labels.shape))
         self._losses.append(loss.detach())
         # Paddle divides by the number of micro-batches, in float32, and sends any other dtype as float16.
         share = float(np.float32(1 / self.case.pieces))
-        return (loss * (self._batches[len(self._losses) - 1].scale / share)).astype("float32")
+        return (loss * (batch.scale / share)).astype("float32")
 
     def step(self, batches: list[Batch], loop: Loop) -> Outcome:
         if self.case.mesh.pp == 1:
@@ -98,10 +99,9 @@ class Hybrid(FleetEager):
         self._losses: list[paddle.Tensor] = []
         outcomes: list[Outcome] = []
         self.model._optimizer_step = lambda: outcomes.append(self.update(loop))
-        data = [
-            paddle.to_tensor(np.concatenate(part))
-            for part in zip(*((b.inputs, b.labels) for b in batches), strict=True)
-        ]
+        inputs, labels = np.concatenate([b.inputs for b in batches]), np.concatenate([b.labels for b in batches])
+        # Paddle cuts micro-batches only from tensors that have a second axis.
+        data = [paddle.to_tensor(inputs), paddle.to_tensor(labels if labels.ndim > 1 else labels[:, None])]
         phases = loop.clock.phases
         with loop.clock.phase("backward"), device.autocast(self.case):
             self.model.train_batch(data, self.optimizer, scaler=self.scaler)

@@ -21,6 +21,11 @@ def seed_all(*key: int) -> None:
     paddle.seed(seed)
 
 
+def next_draws() -> tuple[float, float, float]:
+    """One from each global generator. They tell whether anything has drawn since `seed_all`."""
+    return random.random(), np.random.random(), paddle.rand([1], "float32").item()
+
+
 @contextlib.contextmanager
 def numpy_initialisers(seed: int) -> Iterator[None]:
     """Layers built eagerly in here keep their initialisers' distributions, but NumPy makes the draws.

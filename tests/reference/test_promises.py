@@ -31,6 +31,25 @@ class BiasBeforeNorm(Detector):
 
     def loss(self, output, label):
         return (output - label).square().mean()
+
+
+class Layers(Workload):
+    \"\"\"Functions that Paddle 3 has lost in static programs, and labels that have no axis of their own.\"\"\"
+
+    def network(self):
+        encoder = paddle.nn.TransformerEncoderLayer(4, 2, 8)
+        return paddle.nn.Sequential(encoder, paddle.nn.Flatten(), paddle.nn.Sigmoid(), paddle.nn.Linear(12, 3))
+
+    def sample(self, rng):
+        return rng.normal(size=(3, 4)), rng.integers(3)
+
+    def loss(self, output, label):
+        return paddle.nn.functional.cross_entropy(output, label) + output.abs().sum(1).log1p().mean()
+
+
+class Noisy(Layers):
+    def loss(self, output, label):
+        return super().loss(output + paddle.randn(output.shape), label)
 """
 ROWS = {
     "per shard": "model=detector",
@@ -40,6 +59,10 @@ ROWS = {
     "noise": "model=bias_before_norm strategy=sync_batch_norm",
     "dropout": "model=bias_before_norm world_size=3",
     "late": "model=bias_before_norm verify.steps=1 fault=flipped_bit",
+    "static": "model=layers strategy=static_fleet",
+    "stages": "model=layers strategy=pipeline",
+    "random": "model=noisy",
+    "random, stages": "model=noisy strategy=pipeline",
 }
 
 
@@ -49,6 +72,9 @@ def cases(new_project):
     project.write("mine.py", MODELS)
     project.write("suite_conf/model/detector.yaml", "_target_: mine.Detector")
     project.write("suite_conf/model/bias_before_norm.yaml", "_target_: mine.BiasBeforeNorm")
+    for name in "Layers", "Noisy":
+        plan = "plan: {stages: ['0', '1', '2', '3']}"
+        project.write(f"suite_conf/model/{name.lower()}.yaml", f"_target_: mine.{name}\n{plan}")
     found = project.matrix(ROWS.values(), "steps=3", "device=cpu", "timing.enabled=false")
     return {name: found[row] for name, row in ROWS.items()}
 
@@ -71,6 +97,16 @@ def test_a_bias_before_a_norm_holds_only_noise_and_passes(cases):
 def test_dropout_stays_on_where_the_reference_can_draw_the_same_masks(cases):
     assert (cases["dropout"]["status"], cases["dropout"]["notes"]) == ("pass", []), explained(cases["dropout"])
     assert "dropout off" in cases["noise"]["notes"][0]
+
+
+@pytest.mark.parametrize("name", ["static", "stages", "random"])
+def test_ordinary_layers_labels_and_noise_are_verified(cases, name):
+    assert cases[name]["status"] == finding(cases[name], "gradients")["status"] == "pass", explained(cases[name])
+
+
+def test_noise_that_the_reference_cannot_repeat_is_no_failure_and_no_pass(cases):
+    assert cases["random, stages"]["status"] == "error"
+    assert "draws random numbers" in cases["random, stages"]["reason"]
 
 
 def test_steps_beyond_verify_steps_are_still_checked_by_digest(cases):
