@@ -58,7 +58,7 @@ def _why_skipped(record: Record, name: str, comparisons: list[Comparison]) -> st
 
 def _obstacle(record: Record, name: str, differs: bool) -> str | None:
     """What the reference could not repeat, so that a difference from it is no evidence of a fault."""
-    if name not in REPLAYED:
+    if name not in (*REPLAYED, "inference"):
         return None
     if (call := record.remarks.get("collective")) and (differs or name == "gradients"):
         return f"the model calls {call}, which a per-shard reference cannot repeat: set verify.reference=global_batch"

@@ -148,7 +148,8 @@ class Anchored:
         def updated(replay: Replay) -> tuple[float, Named]:
             replay.model.load(weights)
             rate = replay.update(gradients, now.frames[0].overflow, now.frames[0].description)
-            return rate, replay.model.read("weight")
+            # A static program leaves out a weight that nothing uses. One that is used fails `gradients` if absent.
+            return rate, {name: new for name, new in replay.model.read("weight").items() if name in weights}
 
         def start(rank: int, key: Key) -> np.ndarray:
             return before.arrays[before.frames[rank].pieces[key].digest]

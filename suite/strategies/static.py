@@ -56,11 +56,15 @@ class Static(Strategy):
 
     def static_network(self) -> tuple[nn.Layer, Named]:
         """Switch to static mode. Return the network, and the initial values that it has when built eagerly."""
-        eager, _ = self.problem.seeded()
-        initial = {key.name: array for key, array in layers.values(layers.parameters(eager)).items()}
+        eager = layers.parameters(self.problem.seeded()[0])
+        initial = {key.name: array for key, array in layers.values(eager).items()}
         paddle.enable_static()
         network = self.workload_problem().workload.network()
-        self.named, self.inner = layers.parameters(network), self.problem.optimizer_for(network)
+        self.named = layers.parameters(network)
+        for name, parameter in self.named.items():
+            # Eagerly, setting either of these sets the other.
+            parameter.stop_gradient, parameter.trainable = eager[name].stop_gradient, not eager[name].stop_gradient
+        self.inner = self.problem.optimizer_for(network)
         return network, initial
 
     def tensors(self) -> Tensors:

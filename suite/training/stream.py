@@ -103,29 +103,42 @@ class Inbox:
     """The reference's end. It reads one step ahead, and the ranks wait beyond that, so memory stays flat."""
 
     def __init__(self, host: str, world_size: int) -> None:
-        self._world_size = world_size
-        self._joined: queue.Queue[tuple[int, Channel]] = queue.Queue()
+        self._channels: dict[int, Channel] = {}
+        self._joined, self._closed = threading.Semaphore(0), False
         self._snapshots: queue.Queue[Snapshot | None] = queue.Queue(maxsize=1)
-        self.listener = Listener(host, lambda channel: self._joined.put((channel.receive(), channel)))
-        threading.Thread(target=self._read, daemon=True).start()
+        self.listener = Listener(host, self._join)
+        threading.Thread(target=self._read, args=[world_size], daemon=True).start()
 
     def __iter__(self) -> Iterator[Snapshot]:
         return iter(self._snapshots.get, None)
 
-    def _read(self) -> None:
-        channels = dict(self._joined.get() for _ in range(self._world_size))
+    def close(self) -> None:
+        """Let the ranks go on alone. They would otherwise wait for a reference that has failed."""
+        self._closed = True
         self.listener.close()
-        previous: dict[str, Array] = {}
+        for channel in list(self._channels.values()):
+            channel.close()
+
+    def _join(self, channel: Channel) -> None:
+        self._channels[channel.receive()] = channel
+        self._joined.release()
+        if self._closed:
+            channel.close()
+
+    def _read(self, world_size: int) -> None:
+        for _ in range(world_size):
+            self._joined.acquire()
+        self.listener.close()
+        channels, previous = [self._channels[rank] for rank in range(world_size)], dict[str, Array]()
         try:
             while True:
-                snapshot = self._gather([channels[rank] for rank in range(self._world_size)], previous)
+                snapshot = self._gather(channels, previous)
                 previous = snapshot.arrays
                 self._snapshots.put(snapshot)
         except EOFError:
             pass
         finally:
-            for channel in channels.values():
-                channel.close()
+            self.close()
             self._snapshots.put(None)
 
     @staticmethod

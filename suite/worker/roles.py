@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -68,10 +69,14 @@ def rank(given: Assignment) -> None:
 
 
 def reference(given: Assignment) -> None:
-    case, promise = given.task.case, given.task.promise
-    inbox = Inbox(case.launcher.host, case.world_size)
-    given.control.send(inbox.listener.address)
-    problem = given.plain_problem()
+    case = given.task.case
+    with contextlib.closing(Inbox(case.launcher.host, case.world_size)) as inbox:
+        given.control.send(inbox.listener.address)
+        _compare(given, inbox)
+
+
+def _compare(given: Assignment, inbox: Inbox) -> None:
+    case, promise, problem = given.task.case, given.task.promise, given.plain_problem()
     verifier: Any = Observed(case) if promise.reference == "observed" else Anchored(problem, promise, given.alive)
     before = None
     for now in inbox:

@@ -5,8 +5,10 @@ import pytest
 from tests.support import explained, finding
 
 MODELS = """
+import os
 import numpy as np
 import paddle
+from paddle import nn
 from suite import Workload
 
 
@@ -14,7 +16,7 @@ class Detector(Workload):
     \"\"\"Divides by the mean number of positives over the ranks, as detection losses do.\"\"\"
 
     def network(self):
-        return paddle.nn.Linear(4, 3)
+        return nn.Linear(4, 3)
 
     def sample(self, rng):
         return rng.normal(size=4), (rng.random(3) < 0.5).astype(np.float32)
@@ -27,7 +29,7 @@ class Detector(Workload):
 
 class BiasBeforeNorm(Detector):
     def network(self):
-        return paddle.nn.Sequential(paddle.nn.Linear(4, 3), paddle.nn.BatchNorm1D(3), paddle.nn.Dropout(0.5))
+        return nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1D(3), nn.Dropout(0.5))
 
     def loss(self, output, label):
         return (output - label).square().mean()
@@ -37,14 +39,32 @@ class Layers(Workload):
     \"\"\"Functions that Paddle 3 has lost in static programs, and labels that have no axis of their own.\"\"\"
 
     def network(self):
-        encoder = paddle.nn.TransformerEncoderLayer(4, 2, 8)
-        return paddle.nn.Sequential(encoder, paddle.nn.Flatten(), paddle.nn.Sigmoid(), paddle.nn.Linear(12, 3))
+        encoder = nn.TransformerEncoderLayer(4, 2, 8)
+        return nn.Sequential(encoder, nn.Flatten(), nn.Sigmoid(), nn.Linear(12, 3))
 
     def sample(self, rng):
         return rng.normal(size=(3, 4)), rng.integers(3)
 
     def loss(self, output, label):
-        return paddle.nn.functional.cross_entropy(output, label) + output.abs().sum(1).log1p().mean()
+        return nn.functional.cross_entropy(output, label) + output.abs().sum(1).log1p().mean()
+
+
+class Idle(Workload):
+    \"\"\"One frozen weight, and one that nothing uses.\"\"\"
+
+    sample, loss = Layers.sample, Layers.loss
+
+    def network(self):
+        net = nn.Sequential(nn.Flatten(), nn.Linear(12, 6), nn.Tanh(), nn.Linear(6, 3))
+        net[1].weight.trainable = False
+        net[2].unused = nn.Linear(2, 2)
+        return net
+
+
+class OnlyOnRanks(Layers):
+    def loss(self, output, label):
+        assert "PADDLE_TRAINER_ID" in os.environ
+        return super().loss(output, label)
 
 
 class Noisy(Layers):
@@ -61,6 +81,9 @@ ROWS = {
     "late": "model=bias_before_norm verify.steps=1 fault=flipped_bit",
     "static": "model=layers strategy=static_fleet",
     "stages": "model=layers strategy=pipeline",
+    "idle, static": "model=idle strategy=static_fleet",
+    "idle, engine": "model=idle strategy=auto_pipeline",
+    "broken reference": "model=onlyonranks",
     "random": "model=noisy",
     "random, stages": "model=noisy strategy=pipeline",
 }
@@ -72,10 +95,10 @@ def cases(new_project):
     project.write("mine.py", MODELS)
     project.write("suite_conf/model/detector.yaml", "_target_: mine.Detector")
     project.write("suite_conf/model/bias_before_norm.yaml", "_target_: mine.BiasBeforeNorm")
-    for name in "Layers", "Noisy":
+    for name in "Layers", "Idle", "OnlyOnRanks", "Noisy":
         plan = "plan: {stages: ['0', '1', '2', '3']}"
         project.write(f"suite_conf/model/{name.lower()}.yaml", f"_target_: mine.{name}\n{plan}")
-    found = project.matrix(ROWS.values(), "steps=3", "device=cpu", "timing.enabled=false")
+    found = project.matrix(ROWS.values(), "steps=4", "device=cpu", "timing.enabled=false")
     return {name: found[row] for name, row in ROWS.items()}
 
 
@@ -99,7 +122,7 @@ def test_dropout_stays_on_where_the_reference_can_draw_the_same_masks(cases):
     assert "dropout off" in cases["noise"]["notes"][0]
 
 
-@pytest.mark.parametrize("name", ["static", "stages", "random"])
+@pytest.mark.parametrize("name", ["static", "stages", "idle, static", "idle, engine", "random"])
 def test_ordinary_layers_labels_and_noise_are_verified(cases, name):
     assert cases[name]["status"] == finding(cases[name], "gradients")["status"] == "pass", explained(cases[name])
 
@@ -107,6 +130,11 @@ def test_ordinary_layers_labels_and_noise_are_verified(cases, name):
 def test_noise_that_the_reference_cannot_repeat_is_no_failure_and_no_pass(cases):
     assert cases["random, stages"]["status"] == "error"
     assert "draws random numbers" in cases["random, stages"]["reason"]
+
+
+def test_a_reference_that_fails_holds_up_no_rank_and_blames_none(cases):
+    assert cases["broken reference"]["status"] == "error"
+    assert "raised AssertionError" in cases["broken reference"]["reason"]
 
 
 def test_steps_beyond_verify_steps_are_still_checked_by_digest(cases):
