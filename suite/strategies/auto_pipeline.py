@@ -63,10 +63,8 @@ class AutoPipeline(Static):
         if case.accumulate > 1 or case.recompute or case.loss_factor != 1:
             raise UnsupportedError("This strategy drives the Engine without accumulate, recompute or loss_factor.")
         if case.optimizer.clip is not None:
-            raise UnsupportedError(
-                "The Engine clips gradients in place, before they can be read. Set optimizer.clip=null."
-            )
-        self._first_layers(self.workload_problem().workload.network())
+            raise UnsupportedError("The Engine clips gradients before they can be read. Set optimizer.clip=null.")
+        self._first_layers(self.workload_problem().network())
         notes = () if self._ready_batched else (NOT_READY_BATCHED,)
         shims = ("engine_gloo", "engine_p2p", "engine_iterable", *self.examine())
         return Promise(float32_scalars=True, dropout=False, evaluates=True, shims=shims, notes=notes)

@@ -26,7 +26,7 @@ class Hybrid(FleetEager):
     mark_tied: bool = True
 
     def promise(self) -> Promise:
-        mesh, network = self.case.mesh, self.workload_problem().workload.network()
+        mesh, network = self.case.mesh, self.workload_problem().network()
         if self.case.world_size == 1:
             raise UnsupportedError("There is nothing to split over one rank. strategy=single runs the model whole.")
         shims = ["gloo_groups"]

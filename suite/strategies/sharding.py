@@ -15,7 +15,7 @@ from suite.record import Place, Promise
 from suite.strategies.fleet_eager import FleetEager
 from suite.training import layers
 from suite.training.loop import Loop
-from suite.training.tensors import Array, Key, Named, Tensors
+from suite.training.tensors import Array, Key, Named, Tensors, is_counter
 
 LEVELS = {2: "os_g", 3: "p_g_os"}
 
@@ -70,7 +70,8 @@ class Sharding(FleetEager):
         held = self._held()
         local = {Key(layers.kind(self.named[name]), name): each for name, each in held.items()}
         local |= layers.accumulators(self.inner, held)
-        return {key: each.numpy() if "pow" in key.kind else self._whole(key.name, each) for key, each in local.items()}
+        whole = {key: self._whole(key.name, each) for key, each in local.items() if not is_counter(key, each.size)}
+        return {key: each.numpy() for key, each in local.items() if key not in whole} | whole
 
     def _held(self) -> dict[str, Any]:
         """Stage 3 empties a weight between steps, and updates a flat, padded slice of it."""

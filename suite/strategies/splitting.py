@@ -16,7 +16,7 @@ from suite.errors import UnsupportedError, UsageError
 from suite.training import layers
 from suite.training.tensors import Cut
 
-KINDS = {"column": (nn.Linear, 1), "row": (nn.Linear, 0), "vocabulary": (nn.Embedding, 0)}
+KINDS = {"column": (nn.Linear, -1), "row": (nn.Linear, -2), "vocabulary": (nn.Embedding, -2)}
 """The layer that each key of a plan takes, and the axis along which its weight is cut."""
 
 
@@ -45,7 +45,7 @@ def apply(network: nn.Layer, case: Case) -> dict[str, int]:
         # Column layers feed row layers their slices. With no row layer to follow, they gather their output.
         part = _parallel(kind, whole, gather=not case.plan.row)
         for key, parameter in whole.named_parameters():
-            value, axis = parameter.numpy(), KINDS[kind][1] if key == "weight" else 0 if kind == "column" else None
+            value, axis = parameter.numpy(), KINDS[kind][1] if key == "weight" else -1 if kind == "column" else None
             if axis is not None:
                 axes[f"{name}.{key}"] = axis
                 value = Cut(axis, groups.get_model_parallel_rank(), case.mesh.mp).of(value).copy()

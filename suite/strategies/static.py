@@ -28,25 +28,22 @@ class Static(Strategy):
     def examine(self) -> tuple[str, ...]:
         """Refuse a model that only runs eagerly, and return the shims that building it needs."""
         if self.case.precision in device.MIXED:
-            raise UnsupportedError(
-                "Static programs have a mixed precision of their own, which the reference cannot repeat."
-            )
+            raise UnsupportedError("A static program's mixed precision is its own, and the reference cannot repeat it.")
         problem = self.workload_problem()
-        batch = problem.batch([0])
-        network, inner = problem.seeded()
-        problem.loss(network, inner, batch)  # an error here is the model's own
+        problem.loss(*problem.seeded(), problem.batch([0]))  # an error here is the model's own
         compat.apply(compat.in_use(self.case, ["old_ir_operators"]))
         paddle.enable_static()
         try:
             with paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()):
-                x, y = self.placeholders(batch, None)
-                network = problem.workload.network()
-                problem.optimizer_for(network).minimize(problem.workload.loss(network(x), y))
+                x, y = self.placeholders(problem.batch([0]), None)
+                network = problem.network()
+                output = network(x)
+                problem.optimizer_for(network).minimize(problem.workload.loss(output, y))
         except Exception as error:
-            cause = str(error).strip().splitlines()[0][:200]
-            raise UnsupportedError(
-                f"Paddle {paddle.__version__} cannot build this model in its old IR: {cause}"
-            ) from None
+            version, cause = paddle.__version__, str(error).strip().partition("\n")[0][:200]
+            raise UnsupportedError(f"Paddle {version} cannot build this model in its old IR: {cause}") from None
+        if not isinstance(output, paddle.static.Variable):
+            raise UnsupportedError("The network must give one tensor, to be compared as its prediction.")
         return ("old_ir_operators",) if compat.old_ir.used else ()
 
     @staticmethod
@@ -59,7 +56,7 @@ class Static(Strategy):
         eager = layers.parameters(self.problem.seeded()[0])
         initial = {key.name: array for key, array in layers.values(eager).items()}
         paddle.enable_static()
-        network = self.workload_problem().workload.network()
+        network = self.workload_problem().network()
         self.named = layers.parameters(network)
         for name, parameter in self.named.items():
             # Eagerly, setting either of these sets the other.

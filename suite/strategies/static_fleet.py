@@ -43,7 +43,7 @@ class StaticFleet(Static):
         shims = self.examine()
         if self.passes:
             with paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()):
-                network = self.workload_problem().workload.network()
+                network = self.workload_problem().network()
                 self.problem.optimizer_for(network).minimize(self._forward(network))
                 rewrites.try_passes(self.passes)
         wire = "fp16" if self.fp16_allreduce else None

@@ -16,7 +16,7 @@ from suite.training.loop import Loop
 @dataclass
 class SyncBatchNorm(DataParallel):
     def promise(self) -> Promise:
-        network = self.workload_problem().workload.network()
+        network = self.workload_problem().network()
         if not any(isinstance(layer, nn.layer.norm._BatchNormBase) for layer in network.sublayers()):
             raise UnsupportedError("The model has no batch norm to synchronise.")
         return replace(super().promise(), reference="global_batch", shared_buffers=True, shims=("sync_batch_norm",))

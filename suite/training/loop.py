@@ -17,7 +17,7 @@ from suite.training.clock import Clock
 from suite.training.problem import Batch
 from suite.training.strategy import Outcome, Strategy
 from suite.training.stream import Frame, Outbox, Piece
-from suite.training.tensors import NOT_STATE, Cut, Key, Tensors, digest, keyed
+from suite.training.tensors import NOT_STATE, Array, Cut, Key, Tensors, digest, is_counter, keyed
 
 
 class Loop:
@@ -113,11 +113,11 @@ class Loop:
         self.control.send(Progress(self._step + 1, -1))
 
     def _pieces(self, tensors: Tensors) -> dict[Key, Piece]:
-        return {key: Piece(digest(array), self._cut(key)) for key, array in tensors.items()}
+        return {key: Piece(digest(array), self._cut(key, array)) for key, array in tensors.items()}
 
-    def _cut(self, key: Key) -> Cut | None:
+    def _cut(self, key: Key, array: Array) -> Cut | None:
         axis = self._strategy.axes.get(key.name)
-        if axis is None or "pow" in key.kind:  # Adam's powers of beta are one number per weight
+        if axis is None or is_counter(key, array.size):
             return None
         return Cut(axis, self._strategy.place.mp, self.case.mesh.mp)
 

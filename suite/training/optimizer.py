@@ -15,6 +15,8 @@ def create(config: Optimizer, parameters: list[Any]) -> Any:
     if config.name not in paddle.optimizer.__all__:
         hint = suggestion(config.name, paddle.optimizer.__all__)
         raise UsageError(f"optimizer.name is {config.name}, which paddle.optimizer lacks.{hint}")
+    if config.name == "LBFGS":
+        raise UsageError("optimizer.name is LBFGS, which takes its own forward passes. Try it with model=script.")
     trainable = [parameter for parameter in parameters if not parameter.stop_gradient]
     options = {name: _single(value) for name, value in config.options.items()}
     if config.name == "AdamW":

@@ -53,6 +53,9 @@ class Problem(ABC):
     def loss(self, model: paddle.nn.Layer, optimizer: Any, batch: Batch) -> paddle.Tensor:
         """One forward pass."""
 
+    def examine(self) -> None:  # noqa: B027
+        """Refuse what would only fail later, and less clearly. Runs before any rank starts."""
+
     def strategy(self) -> Strategy:
         return components.build("strategy", self.case.strategy, self)
 

@@ -43,7 +43,10 @@ class Strategy(ABC):
         self.case: Case = self.problem.case
         self.place = Place()
         self.axes: dict[str, int] = {}
-        """The weights of which this rank holds only slice `place.mp`, and the axis along which they are cut."""
+        """The weights of which this rank holds only slice `place.mp`, and the axis along which they are cut.
+
+        It counts from the last, since some optimizer state has more axes in front.
+        """
 
     def promise(self) -> Promise:
         """What the reference may assume, and the shims needed on CPU. Runs before any rank starts.

@@ -41,6 +41,11 @@ class Cut(NamedTuple):
         return np.split(whole, self.parts, self.axis)[self.number]
 
 
+def is_counter(key: Key, size: int) -> bool:
+    """Optimizer state that is one number for a whole weight: Adam's powers of beta, or ASGD's step."""
+    return size == 1 and ("pow" in key.kind or key.kind == "m")
+
+
 def keyed(kind: str, arrays: Named) -> Tensors:
     return {Key(kind, name): array for name, array in arrays.items()}
 

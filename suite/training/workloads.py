@@ -11,7 +11,7 @@ import paddle
 from suite.case import Case
 from suite.errors import UsageError
 from suite.messages import Pool
-from suite.training import components, device
+from suite.training import components, contract, device
 from suite.training.problem import Batch, Problem
 from suite.training.tensors import Array, Named
 from suite.workload import Workload
@@ -43,12 +43,18 @@ class WorkloadProblem(Problem):
         self.ragged = type(workload).terms is not Workload.terms
         self._shape: tuple[int, ...] = ()
 
+    def network(self) -> paddle.nn.Layer:
+        return contract.checked_network(self.workload, self.workload.network())
+
     def build(self) -> tuple[paddle.nn.Layer, Any]:
-        network = self.workload.network()
+        network = self.network()
         return network, self.optimizer_for(network)
 
+    def examine(self) -> None:
+        contract.check_samples(self.workload)
+
     def input_shape(self) -> tuple[int, ...]:
-        self._shape = self._shape or np.shape(self.workload.sample(np.random.default_rng(0))[0])
+        self._shape = self._shape or np.asarray(self.workload.sample(np.random.default_rng(0))[0]).shape
         return self._shape
 
     def batch(self, ids: Sequence[int], test: bool = False) -> Batch:
@@ -71,14 +77,14 @@ class WorkloadProblem(Problem):
 
     def loss(self, model: paddle.nn.Layer, optimizer: Any, batch: Batch) -> paddle.Tensor:
         with device.autocast(self.case):
-            return self.workload.loss(model(self.tensor(batch.inputs)), self.tensor(batch.labels))
+            loss = self.workload.loss(model(self.tensor(batch.inputs)), self.tensor(batch.labels))
+        return contract.checked_loss(self.workload, loss)
 
     @staticmethod
     def tensor(array: Array) -> paddle.Tensor:
         # The default dtype differs from the array's only in the reference's float64 twin.
-        return paddle.to_tensor(
-            array.astype(paddle.get_default_dtype(), copy=False) if array.dtype.kind == "f" else array
-        )
+        dtype = paddle.get_default_dtype() if array.dtype.kind == "f" else array.dtype
+        return paddle.to_tensor(array.astype(dtype, copy=False))
 
     def predict(self, network: paddle.nn.Layer, batch: Batch) -> Named:
         output = network(self.tensor(batch.inputs))

@@ -96,6 +96,7 @@ def free_twin(given: Assignment) -> None:
 def inspector(given: Assignment) -> None:
     try:
         problem = given.plain_problem()
+        problem.examine()
         strategy = problem.strategy()
         if given.task.case.fault:
             components.build("fault", given.task.case.fault).admit(strategy)

@@ -13,6 +13,8 @@ QUICK = [
     f"model=tiny_gpt strategy=pipeline {EVERYTHING}",
     "model=tiny_gpt strategy=hybrid strategy.mp=2 strategy.pp=2 world_size=4",
     "model=simple_net strategy=tensor_parallel",
+    # Their state is not shaped as Adam's is.
+    *(f"strategy=tensor_parallel model=pipeline_mlp optimizer=sgd optimizer.name={name}" for name in ("NAdam", "ASGD")),
     # Weight decay cancels one clipped gradient here, where Adam magnifies the order in which the norm was summed.
     "model=tiny_gpt optimizer=adam strategy=static_fleet world_size=4 seed=52",
     "model=pipeline_mlp strategy=pipeline precision=fp64",
