@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 from pathlib import Path
 from types import GenericAlias
 from typing import Any, TypeVar, cast
@@ -27,6 +28,13 @@ def plain(value: Any) -> dict[str, Any]:
     """A dataclass as dicts and lists."""
     kind: type = type(value)
     return _adapter(kind).dump_python([value], mode="json")[0]
+
+
+def require_folder(out: Path) -> None:
+    """That it is one which can be written to, or can become one."""
+    nearest = next(path for path in [out.absolute(), *out.absolute().parents] if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise UsageError(f"out={out} is not a folder that can be written to.")
 
 
 def write_text(path: Path, text: str) -> None:

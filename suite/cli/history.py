@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
-from suite import git
+from suite import git, storage
 from suite.cli.main import Parser, with_out_flag
 from suite.errors import UsageError, suggestion
 from suite.history import series
@@ -31,8 +31,7 @@ def main(arguments: list[str]) -> int:
     if malformed := [each for each in given.filters if "=" not in each]:
         parser.error(f"{malformed[0]} is not a filter such as model=mnist_cnn")
     plot = given.out if given.out.suffix.lower() in FORMATS else given.out / "history.svg"
-    if not next(folder for folder in plot.absolute().parents if folder.exists()).is_dir():
-        raise UsageError(f"out={given.out} is not a folder, or a file ending in {', '.join(FORMATS)}.")
+    storage.require_folder(plot.parent)
     workdir = Path.cwd()
     ancestry = git.ancestry(workdir, git.require_commit(workdir, given.ref) if given.ref else "HEAD", 1_000_000)[::-1]
 

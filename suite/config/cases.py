@@ -5,32 +5,36 @@ from __future__ import annotations
 import dataclasses
 import os
 import shutil
-import typing
+import socket
 from pathlib import Path
 from typing import Any
 
-from suite.case import Case, Component, Mesh, Plan, Settings, Tree, flatten
+from suite.case import Case, Component, Launcher, Mesh, Plan, Settings, Tree, flatten
 from suite.config import schema
-from suite.errors import UsageError, suggestion
+from suite.errors import UsageError
 
 AXES = "dp", "mp", "pp"
 
 
 def build(values: dict[str, Any], choices: dict[str, Any], typed: list[str], tree: Tree, home: Tree) -> Case:
-    values = {key: dict(value) if isinstance(value, dict) else value for key, value in values.items()}
-    model, strategy, fault, _ = (values.pop(group) for group in schema.GROUPS)
-    values["world_size"] = strategy.pop("world_size", values["world_size"])
+    values = dict(values)
+    model, strategy, fault, _ = (schema.typed(dict, values.pop(group, {}), group) for group in schema.GROUPS)
+    if "world_size" in strategy:
+        values["world_size"] = strategy.pop("world_size")
+    values = dataclasses.asdict(schema.typed(Settings, values))
     schema.check_ranges(dict(flatten(values)))
     _resolve_paths(values, model, home)
     if (reads := model.pop("reads", None)) and values["data"]["root"] and values["data"]["name"] == "synthetic":
         values["data"]["name"] = reads  # the model says what data.root holds
-    environment = strategy.pop("environment", {}) | model.pop("environment", {})
-    mesh = _filled(Mesh, {key: strategy.pop(key) for key in (*AXES, "micro_batches") if key in strategy}, "strategy")
-    plan = _filled(Plan, model.pop("plan", None) or {}, "model.plan")
+    environment = schema.typed(dict, strategy.pop("environment", {}), "strategy.environment")
+    environment |= schema.typed(dict, model.pop("environment", {}), "model.environment")
+    degrees = {key: strategy.pop(key) for key in (*AXES, "micro_batches") if key in strategy}
+    mesh = schema.typed(Mesh, degrees, "strategy")
+    plan = schema.typed(Plan, model.pop("plan", None) or {}, "model.plan")
     fault.pop("selftest", None)
     injected = fault.pop("enabled", True) and fault
     case = Case(
-        **vars(_filled(Settings, values, "")),
+        **vars(schema.typed(Settings, values)),
         model=_component("model", choices, model),
         strategy=_component("strategy", choices, strategy),
         fault=_component("fault", choices, fault) if injected else None,
@@ -42,26 +46,15 @@ def build(values: dict[str, Any], choices: dict[str, Any], typed: list[str], tre
     )
     _check_mesh(case)
     _check_batch(case)
+    _check_network(case.launcher)
     if case.verify.resume and case.steps < 2:
         raise UsageError("verify.resume=true needs steps of at least 2.")
     return case
 
 
-def _filled(kind: Any, values: Any, key: str) -> Any:
-    """A frozen dataclass from a mapping, with an error for a key that it lacks or a value of another type."""
-    if not dataclasses.is_dataclass(kind):
-        plain = typing.get_origin(kind) or kind
-        if plain in (int, list, dict) and type(values) is not plain:
-            raise UsageError(f"{key} must be of type {plain.__name__}, not {values!r}.")
-        return values
-    hints, prefix = typing.get_type_hints(kind), f"{key}." if key else ""
-    for name in _filled(dict, values, key):
-        if name not in hints:
-            raise UsageError(f"{prefix}{name} is not a config key.{suggestion(str(name), hints)}")
-    return kind(**{name: _filled(hints[name], value, prefix + name) for name, value in values.items()})  # type: ignore[operator]
-
-
 def _component(group: str, choices: dict[str, Any], values: dict[str, Any]) -> Component:
+    if not choices.get(group):
+        raise UsageError(f"{group} is required.")
     name, target = str(choices[group]), values.pop("_target_", None)
     if not isinstance(target, str):
         cause = " Is its `# @package` line the first, with no byte-order mark before it?" if group in values else ""
@@ -101,6 +94,16 @@ def _check_mesh(case: Case) -> None:
         raise UsageError(f"world_size={case.world_size} cannot be spread evenly over {case.nodes} nodes.")
     if case.ranks_per_node > (most := schema.MOST_RANKS_PER_NODE):
         raise UsageError(f"world_size={case.world_size} is over the limit of {most} ranks a node.")
+
+
+def _check_network(launcher: Launcher) -> None:
+    try:
+        socket.create_server((launcher.host, 0)).close()
+    except OSError as error:
+        raise UsageError(f"launcher.host={launcher.host} is not an address of this machine: {error}.") from None
+    known = [name for _, name in socket.if_nameindex()]
+    if launcher.interface and not set(launcher.interface.split(",")) <= set(known):
+        raise UsageError(f"launcher.interface={launcher.interface} is not one of this machine's: {', '.join(known)}.")
 
 
 def _check_batch(case: Case) -> None:

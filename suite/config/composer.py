@@ -30,6 +30,7 @@ from suite.config.tree import USER_CONFIG
 from suite.errors import UsageError, suggestion
 
 CONFIG = "config"
+CONFIG_ERRORS = HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, TypeError, OSError
 
 
 class Composer:
@@ -50,21 +51,25 @@ class Composer:
 
     def compose(self, typed: list[str]) -> DictConfig:
         try:
-            with warnings.catch_warnings(action="ignore"):
-                return self._loader.load_configuration(CONFIG, list(map(overrides.for_hydra, typed)), RunMode.RUN)
-        except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
+            return self._load(typed)
+        except CONFIG_ERRORS as error:
             raise UsageError(self._explain(error, typed)) from None
+
+    def _load(self, typed: list[str]) -> DictConfig:
+        with warnings.catch_warnings(action="ignore"):
+            return self._loader.load_configuration(CONFIG, list(map(overrides.for_hydra, typed)), RunMode.RUN)
 
     def case(self, typed: list[str]) -> tuple[Case, str]:
         """The case, and its resolved config as YAML."""
         config = self.compose(typed)
-        if config.hydra.sweeper.get("params") or not config.hydra.sweeper._target_.endswith(".BasicSweeper"):
-            raise UsageError("hydra.sweeper is not used. Sweep with -m, or list the cases in a matrix.")
         try:
+            sweeper, swept = (OmegaConf.select(config, f"hydra.sweeper.{key}") for key in ("_target_", "params"))
             job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
             values: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
         except OmegaConfBaseException as error:
             raise UsageError(self._explain(error, typed)) from None
+        if swept or not str(sweeper).endswith(".BasicSweeper"):
+            raise UsageError("hydra.sweeper is not used. Sweep with -m, or list the cases in a matrix.")
         case = cases.build(values, dict(config.hydra.runtime.choices), typed, self.tree, self._home)
         return case, yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
@@ -112,6 +117,9 @@ class Composer:
 
     def _keys(self, typed: list[str]) -> list[str]:
         groups = self._loader.list_groups("")
-        config = self.compose([override for override in typed if overrides.key_of(override) in groups])
-        values: Any = OmegaConf.to_container(config)
+        chosen = [override for override in typed if overrides.key_of(override) in groups]
+        try:
+            values: Any = OmegaConf.to_container(self._load(chosen))
+        except CONFIG_ERRORS:  # the mistake is in one of those
+            values = {}
         return [*groups, *(key for key, _ in flatten(values) if not key.startswith("hydra."))]

@@ -6,13 +6,17 @@ import dataclasses
 import functools
 import math
 import typing
-from typing import Any
+from types import GenericAlias
+from typing import Any, TypeVar
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from suite.case import Settings
 from suite.errors import UsageError, suggestion
+
+T = TypeVar("T")
 
 MOST_CASES = 1000
 MOST_RANKS_PER_NODE = 64
@@ -76,6 +80,25 @@ def _choose(condition: Any, yes: Any, no: Any) -> Any:
 
 def _half(number: int) -> int:
     return number // 2
+
+
+@functools.cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    kinds: Any = GenericAlias(list, kind)  # a bare dataclass takes no config
+    # Layers of a plain `Sequential` are named by numbers.
+    return TypeAdapter(kinds, config=ConfigDict(extra="forbid", coerce_numbers_to_str=True))
+
+
+def typed(kind: type[T], values: Any, key: str = "") -> T:
+    """For what Hydra leaves unchecked: the groups' keys, interpolations, and keys that were added or deleted."""
+    try:
+        return _adapter(typing.cast(type, kind)).validate_python([values])[0]
+    except ValidationError as error:
+        first = error.errors()[0]
+    name = ".".join(map(str, [key, *first["loc"][1:]])).strip(".")
+    if first["type"] == "unexpected_keyword_argument":
+        raise UsageError(f"{name} is not a config key.{suggestion(str(first['loc'][-1]), typing.get_type_hints(kind))}")
+    raise UsageError(f"{name} is required." if first["type"] == "missing" else f"{name}: {first['msg']}.")
 
 
 def check_ranges(flat: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from suite.errors import UnsupportedError
+from suite.errors import UnsupportedError, UsageError
 from suite.training.loop import Loop
 from suite.training.strategy import Strategy
 
@@ -29,7 +29,9 @@ class Fault(ABC):
         self.inject()
 
     def admit(self, strategy: Strategy) -> None:
-        """Refuse a strategy that lacks the layer at which the fault happens: it would pass, and prove nothing."""
+        """Refuse a case that lacks the step or the layer of the fault: it would pass, and prove nothing."""
+        if self.step >= strategy.case.steps:
+            raise UsageError(f"The fault begins at step {self.step}, so it needs steps of at least {self.step + 1}.")
         if not isinstance(strategy, self.needs):
             raise UnsupportedError(f"This fault cannot happen under strategy={strategy.case.strategy.name}.")
 

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
+from suite import storage
 from suite.case import Case
 from suite.config import overrides
 from suite.errors import UsageError
@@ -77,8 +78,7 @@ def _out(request: prepare.Request, stamp: str) -> Path:
     if len(chosen) > 1:
         raise UsageError("out must be the same for every case: a sweep has one verdict.")
     out = Path(chosen.pop() or Path(request.composer.tree.workdir, "outputs", stamp))
-    if not next(path for path in [out, *out.parents] if path.exists()).is_dir():
-        raise UsageError(f"out={out} is not a folder.")
+    storage.require_folder(out)
     return out
 
 

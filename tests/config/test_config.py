@@ -43,6 +43,14 @@ def cases(composer, typed, multirun=True):
         ("strategy=hybrid strategy.dp=two", "strategy.dp"),
         ("python=/no/such/python", "python=/no/such/python"),
         ("steps", "steps"),
+        ("~steps", "steps is required"),
+        ("~model", "model is required"),
+        ("optimizer={lrr:1}", "optimizer"),
+        ("strategy={dpp:1}", "strategy"),
+        ("device=${steps}", "device=10"),
+        ("model=tiny_gpt model.plan.divisible.heads=many", "model.plan.divisible.heads"),
+        ("+model.plan.rows=[head]", "Did you mean row?"),
+        ("launcher.interface=nowhere0", "launcher.interface=nowhere0"),
         ("seed=range(0,1000000000)", "more than 1000 cases"),
         ("seed=range(0,40) steps=range(1,40)", "more than 1000 cases"),
     ],
@@ -75,6 +83,10 @@ def test_overrides_are_laid_over_each_row_of_a_matrix(composer):
     assert {"static_fleet", "fp16_allreduce", "auto_pipeline", "sync_batch_norm", "data_parallel", "single"} == {
         case.strategy.name for case in found
     }
+
+
+def test_a_plan_may_name_layers_by_number(composer):
+    assert cases(composer, "model.plan.stages=[0,1]")[0].plan.stages == ["0", "1"]
 
 
 def test_single_implies_one_rank(composer):
