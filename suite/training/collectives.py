@@ -1,4 +1,4 @@
-"""Collectives that a model calls itself."""
+"""Collectives that a model calls itself, and the store through which ranks find each other."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import paddle
 import paddle.distributed as dist
 
 NAMES = "all_reduce", "all_gather", "all_gather_object", "broadcast", "reduce", "reduce_scatter", "alltoall"
@@ -46,10 +47,19 @@ def alone() -> None:
     dist.all_gather = dist.all_gather_object = lambda gathered, value, *arguments, **options: gathered.append(value)
 
 
-def wait_for_store() -> None:
-    """A rank that calls before rank 0 listens is made to sleep 3 s by Paddle."""
-    host, port = os.environ["PADDLE_MASTER"].rsplit(":", 1)
-    while True:
-        with contextlib.suppress(OSError), socket.create_connection((host, int(port)), 1):
-            return
-        time.sleep(0.003)
+def connect_patiently(waiting: Callable[[], None]) -> None:
+    """Hold a rank's first call for the store until rank 0 listens. Paddle makes an earlier one sleep for 3 s."""
+    core = paddle.base.core
+    connect = core.create_or_get_global_tcp_store
+
+    def when_it_listens() -> Any:
+        core.create_or_get_global_tcp_store = connect
+        waiting()
+        host, port = os.environ["PADDLE_MASTER"].rsplit(":", 1)
+        while True:
+            with contextlib.suppress(OSError), socket.create_connection((host, int(port)), 1):
+                break
+            time.sleep(0.003)
+        return connect()
+
+    core.create_or_get_global_tcp_store = when_it_listens

@@ -54,9 +54,8 @@ def rank(given: Assignment) -> None:
         seeding.disable_dropout()
     if task.verifying and task.promise.reference == "per_shard" and case.mesh.dp > 1:
         collectives.watch(lambda call: given.control.send(Remark("collective", call)))
-    if given.rank > 0 and task.promise.reference != "observed":
-        given.control.send(Progress(BEFORE_TRAINING, 1))
-        collectives.wait_for_store()
+    if given.rank > 0:
+        collectives.connect_patiently(lambda: given.control.send(Progress(BEFORE_TRAINING, 1)))
     if task.mode == "diagnosis":
         for remark in diagnosis.collectives():
             given.control.send(remark)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
-import paddle
 import paddle.distributed as dist
 
 from suite import compat
@@ -79,9 +78,6 @@ class OwnProgram(Strategy):
 
     def start(self, loop: Loop) -> None:
         self.place = Place(dp=dist.get_rank())
-        if self.case.world_size > 1:
-            # The other ranks wait for rank 0's store, also when the file forgets to connect them.
-            paddle.base.core.create_or_get_global_tcp_store()
         self._program = self.problem.program(self.case.world_size == 1, keep_gradients=loop.verifying)
         self._program.initialise(self.case.seed, self.place.dp)  # apart, so that a missing broadcast shows
 

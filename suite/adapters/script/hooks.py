@@ -13,8 +13,6 @@ import paddle
 import paddle.distributed as dist
 from paddle import nn
 
-from suite.training import collectives
-
 if TYPE_CHECKING:
     from suite.adapters.script.observer import Observer
 
@@ -83,6 +81,4 @@ def install(observer: Observer) -> None:
         (nn.utils, "clip_grad_value_"),
     ):
         taps.precede(owner, name, lambda *_, **__: exchange.settle())
-    if dist.get_rank() > 0:
-        taps.precede(paddle.base.core, "create_or_get_global_tcp_store", collectives.wait_for_store)
     dist.spawn = lambda func, args=(), *_, **__: func(*args)  # the ranks that it would start are running
