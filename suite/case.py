@@ -132,6 +132,8 @@ class Tree:
     models: str
     commit: str | None
     dirty: bool
+    home: str | None = None
+    """The top of the working tree, if this is a checkout of another version."""
 
 
 @dataclass(frozen=True)

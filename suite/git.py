@@ -70,6 +70,17 @@ def link_ignored(home: Path, checkout: Path) -> None:
             link.symlink_to(home / name)
 
 
+def relocated(entries: list[str], home: Path, checkout: Path) -> list[str]:
+    """A search path for a checkout. An entry that leads into the working tree would bring that version's code."""
+
+    def moved(entry: str) -> str:
+        path = Path(entry).resolve()
+        inside = checkout / path.relative_to(home) if Path(entry).is_absolute() and path.is_relative_to(home) else None
+        return str(inside) if inside and inside.exists() and inside.resolve() != path else entry
+
+    return list(map(moved, entries))
+
+
 def ancestry(folder: Path | str, ref: str = "HEAD", most: int = 10_000) -> list[str]:
     """A commit and its ancestors, each before its parents."""
     return (ask(folder, "rev-list", "--topo-order", f"--max-count={most}", ref, "--") or "").split()

@@ -38,7 +38,11 @@ class Commits:
         self.tree.check_out(candidate)
         workdir = self.tree.path / self.inside
         workdir.mkdir(parents=True, exist_ok=True)
-        return Site(workdir, [*self.arguments, f"against={self.good}"], self.tree.ignoring_links())
+        environment = self.tree.ignoring_links()
+        if entries := os.environ.get("PYTHONPATH"):
+            relocated = git.relocated(entries.split(os.pathsep), self.tree.home, self.tree.path)
+            environment["PYTHONPATH"] = os.pathsep.join(relocated)
+        return Site(workdir, [*self.arguments, f"against={self.good}"], environment)
 
     def search(self, mark: Callable[[str], Mark]) -> list[str]:
         self.tree.git("bisect", "start", "--no-checkout", self.bad, self.good, "--")

@@ -44,4 +44,4 @@ def check_out(home: Tree, commit: str, root: Path) -> Tree:
     git.link_ignored(Path(home.root), root)
     workdir = root / Path(home.workdir).relative_to(home.root)
     workdir.mkdir(parents=True, exist_ok=True)
-    return tree.describe(workdir, root, commit, dirty=False)
+    return replace(tree.describe(workdir, root, commit, dirty=False), home=home.root)

@@ -8,10 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from suite.case import fingerprint
+from suite.launch.comparisons import Comparisons
 from suite.launch.launch import Launch
 from suite.launch.worker import Worker
 from suite.messages import Checkpoint, Compared, Digests, Remark, Task, Turn, TwinStep
-from suite.record import Build, Comparison, Divergence, Place, Rank, Record, Rewrite, Step, Summary, Trace
+from suite.record import Build, Divergence, Place, Rank, Record, Rewrite, Step, Summary, Trace
 
 Sketches = dict[str, tuple[float, ...]]
 
@@ -29,7 +30,7 @@ class Recorder:
         self._step_digests: list[str] = []
         self._divergences: list[Divergence] = []
         self._replicated = self._compared = self._streamed = 0
-        self._comparisons: list[Comparison] = []
+        self._comparisons = Comparisons(task.case.precision, task.promise)
         self._sketches: dict[int, Sketches] = {}
         self._twins: defaultdict[int, list[TwinStep]] = defaultdict(list)
         self._remarks: dict[str, str] = {}
@@ -44,7 +45,7 @@ class Recorder:
             case Digests():
                 self._add_digests(worker.rank, message)
             case Compared():
-                self._comparisons += message.comparisons
+                self._comparisons.add(message.step, message.comparisons)
                 self._compared += message.step is not None
                 self._streamed += message.streamed
                 self._remarks = message.remarks | self._remarks
@@ -93,7 +94,7 @@ class Recorder:
             settings,
             self.ranks(launch),
             launch.failure,
-            comparisons=self._comparisons,
+            comparisons=self._comparisons.kept,
             compared_steps=self._compared,
             divergences=self._divergences,
             replicated=self._replicated,

@@ -23,7 +23,7 @@ def seed_all(*key: int) -> None:
 
 def next_draws() -> tuple[float, float, float]:
     """One from each global generator. They tell whether anything has drawn since `seed_all`."""
-    return random.random(), np.random.random(), paddle.rand([1], "float32").item()
+    return random.random(), np.random.random(), paddle.rand([1], "float32").item() if paddle.in_dynamic_mode() else 0
 
 
 @contextlib.contextmanager

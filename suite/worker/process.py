@@ -14,6 +14,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
+from suite import git
 from suite.channel import Address, Channel
 from suite.messages import WORKER_VARIABLE, Ended, Hello, Progress, Task
 from suite.record import BEFORE_TRAINING
@@ -75,6 +76,8 @@ def _enter(task: Task) -> None:
     tree = task.case.tree
     sys.dont_write_bytecode = True
     os.chdir(tree.workdir)
+    if tree.home:
+        sys.path[:] = git.relocated(sys.path, Path(tree.home), Path(tree.root))
     sys.path[:0] = dict.fromkeys([tree.workdir, tree.root, f"{tree.root}/src"])
     mount("suite.models", Path(tree.models))
 

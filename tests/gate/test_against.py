@@ -15,6 +15,7 @@ from tests.tracking.support import TINY
 
 MODEL = """
 from suite.models.simple_net import SimpleNet
+{imports}
 
 
 class Mine(SimpleNet):
@@ -25,8 +26,8 @@ OLD_PYTHON = os.environ.get("SUITE_TEST_OLD_PYTHON")
 CASE = [each for each in TINY if not each.startswith("model")]
 
 
-def add_model(project, name, factor=1):
-    project.write(f"{name}.py", MODEL.format(factor=factor))
+def add_model(project, name, factor=1, imports=""):
+    project.write(f"{name}.py", MODEL.format(factor=factor, imports=imports))
     project.write(f"suite_conf/model/{name}.yaml", f"_target_: {name}.Mine\nwidth: 16\n")
 
 
@@ -42,14 +43,17 @@ def gated(new_project):
     project = new_project()
     for name in "same", "edited":
         add_model(project, name)
+    add_model(project, "importing", factor="FACTOR", imports="from constants import FACTOR")
+    project.write("lib/constants.py", "FACTOR = 1")
     base = project.commit("base")
+    project.write("lib/constants.py", "FACTOR = 1.5")
     add_model(project, "added")
     project.commit("add a model")
     add_model(project, "edited", factor=1.5)
-    project.write("suite_conf/matrix/mine.yaml", "cases: [model=same, model=edited, model=added]")
+    project.write("suite_conf/matrix/mine.yaml", "cases: [model=same, model=edited, model=added, model=importing]")
     project.git("add", "suite_conf")
     before = state(project)
-    done = project.suite("gate", "matrix=mine", "against=HEAD~1", *CASE)
+    done = project.suite("gate", "matrix=mine", "against=HEAD~1", *CASE, PYTHONPATH=project.path / "lib")
     return project, done, base, before
 
 
@@ -63,6 +67,10 @@ def test_an_uncommitted_edit_is_a_change(gated):
     done = gated[1]
     first = done.cases[1]["findings"][0]
     assert (done.status, first["check"], first["status"], first["step"]) == (1, "drift", "fail", 0), done
+
+
+def test_the_other_version_imports_its_own_code_from_pythonpath(gated):
+    assert finding(gated[1].cases[3], "drift")["status"] == "fail"
 
 
 def test_a_case_that_the_other_version_lacks_is_new(gated):
