@@ -51,5 +51,10 @@ def limit(comparison: Comparison, precision: str, promise: Promise) -> float:
     return tight + TWIN_MARGIN * comparison.twin / comparison.norm
 
 
+def excess(comparison: Comparison, precision: str, promise: Promise) -> float:
+    """The error as a multiple of its limit."""
+    return error(comparison) / limit(comparison, precision, promise)
+
+
 def is_noise(comparison: Comparison) -> bool:
     return comparison.noise is not None and comparison.distance <= comparison.noise

@@ -90,8 +90,9 @@ class Project:
         return self.finish(self.start(*arguments, **environment))
 
     def matrix(self, rows, *overrides, **environment):
-        """Run the rows as one sweep, and return each row's case. Rows must not sweep."""
-        self.write("suite_conf/matrix/rows.yaml", json.dumps({"cases": list(rows)}))
+        """Run the rows as one sweep, and return each row's case, by its name if it has one. Rows must not sweep."""
+        lines = list(rows.values() if isinstance(rows, dict) else rows)
+        self.write("suite_conf/matrix/rows.yaml", json.dumps({"cases": lines}, ensure_ascii=False))
         done = self.suite("run", "matrix=rows", *overrides, **environment)
         assert done.status != 2, done
         return dict(zip(rows, done.cases, strict=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 
 from suite import limits
@@ -14,7 +15,8 @@ class Comparisons:
     """All of the first steps, and of the step at which a check first fails. Of others, what could decide a check."""
 
     def __init__(self, precision: str, promise: Promise) -> None:
-        self._precision, self._promise = precision, promise
+        self._limit = functools.partial(limits.limit, precision=precision, promise=promise)
+        self._excess = functools.partial(limits.excess, precision=precision, promise=promise)
         self._failed: set[str] = set()
         self.kept: list[Comparison] = []
 
@@ -30,9 +32,3 @@ class Comparisons:
             measures = limits.error, self._limit, self._excess
             self.kept += dict.fromkeys(max(group, key=measure) for group in real.values() for measure in measures)
         self._failed |= failing
-
-    def _limit(self, comparison: Comparison) -> float:
-        return limits.limit(comparison, self._precision, self._promise)
-
-    def _excess(self, comparison: Comparison) -> float:
-        return limits.error(comparison) / self._limit(comparison)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,6 +14,7 @@ from suite.record import Comparison, Promise
 from suite.reference import compare, hints
 from suite.reference.replay import Expected, Replay
 from suite.reference.twin import NUDGE
+from suite.reference.updates import Updates
 from suite.training.problem import Problem
 from suite.training.stream import Snapshot
 from suite.training.tensors import Key, Named, distance, norm, nudged, sketches, summarised
@@ -30,6 +30,7 @@ class Anchored:
     def __init__(self, problem: Problem, promise: Promise, alive: Callable[[], None]) -> None:
         self._case, self._promise = problem.case, promise
         self._replay = Replay(problem, promise, alive)
+        self._updates = Updates(self._replay)
         self._epsilon = limits.EPSILON[limits.stored(self._case.precision)]
         self._is_noise: dict[str, bool] = {}
         self._last_gradients: Named = {}
@@ -53,9 +54,9 @@ class Anchored:
         expected = expect(self._replay, weights)
         noise = self._noise(expected, nearby)
         comparisons = self._compare(now, expected, noise)
-        if not self._promise.same_arithmetic and self._excess(comparisons) > 1:
+        if not self._promise.same_arithmetic and self._over_floor(comparisons) > 1:
             comparisons = self._nearest(now, comparisons, noise, nearby)
-            if self._excess(comparisons) > 1 and self._case.precision == "fp32":
+            if self._over_floor(comparisons) > 1 and self._case.precision == "fp32":
                 comparisons = _widened(comparisons, expected, expect(self._wide, weights))
                 # In a large model some unit always sits on a kink, and the float64 twin tips other ones than the run.
                 if self._beyond_limits(comparisons) and not self._replay.is_small():
@@ -63,7 +64,7 @@ class Anchored:
                         comparisons = _widened(comparisons, expected, nearby(0, sign))
 
         gradients = now.named("gradient")
-        comparisons += self._update(before, now, weights, gradients)
+        comparisons += self._updates.compare(before, now, weights, gradients)
         summaries = {}
         if summarised(now.step, self._case.verified_steps - 1):
             moves = {name: array - weights[name] for name, array in now.named("weight").items()}
@@ -119,14 +120,14 @@ class Anchored:
             self._is_noise |= {n: distance(probe[n], expected.gradients[n]) > 0.1 * norms[n] for n in unknown}
         return {name: bound for name, size in small.items() if not size or self._is_noise[name]}
 
-    def _excess(self, comparisons: list[Comparison]) -> float:
+    def _over_floor(self, comparisons: list[Comparison]) -> float:
         """The worst error, as a multiple of its floor."""
         real = [comparison for comparison in comparisons if not limits.is_noise(comparison)]
         return max((limits.error(c) / limits.floor(c, self._case.precision, self._promise) for c in real), default=0.0)
 
     def _beyond_limits(self, comparisons: list[Comparison]) -> bool:
         real = [comparison for comparison in comparisons if not limits.is_noise(comparison)]
-        return any(limits.error(c) > limits.limit(c, self._case.precision, self._promise) for c in real)
+        return any(limits.excess(c, self._case.precision, self._promise) > 1 for c in real)
 
     def _nearest(
         self, now: Snapshot, found: list[Comparison], noise: dict[str, float], nearby: Callable[[int, int], Expected]
@@ -140,37 +141,9 @@ class Anchored:
         if worst < LARGEST_KINK and self._replay.is_small():
             for seed, sign in ((seed, sign) for seed in range(KINK_PROBES) for sign in (1, -1)):
                 comparisons = self._compare(now, nearby(seed, sign), noise)
-                if self._excess(comparisons) <= 1:
+                if self._over_floor(comparisons) <= 1:
                     return comparisons
         return found
-
-    def _update(self, before: Snapshot, now: Snapshot, weights: Named, gradients: Named) -> list[Comparison]:
-        def updated(replay: Replay) -> tuple[float, Named]:
-            replay.model.load(weights)
-            rate = replay.update(gradients, now.frames[0].overflow, now.frames[0].description)
-            # A static program leaves out a weight that nothing uses. One that is used fails `gradients` if absent.
-            return rate, {name: new for name, new in replay.model.read("weight").items() if name in weights}
-
-        def start(rank: int, key: Key) -> np.ndarray:
-            return before.arrays[before.frames[rank].pieces[key].digest]
-
-        rate, new = updated(self._replay)
-        nearby = updated(self._other_clip)[1] if self._other_clip else None
-        moves = compare.update(now, start, weights, new, nearby)
-        return [*moves, *compare.state(now, self._replay.model.state(), rate)]
-
-    @functools.cached_property
-    def _other_clip(self) -> Replay | None:
-        """An optimizer whose clipping factor is off by rounding, as it is when the norm is summed in another order.
-
-        Where weight decay cancels a clipped gradient, Adam magnifies that last bit a million times.
-        """
-        if self._case.optimizer.clip is None or self._case.precision == "fp64":
-            return None
-        problem = copy.copy(self._replay.problem)
-        clip = self._case.optimizer.clip * (1 + 2 * self._epsilon)
-        problem.case = replace(self._case, optimizer=replace(self._case.optimizer, clip=clip))
-        return Replay(problem, self._promise, self._replay.alive)
 
     def evaluation(self, now: Snapshot) -> Compared:
         problem, model, comparisons = self._replay.problem, self._replay.model, []

@@ -17,16 +17,3 @@ def with_example(new_project):
         return project
 
     return make
-
-
-@pytest.fixture(scope="session")
-def sweep():
-    """Runs named rows of overrides as one matrix, and gives their cases by name."""
-
-    def run(project, rows, *overrides):
-        project.write("suite_conf/matrix/rows.yaml", "cases:\n" + "".join(f"  - {row}\n" for row in rows.values()))
-        done = project.suite("run", "matrix=rows", "timeout=60", *overrides)
-        assert done.status in (0, 1, 3), done
-        return dict(zip(rows, done.cases, strict=True))
-
-    return run

@@ -23,14 +23,14 @@ class Broken(Forecaster):
 
 
 @pytest.fixture(scope="module")
-def cases(with_example, sweep):
+def cases(with_example):
     project = with_example("model")
     project.write("variants.py", VARIANTS)
     project.write("conf/config.yaml", "steps: [of their own Hydra application\n")
     project.write("conf/model/forecaster.yaml", "_target_: not.for.the.suite\n")
     rows = {name: f"model=forecaster strategy={name}" for name in STRATEGIES} | {"built in": "model=mnist_cnn"}
     rows |= {name: f"model=forecaster model._target_=variants.{name}" for name in ("RankDependent", "Broken")}
-    return sweep(project, rows, "steps=3")
+    return project.matrix(rows, "steps=3")
 
 
 @pytest.mark.parametrize("name", [*STRATEGIES, "built in"])

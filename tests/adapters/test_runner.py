@@ -39,9 +39,9 @@ def files(with_example):
 
 
 @pytest.fixture(scope="module")
-def cases(files, sweep):
+def cases(files):
     rows = HEALTHY | BROKEN | {"pipeline": "model.file=dist_digits.py strategy=pipeline"}
-    return sweep(files, rows, "model=runner", "steps=4", "out=swept")
+    return files.matrix(rows, "model=runner", "steps=4", "out=swept")
 
 
 @pytest.mark.parametrize("name", HEALTHY)
@@ -95,7 +95,7 @@ def test_bad_input_is_refused(files, overrides, words):
 
 
 @pytest.mark.slow
-def test_float64_reaches_an_eager_file(files, sweep):
-    cases = sweep(files, {"wide": "model.file=dist_norm.py precision=fp64"}, "model=runner", "steps=3")
+def test_float64_reaches_an_eager_file(files):
+    cases = files.matrix({"wide": "model.file=dist_norm.py precision=fp64"}, "model=runner", "steps=3")
     assert cases["wide"]["status"] == "pass"
     assert finding(cases["wide"], "gradients")["limit"] < 1e-8

@@ -34,7 +34,7 @@ def shared_memory():
 
 
 @pytest.fixture(scope="module")
-def swept(with_example, sweep):
+def swept(with_example):
     project, before = with_example("script"), shared_memory()
     folder = project.path / "训练 scripts"
     folder.mkdir()
@@ -48,7 +48,7 @@ def swept(with_example, sweep):
         "single": habit("plain") + " strategy=single",
         "pipeline": habit("plain") + " strategy=pipeline",
     }
-    return project, sweep(project, rows, "model=script", "steps=3"), shared_memory() - before
+    return project, project.matrix(rows, "model=script", "steps=3"), shared_memory() - before
 
 
 @pytest.fixture(scope="module")
@@ -158,12 +158,12 @@ def test_against_runs_that_commits_script_and_its_imports(with_example):
 
 
 @pytest.mark.slow
-def test_a_baseline_matches_on_path_and_arguments_not_content(with_example, sweep):
+def test_a_baseline_matches_on_path_and_arguments_not_content(with_example):
     project, fixed = with_example("script"), ("model=script", "steps=3", "timing.enabled=false")
     rows = {"edited": "model.file=train.py", "unrepeatable": habit("unrepeatable")}
-    sweep(project, rows, *fixed, "baseline.missing=record")
+    project.matrix(rows, *fixed, "baseline.missing=record")
     project.edit("train.py", "Adam(1e-2", "Adam(2e-2")
-    cases = sweep(project, rows | {"other": "model.file=train.py model.args=--epochs=2"}, *fixed)
+    cases = project.matrix(rows | {"other": "model.file=train.py model.args=--epochs=2"}, *fixed)
 
     drift = {name: finding(case, "drift") for name, case in cases.items()}
     assert drift["edited"]["status"] == "fail"

@@ -86,6 +86,14 @@ def test_a_slowdown_among_16_commits(project):
     assert f"skip  {commits[BROKEN][:7]}" in done.stdout
 
 
+@pytest.mark.slow
+def test_a_rise_in_memory(project):
+    commits = planted(project, ("time.sleep(0.004)", "self.kept = np.ones(2**24)"), culprit=2, length=4)
+    done = project.suite("bisect", commits[0], "HEAD", *CASE)
+    assert done.status == 1, done
+    assert f"is bigger: {commits[2][:7]} commit 2\n  memory" in done.stdout, done
+
+
 def test_a_skipped_commit_leaves_a_range(project):
     commits = planted(project, CHANGE, culprit=BROKEN - 1, length=BROKEN)
     project.git("reset", "--quiet", "--soft", "HEAD~1")

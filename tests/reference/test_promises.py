@@ -98,8 +98,7 @@ def cases(new_project):
     for name in "Layers", "Idle", "OnlyOnRanks", "Noisy":
         plan = "plan: {stages: ['0', '1', '2', '3']}"
         project.write(f"suite_conf/model/{name.lower()}.yaml", f"_target_: mine.{name}\n{plan}")
-    found = project.matrix(ROWS.values(), "steps=4", "device=cpu", "timing.enabled=false")
-    return {name: found[row] for name, row in ROWS.items()}
+    return project.matrix(ROWS, "steps=4", "device=cpu", "timing.enabled=false")
 
 
 def test_a_collective_in_the_loss_is_named_until_the_reference_takes_the_global_batch(cases):
