@@ -65,6 +65,8 @@ def stored(record: Record, baseline: Baseline) -> Estimate:
         freedom = len(timed.recent) - 1
     width = math.exp(_quantile(freedom, ALPHA / 5 / timed.cases) * spread * math.sqrt(2))
     ratio = statistics.median(launch.seconds for launch in timed.launches) / then
+    if not baseline.launches:  # a verified step is slower than a timed one, so only its like gives a fair ratio
+        ratio = max(ratio, min(record.step_times()) / then)
     # Time spent in the queue for a core is the machine's doing, and a slowdown must show in every launch.
     least = min(max(launch.seconds - launch.queued, 0.0) for launch in timed.launches) / then
     return Estimate(ratio, least / width, ratio * width)
@@ -82,8 +84,6 @@ def check(record: Record, baseline: Baseline | None) -> list[Finding]:
     elif baseline and timed.launches and baseline.hardware == record.hardware:
         estimate = stored(record, baseline)
         status, basis = estimate.status(limit), "the stored baseline"
-        if status == "pass" and not baseline.launches:
-            status = "inconclusive"  # a verified launch is slower than a timed one, which flatters this run
     else:
         return [Finding("step_time", "skipped", _why_untimed(record, baseline))]
     between = f" ({estimate.low:.2f} to {estimate.high:.2f})" if estimate.high < WIDEST_SHOWN * estimate.ratio else ""
@@ -99,8 +99,9 @@ def check(record: Record, baseline: Baseline | None) -> list[Finding]:
 def why_undecided(finding: Finding) -> str:
     if not (finding.interval and finding.observed and finding.limit):
         return finding.message
-    width = finding.interval[1] / finding.observed
-    least = f"{finding.limit * width - 1:.0%}" if width < WIDEST_SHOWN else f"over {WIDEST_SHOWN} times"
+    # It would have to lift the interval's lower end over the limit.
+    low, needed = finding.interval[0], finding.limit * finding.observed
+    least = f"{needed / low - 1:.0%}" if needed < WIDEST_SHOWN * low else f"over {WIDEST_SHOWN} times"
     return f"the smallest detectable slowdown is {least}"
 
 

@@ -59,6 +59,12 @@ def test_a_stored_baseline_fails_only_beyond_the_spread_between_runs(launches, r
     assert step_time.check(record, baseline_of(healthy(), launches=[0.01]))[0].status == expected
 
 
+def test_an_untimed_baseline_flatters_neither_the_ratio_nor_what_could_be_seen():
+    (finding,) = step_time.check(healthy(timed=Timed([Launched(0.005)])), baseline_of(healthy()))
+    assert (finding.status, finding.observed) == ("inconclusive", 1.0)
+    assert finding.message.endswith("the smallest detectable slowdown is 244%")
+
+
 def test_times_and_peaks_from_other_hardware_are_not_compared():
     baseline = baseline_of(healthy(), hardware="another", peak_memory=1)
     record = healthy(timed=Timed([Launched(1.0)] * 3))
