@@ -25,7 +25,7 @@ timeout: 120 # seconds without progress
 python: null # the ranks' interpreter
 against: null # a git ref to compare with
 against_python: null # another interpreter to compare with
-out: null # outputs/DATE/TIME if null
+out: null # a new folder under outputs/ if null
 
 baseline:
   dir: null

@@ -13,11 +13,13 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from suite import checks, storage
+from suite.baseline import Baseline
 from suite.baselines import files, make
 from suite.errors import UsageError
 from suite.gate import job
+from suite.record import Record
 from suite.report import junit, markdown
-from suite.results import CaseFolder
+from suite.results import CaseFolder, Result
 from suite.verdict import Origin, Verdict
 
 FOLDER = Path(__file__).with_name("1")
@@ -54,7 +56,7 @@ def mutations(name):
 
 
 def judge_and_report(record, baseline):
-    verdict = Verdict.of([job.judged(job.blank_verdict(RECORD.case, []), record, baseline, "none")], [])
+    verdict = Verdict.of([job.judged(job.blank_verdict(RECORD.case, []), record, baseline)], [])
     json.dumps(storage.plain(verdict), allow_nan=False)
     assert verdict.status.upper() in markdown.render(verdict)
     assert "<testcase" in junit.render(verdict)
@@ -72,10 +74,10 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("formats")
 
 
-def test_format_1_opens_whole():
-    assert within(json.loads((FOLDER / "record.json").read_text()), storage.plain(RECORD))
-    written = json.loads((FOLDER / "baseline.json").read_text())
-    assert within(written, storage.plain(storage.load(FOLDER / "baseline.json", type(BASELINE))))
+@pytest.mark.parametrize("kind", [Baseline, Record, Result, Verdict])
+def test_format_1_opens_whole(kind):
+    path = FOLDER / f"{kind.__name__.lower()}.json"
+    assert within(json.loads(path.read_text()), storage.plain(storage.load(path, kind)))
 
 
 def test_format_1_is_still_judged():
