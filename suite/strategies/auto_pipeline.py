@@ -64,6 +64,8 @@ class AutoPipeline(Static):
             raise UnsupportedError("This strategy drives the Engine without accumulate, recompute or loss_factor.")
         if case.optimizer.clip is not None:
             raise UnsupportedError("The Engine clips gradients before they can be read. Set optimizer.clip=null.")
+        if case.optimizer.weight_decay and case.optimizer.name not in ("AdamW", "Momentum"):
+            raise UnsupportedError("The Engine cannot place the operators that weight decay adds. AdamW needs none.")
         self._first_layers(self.workload_problem().network())
         notes = () if self._ready_batched else (NOT_READY_BATCHED,)
         shims = ("engine_gloo", "engine_p2p", "engine_iterable", *self.examine())

@@ -25,6 +25,7 @@ UNSUPPORTED = {
     "strategy=fp16_allreduce precision=fp64": "float32",
     "strategy=sync_batch_norm": "no batch norm",
     "strategy=auto_pipeline world_size=4": "two ranks",
+    "strategy=auto_pipeline optimizer.weight_decay=0.1": "weight decay",
 }
 FP16_SUM = "model=mnist_relu_cnn strategy=fp16_allreduce compat.gloo_fp16_sum=false"
 FP16_FLAG = f"{FLEET} strategy.fp16_allreduce=true"
