@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import sqlite3
 import statistics
 import sys
@@ -19,7 +20,7 @@ from suite.tracking import location, promotions
 from suite.tracking.tracker import Tracker
 from tests.support import Project
 
-ROUNDS = 3
+ROUNDS = 5
 MIB = 2**20
 
 
@@ -31,18 +32,24 @@ def _passing(project: Project, *arguments: str, status: int = 0) -> float:
 
 def commands(project: Project) -> None:
     works = {
-        "baseline": lambda: seconds(harness.one_case),
         "one case": lambda: _passing(project, "run"),
         "12 cases": lambda: _passing(project, "run", "-m", "seed=range(12)"),
         "help": lambda: _passing(project, "--help"),
         "refused config": lambda: _passing(project, "run", "stepz=1", status=2),
     }
     print(f"one case, creating the store: {_passing(project, 'run'):.2f} s")
-    rounds = [{name: work() for name, work in works.items()} for _ in range(ROUNDS)]
-    median = {name: statistics.median(each[name] for each in rounds) for name in works}
-    for name, taken in median.items():
-        baseline = median["baseline"] * (12 if name == "12 cases" else 1)
-        print(f"{name}: {taken:.2f} s, {taken / baseline:.2f} of the baseline")
+    # A shared machine's pace drifts, so each round is set against the baselines on either side of it.
+    baselines, rounds = [seconds(harness.one_case)], []
+    for _ in range(ROUNDS):
+        rounds.append({name: work() for name, work in works.items()})
+        baselines.append(seconds(harness.one_case))
+    print(f"baseline: {statistics.median(baselines):.2f} s ({min(baselines):.2f} to {max(baselines):.2f})")
+    paces = [statistics.fmean(pair) for pair in itertools.pairwise(baselines)]
+    for name in works:
+        taken, cases = [each[name] for each in rounds], 12 if name == "12 cases" else 1
+        ratios = [ours / (pace * cases) for ours, pace in zip(taken, paces, strict=True)]
+        spread = f"{statistics.median(ratios):.3f} of the baseline ({min(ratios):.3f} to {max(ratios):.3f})"
+        print(f"{name}: {statistics.median(taken):.2f} s, {spread}")
 
 
 def verified_step(project: Project) -> None:
