@@ -25,9 +25,11 @@ def operators(program: Any, *types: str) -> Iterator[tuple[Any, int, Any]]:
 def gloo_context(ring: int, rank: int, size: int) -> None:
     core.CommContextManager.create_gloo_comm_context(core.create_or_get_global_tcp_store(), str(ring), rank, size)
     if paddle.__version__.startswith("2.") and ring == 0:  # its c_allreduce_sum has a Gloo context of its own
-        workdir = Path.cwd()
-        os.chdir(tempfile.gettempdir())  # it leaves an http.log
+        workdir, temporary = Path.cwd(), tempfile.gettempdir()
+        os.chdir(temporary)  # it leaves an http.log
+        tempfile.tempdir = "/proc/self/cwd"  # it makes a Unix socket there, whose path cannot exceed 107 bytes
         dist.gloo_init_parallel_env(rank, size, os.environ["PADDLE_TRAINER_ENDPOINTS"].split(",")[0])
+        tempfile.tempdir = temporary
         os.chdir(workdir)
 
 

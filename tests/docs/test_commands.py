@@ -91,6 +91,7 @@ def test_a_pages_recipes_work_in_order(reader, page):
                 continue
             if promised_status(line) == 1:
                 reader.edit("my_model.py", "nn.Tanh()", "nn.ReLU()")
+                reader.commit("Change the activation")
             typed = line.replace("RUN_ID", run_id).replace("/opt/old/bin/python", sys.executable)
             done = shell(reader, folder, SHORTENED + typed)
             assert done.returncode == promised_status(line), (line, done.stdout, done.stderr)

@@ -107,7 +107,9 @@ def test_resnet50_passes_and_can_fail(project):
 def test_paddle_2_6_passes_under_an_interpreter_that_has_nothing_else(project, matrix):
     if not (python := os.environ.get("SUITE_TEST_OLD_PYTHON")):
         pytest.skip("SUITE_TEST_OLD_PYTHON is not set")
-    done = project.suite("run", f"matrix={matrix}", f"python={python}", "steps=3", "device=cpu")
+    deep = project.temporary / ("too long for a socket " * 5)
+    deep.mkdir()
+    done = project.suite("run", f"matrix={matrix}", f"python={python}", "steps=3", "device=cpu", TMPDIR=deep)
     assert done.status == 0, done
     assert "Paddle 2.6.2" in done.stdout
     assert {finding(case, "gradients")["status"] for case in done.cases} == {"pass"}
