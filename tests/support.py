@@ -94,7 +94,7 @@ class Project:
         lines = list(rows.values() if isinstance(rows, dict) else rows)
         self.write("suite_conf/matrix/rows.yaml", json.dumps({"cases": lines}, ensure_ascii=False))
         done = self.suite("run", "matrix=rows", *overrides, **environment)
-        assert done.status != 2, done
+        assert done.status in (0, 1, 3), done
         return dict(zip(rows, done.cases, strict=True))
 
     def write(self, name, text):

@@ -84,6 +84,8 @@ def check(record: Record, baseline: Baseline | None) -> list[Finding]:
     elif baseline and timed.launches and baseline.hardware == record.hardware:
         estimate = stored(record, baseline)
         status, basis = estimate.status(limit), "the stored baseline"
+        if status == "pass" and not baseline.launches:
+            status = "inconclusive"  # a verified launch may have shared its cores, which flatters this run
     else:
         return [Finding("step_time", "skipped", _why_untimed(record, baseline))]
     between = f" ({estimate.low:.2f} to {estimate.high:.2f})" if estimate.high < WIDEST_SHOWN * estimate.ratio else ""

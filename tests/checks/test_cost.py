@@ -65,6 +65,11 @@ def test_an_untimed_baseline_flatters_neither_the_ratio_nor_what_could_be_seen()
     assert finding.message.endswith("the smallest detectable slowdown is 244%")
 
 
+def test_an_untimed_baseline_never_vouches_for_a_run():
+    record = healthy(timed=Timed([Launched(0.01)]))
+    assert step_time.check(record, baseline_of(healthy(), step_time=0.1))[0].status == "inconclusive"
+
+
 def test_times_and_peaks_from_other_hardware_are_not_compared():
     baseline = baseline_of(healthy(), hardware="another", peak_memory=1)
     record = healthy(timed=Timed([Launched(1.0)] * 3))

@@ -85,7 +85,8 @@ def test_what_cannot_work_says_why(cases, row):
 @pytest.mark.parametrize("row", [FP16_SUM, FP16_FLAG])
 def test_paddles_float16_faults_are_red_at_step_0(cases, row):
     assert finding(cases[row], "completion")["status"] == "pass"
-    assert (finding(cases[row], "gradients")["status"], cases[row]["findings"][0]["step"]) == ("fail", 0)
+    assert finding(cases[row], "gradients")["status"] == "fail"
+    assert (cases[row]["status"], cases[row]["findings"][0]["step"]) == ("fail", 0)
 
 
 def test_upstreams_batch_norm_loss_is_inconclusive(cases):
