@@ -18,16 +18,17 @@ T = TypeVar("T")
 
 
 @functools.cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    # A bare dataclass takes no config. Inside a list it inherits this one, which keeps NaN from becoming null.
+def adapter(kind: type, **config: Any) -> TypeAdapter[Any]:
+    """For lists of `kind`: a bare dataclass takes no config, and inside a list it inherits this one."""
     kinds: Any = GenericAlias(list, kind)
-    return TypeAdapter(kinds, config=ConfigDict(ser_json_inf_nan="constants"))
+    keeping_nan = {"ser_json_inf_nan": "constants"}
+    return TypeAdapter(kinds, config=cast(ConfigDict, keeping_nan | config))
 
 
 def plain(value: Any) -> dict[str, Any]:
     """A dataclass as dicts and lists."""
     kind: type = type(value)
-    return _adapter(kind).dump_python([value], mode="json")[0]
+    return adapter(kind).dump_python([value], mode="json")[0]
 
 
 def require_folder(out: Path) -> None:
@@ -63,7 +64,7 @@ def load(path: Path, kind: type[T], max_bytes: int = 2**30, name: str = "") -> T
             raise UsageError(f"{name} is damaged: it has no format number.")
         if version > FORMAT:
             raise UsageError(f"{name} has format {version}, newer than this suite's {FORMAT}. Upgrade the suite.")
-        return _adapter(cast(type, kind)).validate_python([content])[0]
+        return adapter(cast(type, kind)).validate_python([content])[0]
     except ValidationError as error:
         first = error.errors()[0]
         raise UsageError(f"{name} is damaged: {'.'.join(map(str, first['loc'][1:]))}: {first['msg']}.") from None

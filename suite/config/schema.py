@@ -6,13 +6,13 @@ import dataclasses
 import functools
 import math
 import typing
-from types import GenericAlias
 from typing import Any, TypeVar
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ValidationError
 
+from suite import storage
 from suite.case import Settings
 from suite.errors import UsageError, suggestion
 
@@ -82,17 +82,12 @@ def _half(number: int) -> int:
     return number // 2
 
 
-@functools.cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    kinds: Any = GenericAlias(list, kind)  # a bare dataclass takes no config
-    # Layers of a plain `Sequential` are named by numbers.
-    return TypeAdapter(kinds, config=ConfigDict(extra="forbid", coerce_numbers_to_str=True))
-
-
 def typed(kind: type[T], values: Any, key: str = "") -> T:
     """For what Hydra leaves unchecked: the groups' keys, interpolations, and keys that were added or deleted."""
+    # Layers of a plain `Sequential` are named by numbers.
+    adapter = storage.adapter(typing.cast(type, kind), extra="forbid", coerce_numbers_to_str=True)
     try:
-        return _adapter(typing.cast(type, kind)).validate_python([values])[0]
+        return adapter.validate_python([values])[0]
     except ValidationError as error:
         first = error.errors()[0]
     name = ".".join(map(str, [key, *first["loc"][1:]])).strip(".")

@@ -47,9 +47,7 @@ class Sources:
         with contextlib.suppress(CannotJudgeError):  # the sweep reports the store's failure
             if baseline := self._promoted(tracker):
                 return Choice(baseline)
-            known = [(entry.path.name, entry.settings) for entry in self.entries]
-            known += tracker.do(lambda store: list(promotions.known_settings(store)))
-            return Choice(absence=other or make.absence(self.ours.settings, known))
+            return Choice(absence=other or self._nearest(tracker))
         return Choice(absence=other or Absence("the store cannot be reached"))
 
     def any_exists(self, tracker: Tracker) -> bool:
@@ -68,6 +66,11 @@ class Sources:
             return Absence(f"the other version did not finish: {cause}")
         name = " under ".join(filter(None, [case.against, case.against_python]))
         return make.baseline(record, Origin("version", name, other.case.tree.commit))
+
+    def _nearest(self, tracker: Tracker) -> Absence:
+        known = [(entry.path.name, entry.settings) for entry in self.entries]
+        known += tracker.do(lambda store: list(promotions.known_settings(store)))
+        return make.absence(self.ours.settings, known)
 
     def _promoted(self, tracker: Tracker) -> Baseline | None:
         ours = self.ours

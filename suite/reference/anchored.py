@@ -71,7 +71,7 @@ class Anchored:
             summaries = sketches(gradients, moves, now.whole(compare.is_state))
         quiet = {comparison.tensor for comparison in comparisons if comparison.noise is not None and comparison.norm}
         summaries = {label: value for label, value in summaries.items() if label.rpartition(" ")[2] not in quiet}
-        remarks = {"random": UNREPEATABLE} if expected.random and not self._promise.dropout else {}
+        remarks = {"random": UNREPEATABLE} if expected.unrepeatable else {}
         return Compared(now.step, comparisons, summaries, now.received, remarks)
 
     def _compare(self, now: Snapshot, expected: Expected, noise: dict[str, float]) -> list[Comparison]:

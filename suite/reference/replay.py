@@ -29,8 +29,8 @@ class Expected:
     own: list[Named] = field(default_factory=list)
     """Each group's gradients before the exchange, where there are few enough to keep."""
     buffers: list[Named] = field(default_factory=list)
-    random: bool = False
-    """The forward pass drew random numbers."""
+    unrepeatable: bool = False
+    """The forward pass drew random numbers, in a case whose ranks may draw other ones."""
 
 
 class EagerModel:
@@ -112,7 +112,8 @@ class Replay:
             all_losses += losses
             all_batches += batches
             self.alive()
-        expected.mean_loss, expected.random = mean_loss(all_losses, all_batches), self._drew(all_batches[-1])
+        expected.mean_loss = mean_loss(all_losses, all_batches)
+        expected.unrepeatable = not self.promise.dropout and self._drew(all_batches[-1])
         return expected
 
     def _drew(self, last: Batch) -> bool:
