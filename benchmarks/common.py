@@ -11,7 +11,7 @@ from pathlib import Path
 from suite.config import tree
 from suite.config.composer import Composer
 from suite.gate.version import Machine, Version, inspect
-from suite.launch.servers import Servers
+from suite.runtime.launch.servers import Servers
 
 
 @contextlib.contextmanager

@@ -62,7 +62,7 @@ class Launcher:
     nodes: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     """The config keys whose shape is the same for every model and strategy."""
 
@@ -136,7 +136,7 @@ class Tree:
     """The top of the working tree, if this is a checkout of another version."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Case(Settings):
     model: Component
     strategy: Component

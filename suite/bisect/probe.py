@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from suite import storage
-from suite.launch import interrupt
+from suite.runtime.launch import interrupt
 from suite.verdict import CaseVerdict, Verdict
 
 POLL = 0.1

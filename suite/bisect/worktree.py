@@ -10,7 +10,7 @@ from pathlib import Path
 
 from suite import git
 from suite.errors import CannotJudgeError
-from suite.launch import interrupt, scratch
+from suite.runtime.launch import interrupt, scratch
 
 NO_HOOKS = "-c", f"core.hooksPath={os.devnull}"
 REDIRECTING = "GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"

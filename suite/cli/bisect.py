@@ -14,9 +14,9 @@ from suite.bisect.interpreters import Interpreters
 from suite.cli.main import Parser
 from suite.config.overrides import key_of
 from suite.errors import CannotJudgeError, UsageError
-from suite.launch import interrupt
-from suite.launch.scratch import scratch
 from suite.report import terminal, wording
+from suite.runtime.launch import interrupt
+from suite.runtime.launch.scratch import scratch
 from suite.tracking import location
 
 USAGE = """suite bisect [--for KIND] GOOD BAD [OVERRIDE ...]

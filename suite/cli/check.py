@@ -6,8 +6,8 @@ from pathlib import Path
 
 from suite.cli.main import Parser, with_out_flag
 from suite.gate.recheck import recheck
-from suite.launch.scratch import scratch
 from suite.report import files, terminal
+from suite.runtime.launch.scratch import scratch
 from suite.tracking.tracker import Tracker
 
 

@@ -12,8 +12,8 @@ from suite.config.composer import Composer
 from suite.errors import CannotJudgeError
 from suite.gate import doctor
 from suite.gate.version import inspect
-from suite.launch.servers import Servers
 from suite.report import terminal
+from suite.runtime.launch.servers import Servers
 from suite.tracking import location
 from suite.tracking.tracker import Tracker
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from suite.cli.main import Parser
 from suite.config import overrides, tree
 from suite.config.composer import CONFIG, Composer
-from suite.launch.servers import Servers
+from suite.runtime.launch.servers import Servers
 
 
 def main(arguments: list[str]) -> int:

@@ -12,7 +12,7 @@ from suite.checks.common import complete
 from suite.errors import CannotJudgeError, UsageError
 from suite.gate.verify import SaveLog, verify
 from suite.gate.version import Machine, Version
-from suite.launch import interrupt
+from suite.runtime.launch import interrupt
 from suite.tracking import promotions
 from suite.tracking.tracker import Tracker
 from suite.verdict import Origin

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from suite.launch import interrupt
+from suite.runtime.launch import interrupt
 
 LOCKS = "locks"
 RETRY = 0.05

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from suite.config.composer import Composer
 from suite.errors import CannotJudgeError
 from suite.gate.version import Machine, Version, inspect
-from suite.launch.servers import Servers
-from suite.launch.worker import Worker
 from suite.messages import Remark, Task
+from suite.runtime.launch.servers import Servers
+from suite.runtime.launch.worker import Worker
 
 EXAMPLES = {
     "sync_batch_norm": ["model=conv_bn"],

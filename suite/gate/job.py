@@ -20,10 +20,10 @@ from suite.gate import timing, verify
 from suite.gate.choice import Choice, Sources
 from suite.gate.claims import Claims
 from suite.gate.version import Machine
-from suite.launch import interrupt
-from suite.launch.servers import Servers
 from suite.record import Record, Timed
 from suite.results import CaseFolder, Result
+from suite.runtime.launch import interrupt
+from suite.runtime.launch.servers import Servers
 from suite.tracking import location
 from suite.tracking.tracker import Tracker
 from suite.verdict import CaseVerdict, Outcome

@@ -16,8 +16,8 @@ from suite.gate.choice import Sources
 from suite.gate.job import Job
 from suite.gate.other import Others
 from suite.gate.version import Version, inspect
-from suite.launch.servers import Servers
 from suite.results import CaseFolder
+from suite.runtime.launch.servers import Servers
 
 IN_TITLE = {"model", "strategy", "world_size"}
 

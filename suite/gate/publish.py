@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from suite import storage
 from suite.errors import CannotJudgeError, UsageError
-from suite.launch import interrupt
 from suite.report import files as reports
 from suite.results import CaseFolder
+from suite.runtime.launch import interrupt
 from suite.tracking.tracker import Tracker
 from suite.verdict import CaseVerdict, Verdict
 

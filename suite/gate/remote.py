@@ -15,8 +15,8 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from suite.gate import job
-from suite.launch import interrupt
-from suite.launch.servers import Servers
+from suite.runtime.launch import interrupt
+from suite.runtime.launch.servers import Servers
 from suite.tracking import location
 from suite.tracking.tracker import Tracker
 

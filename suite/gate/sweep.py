@@ -22,11 +22,11 @@ from suite.config import overrides
 from suite.errors import UsageError
 from suite.gate import job, prepare, publish, remote
 from suite.gate.claims import LOCKS
-from suite.launch import interrupt
-from suite.launch.scratch import scratch
-from suite.launch.servers import Servers
 from suite.report import files as reports
 from suite.report.progress import Progress
+from suite.runtime.launch import interrupt
+from suite.runtime.launch.scratch import scratch
+from suite.runtime.launch.servers import Servers
 from suite.tracking import location
 from suite.tracking.tracker import Tracker
 from suite.verdict import Verdict

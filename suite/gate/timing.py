@@ -11,10 +11,10 @@ from dataclasses import replace
 from suite.baseline import Baseline
 from suite.checks import step_time, straggler
 from suite.gate.version import Machine, Version
-from suite.launch import interrupt
-from suite.launch.recorder import Recorder
 from suite.messages import Mode, Turn
 from suite.record import Launched, Rank, Record, Timed
+from suite.runtime.launch import interrupt
+from suite.runtime.launch.recorder import Recorder
 
 LEAST_STEPS = 4
 PAIRS_IN_BUDGET = 40

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from suite.checks.common import complete
 from suite.gate.version import Machine, Version
-from suite.launch.launch import Launch
-from suite.launch.recorder import Recorder
-from suite.launch.worker import Worker
 from suite.messages import Role, Task
 from suite.record import Rank, Record, Resumed, Step
+from suite.runtime.launch.launch import Launch
+from suite.runtime.launch.recorder import Recorder
+from suite.runtime.launch.worker import Worker
 
 ATTEMPTS = 3
 SaveLog = Callable[[str, str], None]

@@ -9,11 +9,11 @@ from typing import Any
 from suite.case import Case
 from suite.data import pools
 from suite.errors import UnsupportedError, UsageError
-from suite.launch import interrupt
-from suite.launch.launch import Launch, Listen
-from suite.launch.servers import Servers
 from suite.messages import Inspected, Mode, Role, Task
 from suite.record import Build, Failure
+from suite.runtime.launch import interrupt
+from suite.runtime.launch.launch import Launch, Listen
+from suite.runtime.launch.servers import Servers
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 import paddle
 
 from suite.record import Promise
-from suite.training import device, layers, optimizer, seeding
+from suite.training import layers, optimizer, precision, seeding
 from suite.training.problem import Batch, Problem, mean_loss
 from suite.training.tensors import Named, Tensors, norm
 
@@ -38,7 +38,7 @@ class EagerModel:
 
     def __init__(self, problem: Problem, dtype: str) -> None:
         self._problem, self._dtype = problem, dtype
-        with device.default_dtype(dtype):
+        with precision.default_dtype(dtype):
             self._network, self.optimizer = problem.seeded()
         self._named = layers.parameters(self._network)
         self._sparse: set[str] = set()
@@ -53,7 +53,7 @@ class EagerModel:
         """The batches' losses, and their accumulated gradients."""
         self._clear()
         losses = []
-        with device.default_dtype(self._dtype):
+        with precision.default_dtype(self._dtype):
             for batch in batches:
                 self._problem.reseed(batch)
                 loss = self._problem.loss(self._network, self.optimizer, batch)
@@ -86,7 +86,7 @@ class EagerModel:
 class Replay:
     def __init__(self, problem: Problem, promise: Promise, alive: Callable[[], None], dtype: str | None = None) -> None:
         self.problem, self.promise, self.alive = problem, promise, alive
-        dtype = dtype or device.dtype(problem.case)
+        dtype = dtype or precision.dtype(problem.case)
         self.model: EagerModel = problem.plain_model(dtype) or EagerModel(problem, dtype)
 
     def is_small(self) -> bool:

@@ -8,8 +8,8 @@ from suite.case import Case, fingerprint
 from suite.config.composer import Composer
 from suite.errors import CannotJudgeError
 from suite.gate import prepare, sweep
-from suite.launch.servers import Servers
 from suite.report.progress import Progress
+from suite.runtime.launch.servers import Servers
 from suite.selftest.trials import Row, Trial, score
 from suite.tracking.tracker import Tracker
 

@@ -15,7 +15,7 @@ from paddle.distributed import fleet
 
 from suite.errors import UnsupportedError
 from suite.record import Promise
-from suite.training import device, layers, optimizer
+from suite.training import layers, optimizer, precision
 from suite.training.loop import Loop
 from suite.training.problem import Batch, mean_loss
 from suite.training.strategy import Outcome, Strategy
@@ -40,7 +40,7 @@ class Eager(Strategy):
         self.scaler: Any = None
 
     def promise(self) -> Promise:
-        if self.case.precision in device.MIXED and self.case.device != "gpu":
+        if self.case.precision in precision.MIXED and self.case.device != "gpu":
             raise UnsupportedError(f"Autocast does nothing on CPU, so {self.case.precision} would pass untested.")
         network, _ = self.problem.seeded()
         if self.case.recompute and not self._recomputed(network):
@@ -51,7 +51,7 @@ class Eager(Strategy):
     def start(self, loop: Loop) -> None:
         self.network, self.inner = self.problem.seeded()
         self.model, self.optimizer, self.named = self.network, self.inner, layers.parameters(self.network)
-        if self.case.precision in device.MIXED:
+        if self.case.precision in precision.MIXED:
             self.scaler = paddle.amp.GradScaler(init_loss_scaling=INITIAL_LOSS_SCALE, decr_every_n_nan_or_inf=1)
         for layer in self._recomputed(self.network) if self.case.recompute else []:
             options = {"use_reentrant": False, "preserve_rng_state": self.case.device == "gpu"}

@@ -15,7 +15,7 @@ from suite.errors import UnsupportedError
 from suite.record import Place, Promise
 from suite.strategies import splitting, stages
 from suite.strategies.fleet_eager import FleetEager
-from suite.training import device, layers
+from suite.training import layers, precision
 from suite.training.loop import Loop
 from suite.training.problem import Batch, mean_loss
 from suite.training.strategy import Outcome
@@ -103,7 +103,7 @@ class Hybrid(FleetEager):
         # Paddle cuts micro-batches only from tensors that have a second axis.
         data = [paddle.to_tensor(inputs), paddle.to_tensor(labels if labels.ndim > 1 else labels[:, None])]
         phases = loop.clock.phases
-        with loop.clock.phase("backward"), device.autocast(self.case):
+        with loop.clock.phase("backward"), precision.autocast(self.case):
             self.model.train_batch(data, self.optimizer, scaler=self.scaler)
         phases["backward"] -= phases["forward"] + phases["update"]  # 1F1B interleaves them
         if self._losses:

@@ -68,10 +68,10 @@ class Sharding(FleetEager):
         if self.stage < 3:
             return super().tensors()
         held = self._held()
-        local = {Key(layers.kind(self.named[name]), name): each for name, each in held.items()}
-        local |= layers.accumulators(self.inner, held)
-        whole = {key: self._whole(key.name, each) for key, each in local.items() if not is_counter(key, each.size)}
-        return {key: each.numpy() for key, each in local.items() if key not in whole} | whole
+        own = {Key(layers.kind(self.named[name]), name): each for name, each in held.items()}
+        own |= layers.accumulators(self.inner, held)
+        whole = {key: self._whole(key.name, each) for key, each in own.items() if not is_counter(key, each.size)}
+        return {key: each.numpy() for key, each in own.items() if key not in whole} | whole
 
     def _held(self) -> dict[str, Any]:
         """Stage 3 empties a weight between steps, and updates a flat, padded slice of it."""

@@ -9,8 +9,9 @@ import paddle
 from paddle import nn
 
 from suite import compat
+from suite.devices import local
 from suite.errors import UnsupportedError
-from suite.training import device, layers, programs
+from suite.training import layers, precision, programs
 from suite.training.problem import Batch
 from suite.training.strategy import Strategy
 from suite.training.tensors import Named, Tensors
@@ -23,11 +24,11 @@ class Static(Strategy):
         self.named: layers.Parameters = {}
         self.inner: Any = None
         self.main: Any = None
-        self.device = device.place(self.case)
+        self.device = local.place(self.case)
 
     def examine(self) -> tuple[str, ...]:
         """Refuse a model that only runs eagerly, and return the shims that building it needs."""
-        if self.case.precision in device.MIXED:
+        if self.case.precision in precision.MIXED:
             raise UnsupportedError("A static program's mixed precision is its own, and the reference cannot repeat it.")
         problem = self.workload_problem()
         problem.loss(*problem.seeded(), problem.batch([0]))  # an error here is the model's own

@@ -15,7 +15,7 @@ from suite.errors import UnsupportedError
 from suite.record import Place, Promise
 from suite.strategies import rewrites
 from suite.strategies.static import Static
-from suite.training import device, layers, optimizer, programs
+from suite.training import layers, optimizer, precision, programs
 from suite.training.loop import Loop
 from suite.training.problem import Batch, mean_loss
 from suite.training.strategy import Outcome
@@ -81,7 +81,7 @@ class StaticFleet(Static):
         self._fetched = {"prediction": output, "loss": self.workload_problem().workload.loss(output, y)}
         if are_classes(batch.labels):
             self._fetched["accuracy"] = paddle.static.accuracy(output, y)
-        return paddle.mean(self._fetched["loss"] * paddle.static.data("scale", [1], device.dtype(self.case)))
+        return paddle.mean(self._fetched["loss"] * paddle.static.data("scale", [1], precision.dtype(self.case)))
 
     def _fleet_strategy(self) -> Any:
         strategy = fleet.DistributedStrategy()
@@ -121,7 +121,11 @@ class StaticFleet(Static):
         return outcome
 
     def _run(self, program: Any, batch: Batch, names: list[str]) -> Named:
-        feed = {"input": batch.inputs, "label": batch.labels, "scale": np.full(1, batch.scale, device.dtype(self.case))}
+        feed = {
+            "input": batch.inputs,
+            "label": batch.labels,
+            "scale": np.full(1, batch.scale, precision.dtype(self.case)),
+        }
         fetched = self._executor.run(program, feed, [self._fetched[name].name for name in names])
         return dict(zip(names, fetched, strict=True))
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 
 from suite.case import Case
-from suite.training import device
+from suite.devices import local
 
 
 class Clock:
@@ -21,15 +21,15 @@ class Clock:
         self.phases: defaultdict[str, float] = defaultdict(float)
         self._paused, self._exchange, self._last_gradient = 0.0, 0.0, 0.0
         self.watches_gradients = False
-        self._queued = device.queued()
-        device.synchronize(self._case)
+        self._queued = local.queued()
+        local.synchronize(self._case)
         self._started = perf_counter()
 
     def stop(self) -> tuple[float, float]:
         """Seconds of the step, and how many of them passed in the queue for a core."""
-        device.synchronize(self._case)
+        local.synchronize(self._case)
         seconds = perf_counter() - self._started - self._paused
-        return seconds, device.queued() - self._queued
+        return seconds, local.queued() - self._queued
 
     def own(self, seconds: float) -> float | None:
         """The step without the wait that follows the rank's last gradient."""
@@ -46,7 +46,7 @@ class Clock:
         started, paused = perf_counter(), self._paused
         yield
         if self._on_phase:
-            device.synchronize(self._case)
+            local.synchronize(self._case)
         ended = perf_counter()
         self.phases[name] += ended - started - (self._paused - paused)
         if self._last_gradient > started:
@@ -55,7 +55,7 @@ class Clock:
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """For the suite's own work in the middle of a step."""
-        device.synchronize(self._case)
+        local.synchronize(self._case)
         started = perf_counter()
         yield
         self._paused += perf_counter() - started

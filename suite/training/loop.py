@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from suite.channel import Channel
+from suite.devices import local
 from suite.messages import STREAMING, Checkpoint, Digests, Progress, Task, Turn
 from suite.record import BEFORE_TRAINING, Step
-from suite.training import device
 from suite.training.clock import Clock
 from suite.training.problem import Batch
 from suite.training.strategy import Outcome, Strategy
@@ -71,7 +71,7 @@ class Loop:
     def end(self, outcome: Outcome, batches: Sequence[Batch], inputs: str | None = None) -> None:
         """Close a step. `inputs` is a digest of the data where that does not come in the suite's batches."""
         seconds, queued = self.clock.stop()
-        peak, held = device.memory(self.case)
+        peak, held = local.memory(self.case)
         tensors = self._strategy.tensors() | outcome.tensors if self.verifying else {}
         terms = sum(batch.terms for batch in batches) or 1
         step = Step(

@@ -11,7 +11,7 @@ import paddle
 from suite.case import Case
 from suite.errors import UsageError
 from suite.messages import Pool
-from suite.training import components, contract, device
+from suite.training import components, contract, precision
 from suite.training.problem import Batch, Problem
 from suite.training.tensors import Array, Named
 from suite.workload import Workload
@@ -73,10 +73,10 @@ class WorkloadProblem(Problem):
         return self.workload.from_data((item / 127.5 - 1).reshape(self.input_shape()), np.array([items.labels[row]]))
 
     def _cast(self, array: Array) -> Array:
-        return array.astype(device.dtype(self.case) if array.dtype.kind == "f" else np.int64)
+        return array.astype(precision.dtype(self.case) if array.dtype.kind == "f" else np.int64)
 
     def loss(self, model: paddle.nn.Layer, optimizer: Any, batch: Batch) -> paddle.Tensor:
-        with device.autocast(self.case):
+        with precision.autocast(self.case):
             loss = self.workload.loss(model(self.tensor(batch.inputs)), self.tensor(batch.labels))
         return contract.checked_loss(self.workload, loss)
 

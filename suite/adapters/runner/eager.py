@@ -18,7 +18,7 @@ from suite.record import Promise
 from suite.reference.replay import EagerModel
 from suite.strategies.data_parallel import DataParallel
 from suite.strategies.sync_batch_norm import SyncBatchNorm
-from suite.training import device
+from suite.training import precision
 from suite.training.problem import Batch
 from suite.training.strategy import Strategy
 from suite.training.tensors import Named
@@ -44,7 +44,7 @@ class EagerFile(RunnerFile):
         return self._reader
 
     def loss(self, model: nn.Layer, optimizer: Any, batch: Batch) -> paddle.Tensor:
-        with self._precision(), device.autocast(self.case):
+        with self._precision(), precision.autocast(self.case):
             return self.runner.run_one_loop(model, optimizer, copy.deepcopy(batch.inputs))  # it may write to them
 
     @contextlib.contextmanager
@@ -58,7 +58,7 @@ class EagerFile(RunnerFile):
 
         paddle.to_tensor = widened if wide else to_tensor
         try:
-            with device.default_dtype("float64" if wide else "float32"):
+            with precision.default_dtype("float64" if wide else "float32"):
                 yield wide
         finally:
             paddle.to_tensor = to_tensor

@@ -9,8 +9,9 @@ from typing import Any
 import paddle
 
 from suite.case import Case
+from suite.devices import local
 from suite.errors import UnsupportedError
-from suite.training import device, layers, programs, seeding
+from suite.training import layers, programs, seeding
 from suite.training.problem import Batch
 from suite.training.tensors import Named, Tensors
 
@@ -20,7 +21,7 @@ KINDS = paddle.base.core.VarDesc.VarType
 class Program:
     def __init__(self, case: Case, runner: Any, single_device: bool, keep_gradients: bool = True) -> None:
         self.main, self.startup = paddle.static.Program(), paddle.static.Program()
-        self.place, self.scope = device.place(case), paddle.static.Scope()
+        self.place, self.scope = local.place(case), paddle.static.Scope()
         self.optimizer: Any = None
         self.pairs: list[tuple[Any, Any]] = []
         self.update_from = 0

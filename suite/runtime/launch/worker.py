@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass, field
 
 from suite.channel import Channel
-from suite.launch.log import Log
 from suite.messages import Ended, Hello, Progress, Role
+from suite.runtime.launch.log import Log
 
 LOST = Ended("vanished")
 """The end of one that gave no account of it."""

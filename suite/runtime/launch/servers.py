@@ -20,9 +20,9 @@ from typing import Any
 from suite.case import Case
 from suite.channel import Channel, Listener
 from suite.errors import CannotJudgeError, UsageError
-from suite.launch import interrupt
-from suite.launch.log import Log
 from suite.record import Build
+from suite.runtime.launch import interrupt
+from suite.runtime.launch.log import Log
 
 BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 IMPORT_SECONDS = 300

@@ -11,12 +11,12 @@ from dataclasses import replace
 from typing import Any, cast
 
 from suite.channel import Address, Channel, Listener
-from suite.launch import blame, interrupt
-from suite.launch.servers import Server
-from suite.launch.spawn import Spawner
-from suite.launch.worker import LOST, Worker, worker_name
 from suite.messages import Ended, Hello, Progress, Role, Task
 from suite.record import BEFORE_TRAINING, Failure
+from suite.runtime.launch import blame, interrupt
+from suite.runtime.launch.servers import Server
+from suite.runtime.launch.spawn import Spawner
+from suite.runtime.launch.worker import LOST, Worker, worker_name
 
 POLL = 0.1
 GRACE = 0.4

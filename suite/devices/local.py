@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import os
 import resource
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +12,6 @@ import paddle
 
 from suite.case import Case
 
-MIXED = {"fp16": "float16", "bf16": "bfloat16"}
 _libc = ctypes.CDLL(None)
 _SCHEDULER = Path("/proc/thread-self/schedstat")
 
@@ -26,38 +23,16 @@ class _HeapInfo(ctypes.Structure):
     ]
 
 
-def dtype(case: Case) -> str:
-    """Of weights and inputs."""
-    return "float64" if case.precision == "fp64" else "float32"
-
-
 def select(case: Case, exact: bool) -> None:
-    """Settle device and dtype. `exact` asks for kernels that the reference can repeat."""
+    """Settle the device. `exact` asks for kernels that the reference can repeat."""
     if case.device == "gpu" and exact:
         os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # read by cuBLAS and cuDNN themselves, so it holds for any Paddle
         paddle.set_flags({"FLAGS_cudnn_deterministic": True, "FLAGS_embedding_deterministic": 1})
     paddle.set_device(case.device)  # under the launcher, "gpu" is this rank's own device
-    paddle.set_default_dtype(dtype(case))
 
 
 def place(case: Case) -> Any:
     return paddle.CUDAPlace(paddle.distributed.ParallelEnv().device_id) if case.device == "gpu" else paddle.CPUPlace()
-
-
-@contextlib.contextmanager
-def default_dtype(name: str) -> Iterator[None]:
-    before = paddle.get_default_dtype()
-    paddle.set_default_dtype(name)
-    try:
-        yield
-    finally:
-        paddle.set_default_dtype(before)
-
-
-def autocast(case: Case) -> contextlib.AbstractContextManager[Any]:
-    if case.precision in MIXED:
-        return paddle.amp.auto_cast(dtype=MIXED[case.precision])
-    return contextlib.nullcontext()
 
 
 def synchronize(case: Case) -> None:

@@ -17,7 +17,7 @@ from typing import NoReturn
 
 from suite.channel import Address, Channel
 from suite.record import Build
-from suite.worker import process
+from suite.runtime.worker import process
 
 
 def main() -> NoReturn:
@@ -46,7 +46,7 @@ def _import_paddle() -> Build:
     gc.disable()  # an import makes little garbage, and collecting it takes a fifth of the time
     import paddle
 
-    import suite.worker.roles  # noqa: F401
+    import suite.runtime.worker.roles  # noqa: F401
 
     gc.freeze()  # or each worker's first collection copies every page
     gc.enable()

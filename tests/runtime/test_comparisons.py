@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from suite.checks import anchored
-from suite.launch.comparisons import WHOLE_STEPS, Comparisons
 from suite.record import Promise
+from suite.runtime.launch.comparisons import WHOLE_STEPS, Comparisons
 from tests.records import comparison, healthy
 
 STEPS, TENSORS = WHOLE_STEPS + 8, 6

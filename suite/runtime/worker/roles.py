@@ -10,20 +10,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import paddle
 
 from suite import compat
 from suite.channel import Channel
+from suite.devices import local
 from suite.errors import UnsupportedError, UsageError
 from suite.messages import Inspected, Progress, Remark, Role, Task
 from suite.record import BEFORE_TRAINING, Promise
 from suite.reference import twin
 from suite.reference.anchored import Anchored
 from suite.reference.observed import Observed
-from suite.training import collectives, components, device, seeding, workloads
+from suite.runtime.worker import diagnosis
+from suite.training import collectives, components, precision, seeding, workloads
 from suite.training.loop import Loop
 from suite.training.problem import Problem
 from suite.training.stream import Inbox
-from suite.worker import diagnosis
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ class Assignment:
 
     def plain_problem(self) -> Problem:
         """For a process outside the group."""
-        device.select(self.task.case, exact=True)
+        local.select(self.task.case, exact=True)
+        paddle.set_default_dtype(precision.dtype(self.task.case))
         collectives.alone()
         np.seterr(all="ignore")  # a run's NaN is for the checks to report
         if not self.task.promise.dropout:
@@ -48,7 +51,8 @@ class Assignment:
 
 def rank(given: Assignment) -> None:
     task, case = given.task, given.task.case
-    device.select(case, exact=task.verifying)
+    local.select(case, exact=task.verifying)
+    paddle.set_default_dtype(precision.dtype(case))
     compat.apply(task.promise.shims)
     if task.verifying and not task.promise.dropout:
         seeding.disable_dropout()

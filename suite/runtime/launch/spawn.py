@@ -12,9 +12,9 @@ from dataclasses import asdict, dataclass
 from suite.case import Case
 from suite.channel import Address
 from suite.errors import CannotJudgeError
-from suite.launch.servers import BOOT, Server
-from suite.launch.worker import worker_name
 from suite.messages import WORKER_VARIABLE, Role
+from suite.runtime.launch.servers import BOOT, Server
+from suite.runtime.launch.worker import worker_name
 
 
 @dataclass(frozen=True)

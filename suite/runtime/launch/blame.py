@@ -6,9 +6,9 @@ import re
 import signal
 from collections.abc import Iterable
 
-from suite.launch.worker import LOST, Worker
 from suite.messages import STREAMING, Progress
 from suite.record import BEFORE_TRAINING, Failure
+from suite.runtime.launch.worker import LOST, Worker
 
 
 def broken(workers: Iterable[Worker]) -> list[Worker]:

@@ -18,11 +18,11 @@ from suite import git
 from suite.channel import Address, Channel
 from suite.messages import WORKER_VARIABLE, Ended, Hello, Progress, Task
 from suite.record import BEFORE_TRAINING
-from suite.worker.boot import mount
+from suite.runtime.worker.boot import mount
 
 PR_SET_PDEATHSIG = 1
 PEER_GONE = re.compile(r"Connection (closed|reset) by peer|Timed out waiting|Broken pipe|Socket (closed|unexpectedly)")
-OURS = str(Path(__file__).parents[1])
+OURS = str(Path(__file__).parents[2])
 
 
 def die_with_parent() -> None:
@@ -40,7 +40,7 @@ def main() -> NoReturn:
     worker = os.getpid()
     scratch = tempfile.tempdir = os.environ["TMPDIR"] = given["scratch"]
     try:
-        from suite.worker import roles
+        from suite.runtime.worker import roles
 
         faulthandler.enable()
         faulthandler.register(signal.SIGUSR1)

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from suite.case import fingerprint
-from suite.launch.comparisons import Comparisons
-from suite.launch.launch import Launch
-from suite.launch.worker import Worker
 from suite.messages import Checkpoint, Compared, Digests, Remark, Task, Turn, TwinStep
 from suite.record import Build, Divergence, Place, Rank, Record, Rewrite, Step, Summary, Trace
+from suite.runtime.launch.comparisons import Comparisons
+from suite.runtime.launch.launch import Launch
+from suite.runtime.launch.worker import Worker
 
 Sketches = dict[str, tuple[float, ...]]
 

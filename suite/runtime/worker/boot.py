@@ -19,5 +19,5 @@ if __name__ == "__main__":
     if sys.version_info < (3, 10):  # noqa: UP036
         sys.exit(f"Ranks need Python 3.10 or newer, and this is {sys.version.split()[0]}.")
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != Path(__file__).resolve().parent]
-    mount("suite", Path(__file__).resolve().parents[1])
-    importlib.import_module(f"suite.worker.{sys.argv[1]}").main()
+    mount("suite", Path(__file__).resolve().parents[2])
+    importlib.import_module(f"suite.runtime.worker.{sys.argv[1]}").main()

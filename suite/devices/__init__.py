@@ -1,0 +1,1 @@
+"""The devices that ranks train on, behind one interface."""
