@@ -68,7 +68,7 @@ class Anchored:
         summaries = {}
         if summarised(now.step, self._case.verified_steps - 1):
             moves = {name: array - weights[name] for name, array in now.named("weight").items()}
-            summaries = sketches(gradients, moves, now.whole(compare.is_state))
+            summaries = sketches(gradients, moves, now.whole(lambda kind: kind == "buffer" or compare.is_state(kind)))
         quiet = {comparison.tensor for comparison in comparisons if comparison.noise is not None and comparison.norm}
         summaries = {label: value for label, value in summaries.items() if label.rpartition(" ")[2] not in quiet}
         remarks = {"random": UNREPEATABLE} if expected.unrepeatable else {}

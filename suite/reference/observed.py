@@ -42,6 +42,7 @@ class Observed:
             moves = {name: array - old[name] for name, array in now.named("weight").items() if name in telling}
             state = now.whole(lambda kind: compare.is_state(kind) and not kind.startswith(OLD))
             state = {key: array for key, array in state.items() if key.name in telling}
+            state |= now.whole("buffer".__eq__)
             summaries = sketches({name: gradients[name] for name in moves}, moves, state)
         return Compared(now.step, comparisons, summaries, now.received)
 

@@ -9,7 +9,7 @@ from suite.messages import TwinStep
 from suite.record import Promise
 from suite.reference.replay import Replay
 from suite.training.problem import Problem
-from suite.training.tensors import nudged, sketches, summarised
+from suite.training.tensors import keyed, nudged, sketches, summarised
 
 NUDGE = 8
 """In units of the last place: a few times what a reordered sum does."""
@@ -32,11 +32,13 @@ def run(problem: Problem, promise: Promise, alive: Callable[[], None]) -> Iterat
 def _train(replay: Replay, size: float) -> Iterator[TwinStep]:
     case, model = replay.problem.case, replay.model
     model.load(nudged(model.read("weight"), case.seed, size))
+    buffers = [model.read("buffer")] * case.mesh.dp
     for step in range(case.steps):
-        expected = replay.expect(step)
+        expected = replay.expect(step, buffers)
+        buffers = expected.buffers
         wanted = step < case.verified_steps and summarised(step, case.verified_steps - 1)
         before = model.read("weight") if wanted else {}
         replay.update(expected.gradients)
         moves = {name: array - before[name] for name, array in model.read("weight").items()} if wanted else {}
-        summaries = sketches(expected.gradients, moves, model.state()) if wanted else {}
+        summaries = sketches(expected.gradients, moves, model.state() | keyed("buffer", buffers[0])) if wanted else {}
         yield TwinStep(step, expected.losses, expected.mean_loss, summaries)
