@@ -11,7 +11,7 @@ gate: setup
 	$(BIN)/suite gate baseline.missing=record
 
 test: .venv/dev
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not long"
 
 # One at a time: some of these time steps.
 test-slow: .venv/dev .venv-2.6/ready
