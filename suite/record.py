@@ -81,6 +81,8 @@ class Step:
     """The loss scaler skipped the update."""
     non_finite: tuple[tuple[str, str], ...] = ()
     metrics: dict[str, float] = field(default_factory=dict)
+    started: float | None = None
+    """By the rank's wall clock, in seconds since 1970."""
 
 
 @dataclass(frozen=True)

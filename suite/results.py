@@ -29,6 +29,9 @@ class Result:
     promote: bool = False
     """`baseline.missing=record` asks for it to become the baseline."""
     uploaded: bool = False
+    started: float | None = None
+    """When the case began, in seconds since 1970, like `ended`."""
+    ended: float | None = None
     format: int = 1
 
 

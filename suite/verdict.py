@@ -15,6 +15,19 @@ ADVISORY = WAIVABLE | {"straggler"}
 
 
 @dataclass(frozen=True)
+class Site:
+    """Where in a step, and where in the code, a difference begins."""
+
+    phase: Literal["forward", "backward", "exchange or update"]
+    layer_class: str = ""
+    defined: str = ""
+    """As `FILE:LINE`, like `called`."""
+    called: str = ""
+    changes: str = ""
+    """The lines of that file that differ from the other version's, as a unified diff."""
+
+
+@dataclass(frozen=True)
 class Finding:
     check: str
     status: Status
@@ -28,6 +41,11 @@ class Finding:
     log: str | None = None
     brief: str = ""
     """A word or two for a table's cell."""
+    measure: str = ""
+    """What `observed` and `limit` are, as in "change in the loss", where the check's name does not settle it."""
+    layer: str | None = None
+    """The first sublayer that differs, by its name in the one-rank model. The case's first failure carries it."""
+    site: Site | None = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +59,8 @@ class Origin:
     reason: str = ""
     by: str = ""
     note: str = ""
+    started: float | None = None
+    """When its run began, in seconds since 1970."""
 
 
 @dataclass(frozen=True)
