@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from suite.cli.main import Parser, with_out_flag
-from suite.gate.recheck import recheck
+from suite.recheck import recheck
 from suite.report import files, terminal
 from suite.runtime.launch.scratch import scratch
 from suite.tracking.tracker import Tracker

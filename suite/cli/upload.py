@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from suite import publish
 from suite.cli.main import Parser
-from suite.gate import publish
 from suite.tracking.tracker import Tracker
 
 

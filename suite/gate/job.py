@@ -18,11 +18,11 @@ from suite.config.overrides import key_of
 from suite.errors import CannotJudgeError, UsageError
 from suite.gate import timing, verify
 from suite.gate.choice import Choice, Sources
-from suite.gate.claims import Claims
 from suite.gate.version import Machine
 from suite.record import Record, Timed
 from suite.results import CaseFolder, Result
 from suite.runtime.launch import interrupt
+from suite.runtime.launch.claims import Claims
 from suite.runtime.launch.servers import Servers
 from suite.tracking import location
 from suite.tracking.tracker import Tracker

@@ -16,15 +16,15 @@ from typing import TYPE_CHECKING
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from suite import storage
+from suite import publish, storage
 from suite.case import Case
 from suite.config import overrides
 from suite.errors import UsageError
-from suite.gate import job, prepare, publish, remote
-from suite.gate.claims import LOCKS
+from suite.gate import job, prepare, remote
 from suite.report import files as reports
 from suite.report.progress import Progress
 from suite.runtime.launch import interrupt
+from suite.runtime.launch.claims import LOCKS
 from suite.runtime.launch.scratch import scratch
 from suite.runtime.launch.servers import Servers
 from suite.tracking import location

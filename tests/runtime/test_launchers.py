@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 
 from suite.channel import Channel, Listener
-from suite.gate.claims import Claims
 from suite.gate.version import _on_device
 from suite.record import Build
+from suite.runtime.launch.claims import Claims
 from tests.records import composed
 from tests.support import explained, finding
 
@@ -89,3 +89,5 @@ def test_jobs_share_no_gpu_and_no_timed_core(tmp_path):
     assert waits_for(claims.gpus(visible, 3), lambda: claims.gpus(visible, 2))
     assert waits_for(claims.cores(alone=False), lambda: claims.cores(alone=True))
     assert waits_for(claims.cores(alone=True), lambda: claims.cores(alone=False))
+    with claims.cores(alone=False), claims.cores(alone=False):
+        assert len(list(tmp_path.glob("locks/*/inside-*"))) >= 2
