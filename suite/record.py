@@ -163,6 +163,16 @@ class Trace:
     loss_envelope: list[float] = field(default_factory=list)
     summaries: dict[str, list[Summary]] = field(default_factory=dict)
     """By kind and tensor, as in `gradient conv1.bias`."""
+    all_kinds: bool = True
+    """False in format 1, which summarised only gradients, updates and optimizer state."""
+
+
+class Scatter(NamedTuple):
+    """One number at one step, over several launches of the same code."""
+
+    step: int
+    mean: float
+    deviation: float
 
 
 @dataclass(frozen=True)
@@ -224,12 +234,16 @@ class Record:
     resumed: Resumed | None = None
     repeatable: bool | None = None
     """Whether a second launch of the same code gave the same numbers, if one was made."""
+    spread: dict[str, list[Scatter]] = field(default_factory=dict)
+    """If it did not, how the launches scattered: by series, as in `loss 0` or `gradient`."""
+    other_limits: dict[str, Any] | None = None
+    """The limits and switches that the other version gives this case, by config key."""
     reruns: list[list[Rank]] = field(default_factory=list)
     """Launches made to confirm a straggler."""
     timed: Timed = Timed()
     streamed: int = 0
     """Bytes that the reference received."""
-    format: int = 1
+    format: int = 2
 
     @property
     def key(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from types import GenericAlias
 from typing import Any, TypeVar, cast
@@ -13,8 +14,26 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from suite.errors import UsageError
 
-FORMAT = 1
+Content = dict[str, Any]
 T = TypeVar("T")
+
+
+def _fewer_kinds(content: Content) -> Content:
+    trace = content.get("trace", {})
+    return content | {"trace": trace | {"all_kinds": False}} if isinstance(trace, dict) else content
+
+
+MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {"Baseline": [_fewer_kinds], "Record": [_fewer_kinds]}
+"""By class: the function that turns format 1 into 2, then 2 into 3, and so on. Other classes are in format 1."""
+
+
+def newest(kind: type) -> int:
+    """The format in which files of this class are written."""
+    return 1 + len(MIGRATIONS.get(kind.__name__, ()))
+
+
+FORMAT = 1 + max(map(len, MIGRATIONS.values()))
+"""What a reader must know to open all of a run's artifacts."""
 
 
 @functools.cache
@@ -49,11 +68,16 @@ def write_text(path: Path, text: str) -> None:
 
 
 def save(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(plain(value)))
+    write_text(path, json.dumps(plain(value) | {"format": newest(type(value))}))
 
 
-def load(path: Path, kind: type[T], max_bytes: int = 2**30, name: str = "") -> T:
-    """Read a file, or refuse it by name: its path, unless that of a temporary copy would say nothing."""
+def load(
+    path: Path, kind: type[T], max_bytes: int = 2**30, name: str = "", damage: Callable[[Content], str] = lambda _: ""
+) -> T:
+    """Read a file, or refuse it by name: its path, unless that of a temporary copy would say nothing.
+
+    `damage` may object to the content as it was written, before any migration.
+    """
     name = name or str(path)
     try:
         if path.stat().st_size > max_bytes:
@@ -62,8 +86,12 @@ def load(path: Path, kind: type[T], max_bytes: int = 2**30, name: str = "") -> T
         version = content.get("format") if isinstance(content, dict) else None
         if type(version) is not int or version < 1:
             raise UsageError(f"{name} is damaged: it has no format number.")
-        if version > FORMAT:
-            raise UsageError(f"{name} has format {version}, newer than this suite's {FORMAT}. Upgrade the suite.")
+        if version > newest(kind):
+            raise UsageError(f"{name} has format {version}, newer than this suite's {newest(kind)}. Upgrade the suite.")
+        if objection := damage(content):
+            raise UsageError(f"{name} is damaged: {objection}.")
+        for migrate in MIGRATIONS.get(kind.__name__, [])[version - 1 :]:
+            content = migrate(content)
         return adapter(cast(type, kind)).validate_python([content])[0]
     except ValidationError as error:
         first = error.errors()[0]

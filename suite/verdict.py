@@ -83,6 +83,10 @@ class CaseVerdict:
     loss_gap: float | None = None
     """The largest gap in mean loss from one free-running process: the figure that Paddle's harness judges by."""
     link: str | None = None
+    unchecked: dict[str, str] = field(default_factory=dict)
+    """The checks of correctness that did not run, each with the reason."""
+    warnings: list[str] = field(default_factory=list)
+    """What makes a pass mean less, such as a limit that was loosened. Reports put these right under the verdict."""
 
     @property
     def title(self) -> str:

@@ -28,7 +28,7 @@ def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Base
         if estimate.ratio > 1 + record.case.timing.threshold:
             slowdown = Slowdown(round(estimate.ratio, 3), timed.against)
     return Baseline(
-        format=storage.FORMAT,
+        format=storage.newest(Baseline),
         settings=record.settings,
         origin=origin,
         paddle=record.build.paddle,

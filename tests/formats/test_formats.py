@@ -90,7 +90,7 @@ def test_format_1_is_still_judged():
 @pytest.mark.parametrize(
     ("old", "new", "why"),
     [
-        ('"format": 1', '"format": 2', "has format 2, newer than this suite's 1"),
+        ('"format": 1', '"format": 3', "has format 3, newer than this suite's 2"),
         ('"format": 1', '"format": "1"', "no format number"),
         ('"steps": 4', '"steps": 5', "does not cover its steps"),
         ('"slowdown": null', '"slowdown": {"ratio": Infinity, "against": null}', "out of range"),
