@@ -1,6 +1,7 @@
 defaults:
   - schema
   - _self_
+  - project
   - optimizer: adam
   - data: synthetic
   - launcher: auto
@@ -26,6 +27,7 @@ python: null # the ranks' interpreter
 against: null # a git ref to compare with
 against_python: null # another interpreter to compare with
 out: null # a new folder under outputs/ if null
+discard_writes: false # if true, nothing that a script writes reaches the working tree
 
 baseline:
   dir: null

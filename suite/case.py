@@ -88,6 +88,7 @@ class Settings:
     baseline: Baselines
     launcher: Launcher
     compat: dict[str, bool]
+    discard_writes: bool = False
 
 
 @dataclass(frozen=True)
@@ -152,6 +153,11 @@ class Case(Settings):
     @property
     def title(self) -> str:
         return f"{self.model.name} {self.strategy.name} x{self.world_size}"
+
+    @property
+    def built_in(self) -> bool:
+        """Whether the model is one of the suite's own, which read and write no files."""
+        return self.model.target.startswith("suite.models.")
 
     @property
     def nodes(self) -> int:

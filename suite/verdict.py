@@ -83,6 +83,9 @@ class CaseVerdict:
     loss_gap: float | None = None
     """The largest gap in mean loss from one free-running process: the figure that Paddle's harness judges by."""
     link: str | None = None
+    written: list[str] = field(default_factory=list)
+    """The first 200 files of the repository that the verified launch wrote or removed."""
+    writes_discarded: bool = False
     unchecked: dict[str, str] = field(default_factory=dict)
     """The checks of correctness that did not run, each with the reason."""
     warnings: list[str] = field(default_factory=list)
@@ -105,6 +108,8 @@ class Verdict:
     """What kept the sweep as a whole from being judged or stored."""
     run_id: str | None = None
     format: int = 1
+    lost: list[str] = field(default_factory=list)
+    """The titles of the cases that the other version has, and this one does not."""
 
     @classmethod
     def of(cls, cases: list[CaseVerdict], problems: list[str], run_id: str | None = None) -> Verdict:

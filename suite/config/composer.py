@@ -1,8 +1,8 @@
-"""Hydra, set up for one version's config. Its errors become one line that names the key."""
+"""Hydra, set up for one version's config."""
 
 from __future__ import annotations
 
-import re
+import difflib
 import shlex
 import warnings
 from collections.abc import Callable
@@ -11,6 +11,8 @@ from typing import Any
 
 import yaml
 from hydra import version
+
+# Hydra's public API has one global search path, and each version needs its own. It cannot start a launcher either.
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.hydra import Hydra
@@ -25,12 +27,18 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from suite.case import Case, Tree, flatten
-from suite.config import cases, overrides, schema
+from suite.config import cases, folders, mistakes, overrides, schema
 from suite.config.tree import USER_CONFIG
 from suite.errors import UsageError, suggestion
 
-CONFIG = "config"
+CONFIG = folders.PRIMARY
 CONFIG_ERRORS = HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, TypeError, OSError
+
+
+class NoSuchOptionError(UsageError):
+    def __init__(self, group: str, name: str, known: list[str]) -> None:
+        super().__init__(f"{group}={name} does not exist.{suggestion(name, known)} Choose from: {', '.join(known)}.")
+        self.group = group
 
 
 class Composer:
@@ -39,24 +47,27 @@ class Composer:
         self.tree, self._home = tree, home or tree
         version.setbase("1.3")
         schema.register()
-        search_path = create_config_search_path(tree.conf)
-        folders = [Path(tree.workdir, USER_CONFIG), Path(tree.root, USER_CONFIG)]
-        for folder in dict.fromkeys([Path(tree.workdir, config_dir)] if config_dir else folders):
-            if folder.is_dir():
-                search_path.prepend("user", f"file://{folder}", SearchPathQuery(provider="schema"))
-            elif config_dir and home is None:
-                raise UsageError(f"--config-dir {config_dir} is not a folder.")
+        Plugins.instance().register(folders.Folder)
+        self._folders = _user_folders(tree, self._home, config_dir)
+        search_path = create_config_search_path(f"folder://{tree.conf}")
+        for folder in self._folders:
+            search_path.prepend(folders.USER, f"folder://{folder}", SearchPathQuery(provider="main"))
         self._loader = ConfigLoaderImpl(search_path)
         self.hydra = Hydra("suite", self._loader)
+        self.needs_launcher = False
+        """Whether a case composed so far chose one of Hydra's launchers, or a callback."""
 
     def compose(self, typed: list[str]) -> DictConfig:
+        for key in map(overrides.key_of, typed):
+            folders.refuse_misnamed(self._folders, key, str(overrides.value_of(typed, key)))
         try:
             return self._load(typed)
         except CONFIG_ERRORS as error:
-            raise UsageError(self._explain(error, typed)) from None
+            raise self._refusal(error, typed) from None
 
     def _load(self, typed: list[str]) -> DictConfig:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             return self._loader.load_configuration(CONFIG, list(map(overrides.for_hydra, typed)), RunMode.RUN)
 
     def case(self, typed: list[str]) -> tuple[Case, str]:
@@ -64,12 +75,13 @@ class Composer:
         config = self.compose(typed)
         try:
             sweeper, swept = (OmegaConf.select(config, f"hydra.sweeper.{key}") for key in ("_target_", "params"))
-            job = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
-            values: Any = OmegaConf.to_container(job, resolve=True, throw_on_missing=True)
+            values = {str(key): _plain(config, str(key)) for key in config if key != "hydra"}
         except OmegaConfBaseException as error:
-            raise UsageError(self._explain(error, typed)) from None
+            raise self._refusal(error, typed) from None
         if swept or not str(sweeper).endswith(".BasicSweeper"):
             raise UsageError("hydra.sweeper is not used. Sweep with -m, or list the cases in a matrix.")
+        if config.hydra.callbacks or not config.hydra.launcher._target_.endswith(".BasicLauncher"):
+            self.needs_launcher = True
         case = cases.build(values, dict(config.hydra.runtime.choices), typed, self.tree, self._home)
         return case, yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 
@@ -84,14 +96,23 @@ class Composer:
             overrides.check_size(len(expanded))
         return list({frozenset(each): each for each in expanded}.values())
 
-    def _rows(self, matrix: list[str]) -> list[list[str]]:
-        rows = self.compose(matrix).matrix.get("cases")
-        if not OmegaConf.is_list(rows) or not rows or not all(isinstance(row, str) for row in rows):
-            raise UsageError(f"{matrix[0]} needs `cases`: a list with a line of overrides for each row.")
+    def _rows(self, typed: list[str]) -> list[list[str]]:
+        config, name = self.compose(typed), typed[0]
+        matrix = config.get("matrix") or {}
+        known = [*map(str, config), *self._loader.list_groups("")]
+        for key in map(str, matrix):
+            if difflib.get_close_matches(key.partition(".")[0].lower(), known, cutoff=0.85):
+                raise UsageError(f"{name} has `{key}` beside `cases`, where it sets nothing. Put it in each row.")
+        try:
+            rows = _plain(matrix, "cases") if "cases" in matrix else None
+        except OmegaConfBaseException as error:
+            raise UsageError(f"{name}: {self._refusal(error, typed)}") from None
+        if not isinstance(rows, list) or not rows or not all(isinstance(row, str) for row in rows):
+            raise UsageError(f"{name} needs `cases`: a list with a line of overrides for each row.")
         try:
             return [shlex.split(row) for row in rows]
         except ValueError as error:
-            raise UsageError(f"{matrix[0]} has a row that cannot be split: {error}.") from None
+            raise UsageError(f"{name} has a row that cannot be split: {error}.") from None
 
     def options(self, group: str) -> list[str]:
         return self._loader.get_group_options(group)
@@ -100,20 +121,11 @@ class Composer:
         context = HydraContext(self._loader, Callbacks(config))
         return Plugins.instance().instantiate_launcher(hydra_context=context, task_function=task, config=config)
 
-    def _explain(self, error: Exception, typed: list[str]) -> str:
-        first = str(error).strip().splitlines()[0]
+    def _refusal(self, error: Exception, typed: list[str]) -> UsageError:
         if isinstance(error, MissingConfigException) and "/" in (error.missing_cfg_file or ""):
             group, _, name = str(error.missing_cfg_file).rpartition("/")
-            known = self.options(group)
-            return f"{group}={name} does not exist.{suggestion(name, known)} Choose from: {', '.join(known)}."
-        if unknown := re.match(r"Could not override '(.*?)'", first):
-            return f"{unknown[1]} is not a config key.{suggestion(unknown[1], self._keys(typed))}"
-        cause: Any = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
-        if key := getattr(cause, "full_key", None):
-            problem = str(cause).splitlines()[0]
-            missing = problem.startswith("Missing mandatory")
-            return f"{key} is required." if missing else f"{key}: {problem}."
-        return " ".join(str(error).split())[:400]
+            return NoSuchOptionError(group, name, self.options(group))
+        return UsageError(mistakes.explained(error, lambda: self._keys(typed)))
 
     def _keys(self, typed: list[str]) -> list[str]:
         groups = self._loader.list_groups("")
@@ -123,3 +135,21 @@ class Composer:
         except CONFIG_ERRORS:  # the mistake is in one of those
             values = {}
         return [*groups, *(key for key, _ in flatten(values) if not key.startswith("hydra."))]
+
+
+def _plain(config: Any, key: str) -> Any:
+    value = config[key]
+    return OmegaConf.to_container(value, resolve=True, throw_on_missing=True) if OmegaConf.is_config(value) else value
+
+
+def _user_folders(tree: Tree, home: Tree, config_dir: str | None) -> list[Path]:
+    """In order of precedence."""
+    if not config_dir:
+        usual = dict.fromkeys([Path(tree.workdir, USER_CONFIG), Path(tree.root, USER_CONFIG)])
+        return [folder for folder in usual if folder.is_dir()]
+    folder = Path(home.workdir, config_dir).resolve()
+    if not folder.is_dir():
+        raise UsageError(f"--config-dir {config_dir} is not a folder.")
+    if folder.is_relative_to(home.root):
+        folder = tree.root / folder.relative_to(home.root)
+    return [folder] if folder.is_dir() else []

@@ -23,6 +23,12 @@ def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
+def value_of(overrides: list[str], key: str) -> str | None:
+    """As it was last typed, without its quotes."""
+    values = [each.partition("=")[2].strip("'\"") for each in overrides if key_of(each) == key]
+    return values[-1] if values else None
+
+
 def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
@@ -33,6 +39,10 @@ def for_hydra(override: str) -> str:
     key = key_of(override)
     if key in GROUPS and re.fullmatch(r"nan|inf|[\d.e]+", value):
         return f"{prefix}={quoted(value)}"  # an option's name, not a number
+    if key not in VERBATIM | SWEEPABLE and not value.isascii() and not re.search(r"[{'\"]", value):
+        # Hydra's grammar takes only ASCII outside quotes.
+        words = re.sub(r"[^,()\[\]]+", lambda word: word[0] if word[0].isascii() else quoted(word[0].strip()), value)
+        return f"{prefix}={words}"
     already = re.fullmatch(r"null|'.*'|\".*\"", value) or (key == "model.args" and value.startswith("["))
     return f"{prefix}={quoted(value)}" if equals and key in VERBATIM | SWEEPABLE and not already else override
 

@@ -54,14 +54,19 @@ CHOICES = {
 
 
 def _writable(kind: Any, *extra: Any) -> Any:
-    """OmegaConf refuses overrides to a frozen dataclass, so it is given a twin that is not frozen."""
+    """OmegaConf refuses overrides to a frozen dataclass, so it is given a copy that is not frozen."""
     if not dataclasses.is_dataclass(kind):
         return kind
     name = f"{getattr(kind, '__name__', '')}Config"
-    fields = [(key, _writable(hint)) for key, hint in typing.get_type_hints(kind).items()]
+    hints = typing.get_type_hints(kind)
+    # A key's default stands in where the config is that of an older commit, which lacks the key.
+    fields = [
+        (f.name, _writable(hints[f.name]), dataclasses.field(default=f.default)) for f in dataclasses.fields(kind)
+    ]
     # Hydra's launchers pickle the schema, which works only for a class that can be imported by name.
-    twin = globals()[name] = dataclasses.make_dataclass(name, [*fields, *extra], namespace={"__module__": __name__})
-    return twin
+    made = dataclasses.make_dataclass(name, [*fields, *extra], namespace={"__module__": __name__}, kw_only=True)
+    globals()[name] = made
+    return made
 
 
 SCHEMA = _writable(Settings, *((group, dict[str, Any], dataclasses.field(default_factory=dict)) for group in GROUPS))

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import importlib.util
+import re
 from pathlib import Path
-
-import tomllib
 
 from suite import git
 from suite.case import Tree
@@ -28,11 +27,10 @@ def describe(workdir: Path, root: Path, commit: str | None, dirty: bool) -> Tree
 
 
 def _is_suite(root: Path) -> bool:
-    try:
-        project = tomllib.loads((root / "pyproject.toml").read_text(encoding="utf-8-sig")).get("project", {})
-    except (OSError, ValueError):
+    project = root / "pyproject.toml"
+    if not (project.is_file() and (root / "conf" / "config.yaml").exists()):
         return False
-    return project.get("name") == DISTRIBUTION and (root / "conf" / "config.yaml").exists()
+    return bool(re.search(rf"""^name\s*=\s*["']{DISTRIBUTION}["']""".encode(), project.read_bytes(), re.MULTILINE))
 
 
 def _installed(name: str) -> Path:
