@@ -13,6 +13,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 HANDSHAKE_SECONDS = 10
+SILENT_SECONDS = 20
+"""A machine that acknowledges nothing for this long has died or is cut off."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,13 @@ class Channel:
         connection = socket.create_connection((address.host, address.port), HANDSHAKE_SECONDS)
         connection.sendall(address.token.encode())
         return cls(connection)
+
+    def expect_presence(self) -> None:
+        """End the connection if the peer's machine falls silent. Only for a peer that always reads what it is sent."""
+        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 2)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 2)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, SILENT_SECONDS * 1000)
 
     def send(self, message: Any) -> None:
         try:

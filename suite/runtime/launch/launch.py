@@ -8,9 +8,11 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, cast
 
 from suite.channel import Address, Channel, Listener
+from suite.errors import CannotJudgeError
 from suite.messages import Ended, Hello, Progress, Role, Task
 from suite.record import BEFORE_TRAINING, Failure
 from suite.runtime.launch import blame, interrupt
@@ -73,6 +75,8 @@ class Launch:
             worker.log.drain(cast(Any, channel.reader))
             channel.close()
             return
+        if hello.node:
+            channel.expect_presence()  # or sending to a node that is cut off would block for minutes
         worker.channel = channel
         self._inbox.put((worker, hello))
         with contextlib.suppress(EOFError):
@@ -107,6 +111,8 @@ class Launch:
             self._fail(self._hang("kept the others waiting until Gloo gave up") if silent else self._crash(first))
         elif self.over and not self.failure and (broken := blame.broken(self.workers.values())):
             self.failure = self._crash(broken[0])
+        if self.failure and not Path(workdir := self.task.case.tree.workdir).is_dir():
+            raise CannotJudgeError(f"The working directory {workdir} was deleted during the run.")
 
     def _patience(self) -> float:
         """A worker that is not forked first imports Paddle, which is not the case's doing."""

@@ -1,10 +1,13 @@
-"""A process's output, of bounded size."""
+"""A process's output, of bounded size, and with the store's passwords masked as it is read."""
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import io
 import threading
+
+from suite import redaction
 
 KEPT = 512 * 1024
 """Bytes kept of the start, and again of the end."""
@@ -13,24 +16,35 @@ KEPT = 512 * 1024
 class Log:
     def __init__(self) -> None:
         self._start, self._end, self._dropped = b"", b"", 0
+        self._secrets = redaction.secrets()
+        self._held = ""
+        """The last characters read, which may be the first half of a secret."""
         self._lock = threading.Lock()
         self.closed = threading.Event()
 
     def drain(self, stream: io.BufferedIOBase) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        longest = max(map(len, self._secrets), default=0)
         with contextlib.suppress(OSError):
             while chunk := stream.read1(KEPT):
                 with self._lock:
-                    room = KEPT - len(self._start)
-                    self._start += chunk[:room]
-                    end = self._end + chunk[room:]
-                    self._dropped += max(0, len(end) - KEPT)
-                    self._end = end[-KEPT:]
+                    text = redaction.masked(self._held + decoder.decode(chunk), self._secrets)
+                    safe = max(0, len(text) - longest)
+                    self._keep(text[:safe].encode())
+                    self._held = text[safe:]
         self.closed.set()
+
+    def _keep(self, chunk: bytes) -> None:
+        room = KEPT - len(self._start)
+        self._start += chunk[:room]
+        end = self._end + chunk[room:]
+        self._dropped += max(0, len(end) - KEPT)
+        self._end = end[-KEPT:]
 
     def text(self) -> str:
         with self._lock:
             gap = f"\n[{self._dropped:,} bytes left out]\n".encode() if self._dropped else b""
-            return (self._start + gap + self._end).decode(errors="replace")
+            return (self._start + gap + self._end).decode(errors="replace") + self._held
 
     def last(self, lines: int) -> str:
         return "\n".join(line[:300] for line in self.text().rstrip().splitlines()[-lines:])

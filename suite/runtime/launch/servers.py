@@ -26,6 +26,9 @@ from suite.runtime.launch.log import Log
 
 BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 IMPORT_SECONDS = 300
+ANSWER_SECONDS = 120
+"""For a server whose machine still acknowledges packets, but no longer runs it."""
+SSH_FAILED = 255
 RANK_VARIABLES = re.compile(r"PADDLE_(TRAINERS?_|CURRENT_ENDPOINT|MASTER|RANK_IN_NODE|LOCAL_|GLOBAL_|NNODES)")
 PACKAGES = {"libgomp.so.1": "libgomp1", "libGL.so.1": "libgl1", "libstdc++.so.6": "libstdc++6"}
 
@@ -36,10 +39,12 @@ class Server:
     def __init__(self, python: str, variables: dict[str, str], host: str, prefix: str) -> None:
         self.name = f"{prefix} {python}".strip()
         self.log = Log()
+        self._prefix, self._lost = prefix, ""
         self._calls: queue.Queue[Any] = queue.Queue()
         self._channel: Channel | None = None
         self._listener = Listener(host, lambda channel: self._calls.put((channel, channel.receive())))
-        command = [*shlex.split(prefix), python, str(BOOT), "server"]
+        boot = [python, str(BOOT), "server"]
+        command = [*shlex.split(prefix), "sh"] if prefix else boot
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         try:
             self._process = subprocess.Popen(command, env=_inherited() | variables, start_new_session=True, **pipes)
@@ -49,24 +54,35 @@ class Server:
         assert self._process.stdin
         # On standard input, where other users cannot read the token, and which ssh passes on.
         given = json.dumps({"address": asdict(self._listener.address), "variables": variables})
+        if prefix:  # ssh splits its arguments again and other prefixes do not, so no quoting of them suits all
+            given = f"exec {shlex.join(boot)} <<'END'\n{given}\nEND"
         with contextlib.suppress(BrokenPipeError), self._process.stdin as stdin:
-            stdin.write(f"{given}\n".encode())
+            stdin.write(os.fsencode(f"{given}\n"))
 
     @functools.cached_property
     def _greeting(self) -> tuple[Build, str, str]:
         deadline = time.monotonic() + IMPORT_SECONDS
-        while time.monotonic() < deadline:
+        while time.monotonic() < deadline and not self._lost:
             interrupt.check()
             ended = self._process.poll() is not None
             with contextlib.suppress(queue.Empty):
                 self._channel, greeting = self._calls.get(timeout=0.2)
                 self._listener.close()
+                self._channel.expect_presence()
+                self._channel.socket.settimeout(ANSWER_SECONDS)
                 if isinstance(greeting, str):
                     raise UsageError(self._cannot_import(greeting))
                 return greeting
+            if ended and self._prefix and self._process.returncode == SSH_FAILED:
+                raise self._lose("cannot be reached")
             if ended:
                 raise UsageError(self._cannot_import(self.log.text()))
-        raise CannotJudgeError(f"{self.name} did not import Paddle within {IMPORT_SECONDS} s.")
+        raise self._lose(f"did not import Paddle within {IMPORT_SECONDS} s")
+
+    def _lose(self, how: str) -> CannotJudgeError:
+        who = f"The node at `{self._prefix}`" if self._prefix else f"The fork server under {self.name}"
+        self._lost = self._lost or f"{who} {how}. {self.log.last(3)}".strip()
+        return CannotJudgeError(self._lost)
 
     def _cannot_import(self, output: str) -> str:
         if library := re.search(r"(lib[\w+.-]+\.so[\d.]*): cannot open shared object", output):
@@ -93,21 +109,23 @@ class Server:
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return not self._lost and self._process.poll() is None
 
     def ask(self, request: str, *arguments: Any) -> Any:
+        if self._lost:
+            raise CannotJudgeError(self._lost)
         assert self._greeting and self._channel
         try:
             self._channel.send((request, *arguments))
             return self._channel.receive()
         except EOFError:
-            raise CannotJudgeError(f"The fork server under {self.name} died. {self.log.last(3)}".strip()) from None
+            raise self._lose("died or was cut off" if self._prefix else "died") from None
 
     def close(self) -> None:
         self._listener.close()
         if self._channel:
             self._channel.close()
-        else:
+        if self._lost or not self._channel:
             self._process.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(10)
@@ -142,7 +160,8 @@ class Servers:
         return self._started[key]
 
     def forget_dead(self) -> None:
-        self._started = {key: server for key, server in self._started.items() if server.alive}
+        for key in [key for key, server in self._started.items() if not server.alive]:
+            self._started.pop(key).close()
 
     def close(self) -> None:
         for server in self._started.values():

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from suite.channel import Channel
 from suite.messages import Ended, Hello, Progress, Role
+from suite.redaction import masked, secrets
 from suite.runtime.launch.log import Log
 
+LONGEST_ERROR = 500
 LOST = Ended("vanished")
 """The end of one that gave no account of it."""
 
@@ -38,4 +40,6 @@ class Worker:
 
     def end(self, ended: Ended) -> None:
         if self.ended is None:
+            if ended is not LOST:  # cut after masking, since half a password would not be recognised
+                ended = replace(ended, error=masked(ended.error, secrets())[:LONGEST_ERROR])
             self.ended, self.ended_at = ended, time.monotonic()

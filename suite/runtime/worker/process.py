@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import faulthandler
 import json
 import os
@@ -18,19 +17,15 @@ from suite import git
 from suite.channel import Address, Channel
 from suite.messages import WORKER_VARIABLE, Ended, Hello, Progress, Task
 from suite.record import BEFORE_TRAINING
+from suite.runtime.worker import reaping
 from suite.runtime.worker.boot import mount
 
-PR_SET_PDEATHSIG = 1
 PEER_GONE = re.compile(r"Connection (closed|reset) by peer|Timed out waiting|Broken pipe|Socket (closed|unexpectedly)")
 OURS = str(Path(__file__).parents[2])
 
 
-def die_with_parent() -> None:
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-
-
 def main() -> NoReturn:
-    die_with_parent()
+    reaping.die_with_parent()
     given = json.loads(os.environ.pop(WORKER_VARIABLE))
     address, role = Address(**given["address"]), given["role"]
     rank = int(os.environ["PADDLE_TRAINER_ID"]) if role == "rank" else 0
@@ -97,4 +92,4 @@ def _last_line(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     # Paddle's errors put a C++ traceback first, and the cause in a line like "(InvalidArgument) ...".
     cause = next((line for line in lines if re.match(r"(\w+Error: |\(\w+\) )", line)), lines[0] if lines else "")
-    return f"{type(error).__name__}: {cause}"[:500]
+    return f"{type(error).__name__}: {cause}"

@@ -10,20 +10,21 @@ import platform
 import shutil
 import signal
 import sys
-import tempfile
 import traceback
 from pathlib import Path
 from typing import NoReturn
 
 from suite.channel import Address, Channel
 from suite.record import Build
-from suite.runtime.worker import process
+from suite.runtime.worker import process, reaping
 
 
 def main() -> NoReturn:
     given = json.loads(sys.stdin.readline())
     os.environ.update(given["variables"])
+    scratch = reaping.fork_under_keeper()
     control = Channel.connect(Address(**given["address"]))
+    control.expect_presence()
     try:
         build = _import_paddle()
     except Exception:
@@ -32,13 +33,12 @@ def main() -> NoReturn:
     server = Server(control)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
-        control.send((build, server.scratch, control.socket.getsockname()[0]))
+        control.send((build, scratch, control.socket.getsockname()[0]))
         while True:
             request, *arguments = control.receive()
             control.send(getattr(server, request)(*arguments))
     finally:
-        server.stop(list(server.children))
-        shutil.rmtree(server.scratch, ignore_errors=True)
+        reaping.clean_up(scratch)
         os._exit(0)
 
 
@@ -65,7 +65,6 @@ class Server:
 
     def __init__(self, control: Channel) -> None:
         self._control = control
-        self.scratch = tempfile.mkdtemp(prefix="suite-")
         self.children: set[int] = set()
 
     def spawn(self, environment: dict[str, str], folder: str, arguments: list[str] | None) -> int:
@@ -76,7 +75,8 @@ class Server:
             return pid
         try:
             os.setsid()
-            process.die_with_parent()
+            reaping.die_with_parent()
+            reaping.adopt_orphans()  # or they would be the server's, and end with another launch's workers
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             os.close(self._control.socket.fileno())
             os.environ.update(environment)
@@ -101,28 +101,8 @@ class Server:
 
     def stop(self, pids: list[int]) -> None:
         """Kill workers with all that they started."""
-        mine = self.children.intersection(pids)
-        for pid in mine:
-            for victim in [*_descendants(pid), pid]:
-                for kill in os.killpg, os.kill:
-                    with contextlib.suppress(ProcessLookupError):
-                        kill(victim, signal.SIGKILL)
-                # The batches that a data loader's worker had ready outlive it.
-                for batch in Path("/dev/shm").glob(f"paddle_{victim}_*"):
-                    batch.unlink(missing_ok=True)
-        for pid in mine:
-            os.waitpid(pid, 0)
-        self.children -= mine
+        self.children.difference_update(pids)
+        reaping.kill_children(spare=self.children)
 
     def remove(self, folder: str) -> None:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _descendants(pid: int) -> list[int]:
-    """Paddle's launcher puts each rank in a session of its own, out of reach of the launcher's process group."""
-    found = []
-    with contextlib.suppress(OSError):
-        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-            for child in map(int, listing.read_text().split()):
-                found += [child, *_descendants(child)]
-    return found
