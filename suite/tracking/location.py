@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import os
-import re
 from pathlib import Path
 from urllib.parse import unquote
+
+from suite.errors import UsageError
+from suite.redaction import redacted as redacted
+from suite.redaction import without_credentials
 
 UI_PORT = 5000
 DEFAULTS = {
@@ -18,30 +22,44 @@ DEFAULTS = {
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
 }
 _SQLITE = "sqlite:///"
-_SECRETS = re.compile(
-    r"""(?<=://)[^\s/:]*:\S*@                                      # user:password@, whatever the password holds
-      | (?<=://)[^\s/]+@                                           # token@
-      | [?&;][\w-]*(?:password|pwd|token|secret|key)=[^\s&;'"]+    # in the query""",
-    re.VERBOSE | re.IGNORECASE,
-)
+_DEFAULT = "mlruns/mlflow.db"
+
+
+def default(workdir: Path) -> Path:
+    return workdir / _DEFAULT
 
 
 def uri(workdir: Path) -> str:
     """Absolute, so that it holds wherever Hydra takes a job."""
-    given = os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlruns/mlflow.db"
+    given = os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}{_DEFAULT}"
     if given.startswith(_SQLITE) and not given.startswith(f"{_SQLITE}/"):
-        return f"{_SQLITE}{str(workdir).replace('%', '%25').replace('?', '%3F')}/{given.removeprefix(_SQLITE)}"
+        return f"{sqlite(workdir)}/{given.removeprefix(_SQLITE)}"
     return given
 
 
+def sqlite(path: Path) -> str:
+    escaped = str(path).replace("%", "%25").replace("?", "%3F")
+    if escaped == str(path) or _reads_escapes():
+        return f"{_SQLITE}{escaped}"
+    if "?" in str(path):
+        raise UsageError(
+            f"The store cannot be kept in {path}: under Python 3.10 its path cannot hold a question mark. "
+            "Set MLFLOW_TRACKING_URI to sqlite:////ANOTHER/FOLDER/mlflow.db."
+        )
+    return f"{_SQLITE}{path}"
+
+
 def database(uri: str) -> Path | None:
-    return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])) if uri.startswith(_SQLITE) else None
+    path = uri.removeprefix(_SQLITE).partition("?")[0]
+    return Path(unquote(path) if "%" in path and _reads_escapes() else path) if uri.startswith(_SQLITE) else None
 
 
-def redacted(text: str) -> str:
-    return _SECRETS.sub("", text)
+def _reads_escapes() -> bool:
+    """SQLAlchemy 2.0, the last for Python 3.10, takes a SQLite path as it stands."""
+    return not importlib.metadata.version("sqlalchemy").startswith("2.0.")
 
 
 def ui(uri: str) -> str:
     """The address of the store's pages: its own server, or that of `suite ui`."""
-    return redacted(uri).partition("?")[0].rstrip("/") if uri.startswith("http") else f"http://127.0.0.1:{UI_PORT}"
+    server = without_credentials(uri).partition("?")[0].rstrip("/")
+    return server if uri.startswith("http") else f"http://127.0.0.1:{UI_PORT}"

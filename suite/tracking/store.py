@@ -19,13 +19,14 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
+from suite import gitignore
 from suite.errors import UsageError
 from suite.record import Record
 from suite.results import CaseFolder
-from suite.tracking import location
+from suite.tracking import location, schema
+from suite.tracking.schema import BESIDE_DATABASE
 
 EXPERIMENT = "paddle-regression-suite"
-BESIDE_DATABASE = "suite.artifacts_beside_database"
 FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 """Without it, MLflow's pages open on traces, of which there are none."""
 PARENT = "mlflow.parentRunId"
@@ -42,6 +43,13 @@ class Store:
         home = self._database.parent if self._database else workdir / "mlruns"
         artifacts = (home.resolve() / "artifacts").as_uri() if DATABASE.match(uri) else None  # a server chooses its own
         with self._first_use():
+            if self._database:
+                schema.upgrade(self._database, default=self._database == location.default(workdir))
+                gitignore.add(home, [f"{self._database.name}*", "artifacts"])
+            elif artifacts:
+                with contextlib.suppress(OSError):
+                    home.mkdir(exist_ok=True)
+                gitignore.add(home, ["artifacts"])
             self.client = MlflowClient(uri, registry_uri=uri)
             self.experiment = self._experiment(os.environ.get("MLFLOW_EXPERIMENT_NAME") or EXPERIMENT, artifacts)
 

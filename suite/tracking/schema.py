@@ -1,0 +1,62 @@
+"""Bringing the suite's own SQLite store up to the schema of the installed MLflow, which refuses an older one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+import tempfile
+from pathlib import Path
+
+import mlflow.db
+from alembic.script import ScriptDirectory
+
+from suite.tracking import location
+
+MIGRATIONS = Path(mlflow.__file__).parent / "store" / "db_migrations"
+BESIDE_DATABASE = "suite.artifacts_beside_database"
+"""A tag on each experiment that the suite made in a SQLite store."""
+
+
+def upgrade(database: Path, default: bool) -> None:
+    """A store that is not in the default place is the suite's own only if the suite made all its experiments."""
+    with _connect(database) as store:
+        versioned = store.execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").fetchone()
+        row = store.execute("SELECT version_num FROM alembic_version").fetchone() if versioned else None
+        newest, *older = (each.revision for each in ScriptDirectory(str(MIGRATIONS)).walk_revisions())
+        if row is None or row[0] == newest:
+            return
+        if row[0] not in older:
+            raise ValueError(
+                f"a newer MLflow than this one, {mlflow.__version__}, has upgraded it. "
+                "Upgrade MLflow, or move the store aside to start a new one."
+            )
+        if (default or _only_ours(store)) and os.access(database.parent, os.W_OK):
+            _migrate(store, database.with_name(f"{database.name}.{row[0]}.backup"))
+
+
+def _only_ours(store: sqlite3.Connection) -> bool:
+    ours = {
+        row[0] for row in store.execute("SELECT experiment_id FROM experiment_tags WHERE key = ?", [BESIDE_DATABASE])
+    }
+    used = store.execute(
+        "SELECT experiment_id FROM experiments WHERE experiment_id UNION SELECT experiment_id FROM runs"
+    )
+    return bool(ours) and {row[0] for row in used} <= ours
+
+
+def _migrate(store: sqlite3.Connection, backup: Path) -> None:
+    """MLflow's migrations are not transactions. So they run on a copy, which then replaces the store in one."""
+    with _connect(backup) as kept:
+        store.backup(kept)
+    with tempfile.TemporaryDirectory(prefix="suite-") as folder, _connect(Path(folder, backup.name)) as copy:
+        store.backup(copy)
+        try:
+            mlflow.db.upgrade.callback(location.sqlite(Path(folder, backup.name)))
+        except Exception as error:
+            raise ValueError(f"MLflow could not upgrade it, and it was left as it was: {error}") from None
+        copy.backup(store)
+
+
+def _connect(path: Path) -> contextlib.closing[sqlite3.Connection]:
+    return contextlib.closing(sqlite3.connect(path, timeout=30))
