@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from suite import storage
+from suite import gitignore, storage
 from suite.errors import CannotJudgeError, UsageError
 from suite.report import files as reports
 from suite.results import CaseFolder
@@ -32,6 +32,7 @@ def _parent(store: Store, sweep: Path) -> str:
 
 
 def open_sweep(tracker: Tracker, sweep: Path) -> None:
+    gitignore.add(sweep.parents[1], [SWEEPS, *reports.NAMES])
     tracker.submit(lambda store: _parent(store, sweep))
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from suite import gitignore
 from suite.cli.main import Parser, with_out_flag
+from suite.publish import SWEEPS
 from suite.recheck import recheck
 from suite.report import files, terminal
 from suite.runtime.launch.scratch import scratch
@@ -21,5 +23,6 @@ def main(arguments: list[str]) -> int:
         verdict, cases = Tracker.here().do(lambda store: recheck(store, given.run_id, given.baseline, folder))
         if given.out:
             files.write(given.out, verdict, cases)
+            gitignore.add(given.out, [SWEEPS, *files.NAMES])
     terminal.show(verdict, given.out)
     return verdict.exit_status

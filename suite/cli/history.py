@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
-from suite import git, storage
+from suite import git, gitignore, storage
 from suite.cli.main import Parser, with_out_flag
 from suite.errors import UsageError, suggestion
 from suite.history import series
@@ -44,6 +44,8 @@ def main(arguments: list[str]) -> int:
         print(f"Runs left out: {', '.join(f'{number} {why}' for why, number in left_out.most_common())}.")
     if found:
         plot.parent.mkdir(parents=True, exist_ok=True)
+        if given.out == Path(parser.get_default("out")):
+            gitignore.add(plot.parent, [plot.name])
         drawn = report.plot(found, plot)
         print(f"Plot: {plot}" + (f" ({drawn} of {len(found)} series)" if drawn < len(found) else ""))
     return 0

@@ -22,7 +22,7 @@ Next:
   suite run model=my_model                          check one case
   suite gate matrix=gate baseline.missing=record    record the baselines
   suite gate matrix=gate                            gate a change against them
-Then set SUITE_SOURCE in {WORKFLOW}, and have git ignore mlruns/ and outputs/."""
+Then set SUITE_SOURCE in {WORKFLOW}."""
 
 
 def main(arguments: list[str]) -> int:

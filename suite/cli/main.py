@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import gc
 import importlib
+import re
 import sys
 import traceback
 import warnings
 from typing import NoReturn
 
+from suite.cli import stale, surroundings
 from suite.errors import CannotJudgeError, UsageError, suggestion
+from suite.redaction import redacted
 
 COMMANDS = {
     "run": "run cases, check them and log them to MLflow; -m sweeps",
@@ -25,6 +29,8 @@ COMMANDS = {
     "history": "show step time, memory and loss over commits",
     "bisect": "find the commit or Paddle build at fault",
 }
+WRITE_REPORTS = "run", "gate", "check"
+ONLY_SHOWS = re.compile(r"(-[hci]|--help|--hydra-help|--cfg|--info)(=|$)")
 HELP = """usage: suite COMMAND [ARGUMENT ...]
 
 A merge gate for PaddlePaddle distributed training.
@@ -49,9 +55,14 @@ def with_out_flag(arguments: list[str]) -> list[str]:
 
 
 def main() -> NoReturn:
+    surroundings.leave_ascii()
+    stdout, _ = map(surroundings.outlet, ("stdout", "stderr"))
     warnings.simplefilter("ignore")
     gc.set_threshold(100_000)  # start-up is mostly imports, which make objects and no garbage
     status = _status(sys.argv[1:])
+    # A reader that left, as `head` does, or a terminal that closed, did not want the rest. A full disk did.
+    if stdout and stdout.error and stdout.error.errno not in (errno.EPIPE, errno.EIO):
+        status = _complain(f"Standard output cannot be written: {stdout.error.strerror}.", status or 3)
     gc.freeze()
     sys.exit(status)
 
@@ -62,7 +73,7 @@ def _status(arguments: list[str]) -> int:
     except UsageError as error:
         return _complain(str(error), 2)
     except (CannotJudgeError, OSError) as error:
-        return _complain(str(error), 3)
+        return _complain(str(error) if surroundings.working_directory() else surroundings.NO_WORKING_DIRECTORY, 3)
     except KeyboardInterrupt:
         return _complain("Stopped by SIGINT.", 3)
     except Exception:
@@ -76,14 +87,15 @@ def _dispatch(command: str, *arguments: str) -> int:
     if command == "--version":
         print(importlib.import_module("importlib.metadata").version("paddle-regression-suite"))
         return 0
+    if (command in WRITE_REPORTS or command not in COMMANDS) and not any(map(ONLY_SHOWS.match, arguments)):
+        stale.clear_typed(list(arguments))
     if command not in COMMANDS:
         raise UsageError(f"{command} is not a command.{suggestion(command, COMMANDS)} See `suite --help`.")
+    surroundings.require_usable(list(arguments))
     status: int = importlib.import_module(f"suite.cli.{command}").main(list(arguments))
     return status
 
 
 def _complain(message: str, status: int) -> int:
-    from suite.tracking.location import redacted
-
     print(f"suite: {redacted(message)}", file=sys.stderr)
     return status

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 from pathlib import Path
 
+from suite.cli import stale
 from suite.cli.main import Parser
 from suite.config import overrides, tree
 from suite.config.composer import CONFIG, Composer
@@ -24,7 +25,9 @@ def sweep(command: str, arguments: list[str], defaults: list[str], missing: str)
     if given.help or given.hydra_help or given.cfg or given.info:
         return _show(composer, typed, parser, given)
     first, *rest = composer.sweep(typed, given.multirun or command == "gate")
+    stale.clear_typed(first)  # a matrix's row may name `out`, and so may a config file
     cases = [composer.case(first)]
+    stale.clear([cases[0][0].out])
     with contextlib.closing(Servers()) as servers:
         servers.local(cases[0][0])  # Paddle's import is the longest wait, so it starts before all else
         cases += map(composer.case, rest)
