@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import REPOSITORY, SUITE
+from tests.support import REPOSITORY, SUITE, Project
 from tests.tracking.support import TINY, in_process
 
 STARTER = "suite/cli/starter/workflow.yml"
@@ -23,6 +23,42 @@ def test_actionlint_accepts_it(name):
         pytest.skip("actionlint is not on PATH")
     done = subprocess.run(["actionlint", name], cwd=REPOSITORY, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def loaded(name):
+    workflow = yaml.safe_load((REPOSITORY / name).read_text())
+    return workflow, {step.get("name"): step for step in workflow["jobs"]["gate"]["steps"]}
+
+
+@pytest.mark.parametrize("name", GITHUB)
+def test_no_change_passes_without_being_compared(name):
+    workflow, steps = loaded(name)
+    assert set(workflow[True]) == {"pull_request", "merge_group", "push"}  # YAML reads `on` as true
+    assert "if" not in workflow["jobs"]["gate"], "a skipped job counts as a pass"
+    assert workflow["concurrency"]["group"].endswith("pull_request.number || github.run_id }}")
+    gates = {step["if"] for step in steps.values() if "suite gate" in step.get("run", "")}
+    assert gates == {"github.event_name == 'push'", "github.event_name != 'push'"}
+    assert "steps.store.outcome == 'success'" in steps["Save the store"]["if"]
+
+
+@pytest.mark.parametrize(
+    "event", [{"GITHUB_BASE_REF": "release/2"}, {"GITHUB_BASE_REF": "", "QUEUE_TARGET": "refs/heads/release/2"}]
+)
+def test_a_pull_request_and_a_merge_queue_are_compared_with_their_branch(tmp_path, event):
+    project = Project(tmp_path / "work")
+    base = project.commit("base")
+    project.git("update-ref", "refs/remotes/origin/release/2", base)
+    project.commit("ahead in the queue")
+    project.commit("this one")
+    script = loaded(STARTER)[1]["Gate the pull request against its merge base"]["run"]
+    command = ["bash", "-ec", f'suite() {{ echo "$@"; }}\n{script}']
+    assert f"against={base}" in subprocess.check_output(command, cwd=project.path, env=os.environ | event, text=True)
+
+
+def test_a_fork_fails_the_gpu_gate_before_its_code_is_fetched():
+    first = loaded("examples/ci/gpu.yml")[0]["jobs"]["gate"]["steps"][0]
+    assert "head.repo.full_name != github.repository" in first["if"]
+    assert subprocess.run(["bash", "-ec", first["run"]], capture_output=True).returncode == 1
 
 
 @pytest.mark.parametrize("name", FOR_USERS)
@@ -44,9 +80,7 @@ def test_nothing_is_installed_until_the_source_is_set(name):
 
 @pytest.mark.slow
 def test_the_starters_scripts_promote_main_and_block_a_pull_request(project):
-    steps = {
-        step.get("name"): step for step in yaml.safe_load((REPOSITORY / STARTER).read_text())["jobs"]["gate"]["steps"]
-    }
+    _, steps = loaded(STARTER)
 
     def play(name, **variables):
         path = f"{Path(SUITE).parent}{os.pathsep}{os.environ['PATH']}"

@@ -5,6 +5,10 @@ variables:
   SUITE_SOURCE: ""
   GIT_DEPTH: "0" # the merge base must be in the clone
 
+workflow:
+  auto_cancel:
+    on_new_commit: interruptible # by default a new commit also cancels a `promote` that still waits
+
 .gate:
   image: python:3.11
   before_script:
@@ -17,10 +21,13 @@ variables:
 
 gate:
   extends: .gate
+  interruptible: true
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
-    - suite gate matrix=gate baseline.dir=baselines against="$CI_MERGE_REQUEST_DIFF_BASE_SHA" out=outputs/gate
+    # The first is set where the pipeline runs on the result of the merge, as in a merge train.
+    - base=${CI_MERGE_REQUEST_TARGET_BRANCH_SHA:-$CI_MERGE_REQUEST_DIFF_BASE_SHA}
+    - suite gate matrix=gate baseline.dir=baselines against="$base" out=outputs/gate
 
 promote:
   extends: .gate

@@ -3,6 +3,7 @@ name: gate-gpu
 
 on:
   pull_request:
+  merge_group:
   push:
     branches: [main]
 
@@ -10,9 +11,9 @@ permissions:
   contents: read
 
 concurrency:
-  # Runs on main queue up, since each adds to the store that the last one saved.
-  group: gate-gpu-${{ github.ref }}
-  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+  # A new push cancels its pull request's run. Other runs share no group: a third would cancel the one that waits.
+  group: gate-gpu-${{ github.event.pull_request.number || github.run_id }}
+  cancel-in-progress: true
 
 env:
   # SET THIS to where the suite comes from, as in git+https://HOST/OWNER/paddle-regression-suite@COMMIT
@@ -21,11 +22,19 @@ env:
 
 jobs:
   gate:
-    # A pull request runs its author's code, so forks are kept off your machine.
-    if: github.event_name == 'push' || github.event.pull_request.head.repo.full_name == github.repository
-    runs-on: [self-hosted, linux, x64] # add the label of your GPU runners
+    # A pull request runs its author's code, so one from a fork goes to a runner of GitHub's, and fails there.
+    # Skipping the job would not do: GitHub counts a skipped job as a pass. Add the label of your GPU runners.
+    runs-on: >-
+      ${{ github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository
+      && 'ubuntu-latest' || fromJSON('["self-hosted", "linux", "x64"]') }}
     timeout-minutes: 60
     steps:
+      - name: Refuse a fork
+        if: github.event_name == 'pull_request' && github.event.pull_request.head.repo.full_name != github.repository
+        run: |
+          echo "::error::Forks are not run on the GPUs. Review the change, then push it to a branch of this repository."
+          exit 1
+
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0 # the merge base must be in the clone
@@ -39,6 +48,7 @@ jobs:
         run: python -m pip install "paddle-regression-suite[gpu] @ ${SUITE_SOURCE:?set it at the top of this file}"
 
       - name: Restore the store
+        id: restore
         uses: actions/cache/restore@v4
         with:
           path: mlruns
@@ -46,9 +56,12 @@ jobs:
           restore-keys: gate-gpu-store-
 
       - name: Gate the pull request against its merge base
-        if: github.event_name == 'pull_request'
+        if: github.event_name != 'push'
+        env:
+          QUEUE_TARGET: ${{ github.event.merge_group.base_ref }}
         run: |
-          base=$(git merge-base HEAD "origin/$GITHUB_BASE_REF")
+          # In a merge queue too it is the branch that counts: an entry ahead of this one may have failed.
+          base=$(git merge-base HEAD "origin/${GITHUB_BASE_REF:-${QUEUE_TARGET#refs/heads/}}")
           suite gate matrix=gate device=gpu baseline.dir=baselines against="$base" out=outputs/gate
 
       - name: Gate main against what it was, and promote it
@@ -63,8 +76,13 @@ jobs:
           git config user.name "$GITHUB_ACTOR"
           suite baseline promote "$run" --reason "merged as $GITHUB_SHA"
 
+      - name: Check that the store opens
+        id: store
+        if: ${{ !cancelled() && github.event_name == 'push' && steps.restore.outcome == 'success' }}
+        run: suite baseline list > /dev/null
+
       - name: Save the store
-        if: ${{ !cancelled() && github.event_name == 'push' }}
+        if: ${{ !cancelled() && steps.store.outcome == 'success' }}
         uses: actions/cache/save@v4
         with:
           path: mlruns

@@ -3,6 +3,7 @@ name: gate
 
 on:
   pull_request:
+  merge_group:
   push:
     branches: [main]
 
@@ -10,9 +11,9 @@ permissions:
   contents: read
 
 concurrency:
-  # Runs on main queue up, since each adds to the store that the last one saved.
-  group: gate-${{ github.ref }}
-  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+  # A new push cancels its pull request's run. Other runs share no group: a third would cancel the one that waits.
+  group: gate-${{ github.event.pull_request.number || github.run_id }}
+  cancel-in-progress: true
 
 env:
   # SET THIS to where the suite comes from, as in git+https://HOST/OWNER/paddle-regression-suite@COMMIT
@@ -36,6 +37,7 @@ jobs:
         run: python -m pip install "paddle-regression-suite[cpu] @ ${SUITE_SOURCE:?set it at the top of this file}"
 
       - name: Restore the store
+        id: restore
         uses: actions/cache/restore@v4
         with:
           path: mlruns
@@ -43,9 +45,12 @@ jobs:
           restore-keys: gate-store-
 
       - name: Gate the pull request against its merge base
-        if: github.event_name == 'pull_request'
+        if: github.event_name != 'push'
+        env:
+          QUEUE_TARGET: ${{ github.event.merge_group.base_ref }}
         run: |
-          base=$(git merge-base HEAD "origin/$GITHUB_BASE_REF")
+          # In a merge queue too it is the branch that counts: an entry ahead of this one may have failed.
+          base=$(git merge-base HEAD "origin/${GITHUB_BASE_REF:-${QUEUE_TARGET#refs/heads/}}")
           suite gate matrix=gate baseline.dir=baselines against="$base" out=outputs/gate
 
       - name: Gate main against what it was, and promote it
@@ -60,8 +65,13 @@ jobs:
           git config user.name "$GITHUB_ACTOR"
           suite baseline promote "$run" --reason "merged as $GITHUB_SHA"
 
+      - name: Check that the store opens
+        id: store
+        if: ${{ !cancelled() && github.event_name == 'push' && steps.restore.outcome == 'success' }}
+        run: suite baseline list > /dev/null
+
       - name: Save the store
-        if: ${{ !cancelled() && github.event_name == 'push' }}
+        if: ${{ !cancelled() && steps.store.outcome == 'success' }}
         uses: actions/cache/save@v4
         with:
           path: mlruns
