@@ -14,6 +14,8 @@ from suite.runtime.launch import interrupt
 from suite.verdict import CaseVerdict, Verdict
 
 POLL = 0.1
+MAIN = "import sys; sys.path[:] = filter(None, sys.path); from suite.cli.main import main; main()"
+"""Not `-m suite`, under which a checkout of the suite in the working directory would be the harness."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,9 @@ class Unjudged:
 
 
 def run(site: Site, overrides: list[str], store: str, out: Path) -> CaseVerdict | Unjudged:
-    # A baseline file would take the good version's place. -P keeps a checkout of the suite from being the harness.
+    # A baseline file would take the good version's place.
     fixed = ["baseline.dir=null", "baseline.missing=ignore", f"out={out}"]
-    command = [sys.executable, "-P", "-m", "suite", "run", *site.arguments, *overrides, *fixed]
+    command = [sys.executable, "-c", MAIN, "run", *site.arguments, *overrides, *fixed]
     status, errors = _wait(command, site.workdir, os.environ | site.environment | {"MLFLOW_TRACKING_URI": store})
     if status == 2 or not (out / "verdict.json").exists():
         complaint = errors.rpartition("suite: ")[2].strip()

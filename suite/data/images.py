@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import unicodedata
@@ -64,7 +65,9 @@ def _photos(folder: Path) -> Iterator[Path]:
 
 def _open(path: Path, side: int) -> Image.Image:
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
+        with warnings.catch_warnings(), contextlib.ExitStack() as opened:
+            warnings.simplefilter("ignore")
+            file = opened.enter_context(Image.open(path))
             file.draft("RGB", (side, side))
             photo = ImageOps.exif_transpose(file)
             if photo.mode == "F":
