@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shlex
+import time
 import traceback
 from dataclasses import dataclass, replace
 from typing import Any
@@ -73,6 +74,7 @@ def judged(blank: CaseVerdict, record: Record, baseline: Baseline | None, absenc
 
 
 def run(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep = lambda step: None) -> None:
+    started = time.time()
     try:
         job.folder.path.mkdir(parents=True, exist_ok=True)
         storage.write_text(job.folder.config, job.config)
@@ -90,7 +92,7 @@ def run(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep = l
         reason = f"A fault in the suite itself: {error!r}. See {job.folder.path / 'logs' / 'suite.log'}."
         result = Result(job.verdict("error", reason=location.redacted(reason)))
     with contextlib.suppress(OSError):  # the sweep reports a case that left no result
-        job.folder.save(result)
+        job.folder.save(replace(result, started=started, ended=time.time()))
 
 
 def _unsupported(job: Job, tracker: Tracker) -> Result:
@@ -117,6 +119,10 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep)
             if job.case.timing.enabled and make.objection(record) is None:
                 record = _time(job, record, choice, machine, tracker, claims)
             job.folder.save(record)
+        elif record.by_step() and record.failure and record.failure.kind != "killed":
+            # No check reads it, but the report draws the baseline's curve beside the steps that were taken.
+            with claims.cores(alone=False), contextlib.suppress(CannotJudgeError, UsageError):
+                choice = job.sources.choose(machine, tracker, job.folder.save_log)
     if choice.baseline:
         job.folder.save(choice.baseline)
     return _result(job, record, choice)

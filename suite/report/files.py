@@ -19,7 +19,7 @@ def clear(out: Path) -> None:
 
 
 def write(out: Path, verdict: Verdict, folders: list[CaseFolder]) -> list[Path]:
-    from suite.report import html, junit, markdown  # Matplotlib is slow to import
+    from suite.report import html, junit, markdown  # not before the ranks have started
 
     as_json = json.dumps(storage.plain(verdict), indent=1, allow_nan=False) + "\n"
     texts = markdown.render(verdict), junit.render(verdict), html.render(verdict, folders), as_json

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from suite.checks.common import count
 from suite.history.change_points import FEWEST, Change
 from suite.history.series import LEAST, LOSS, MEMORY, PAIRED, TIMED, VERIFIED, Series, Track
-from suite.report import plots, terminal
+from suite.report import terminal
 from suite.report.wording import clean
 
 MEASURES = {
@@ -27,6 +27,19 @@ MEASURES = {
 """By metric: its name, its unit, and the factor that gives that unit."""
 BARS, MOST_BARS = "▁▂▃▄▅▆▇█", 40
 MOST_PLOTTED, MOST_TICKS = 60, 8
+STYLE = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.size": 8.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 9.5,
+    "axes.titley": 1.0,
+    "axes.formatter.useoffset": False,
+    "lines.linewidth": 1.2,
+    "lines.markersize": 3,
+}
 
 
 def show(found: Sequence[Series]) -> None:
@@ -92,7 +105,8 @@ def plot(found: Sequence[Series], path: Path) -> int:
     """A row for each series, those with a change first. Returns how many there was room for."""
     rows = sorted(found, key=lambda series: not any(track.changes for track in series.tracks))[:MOST_PLOTTED]
     columns = max(len(series.tracks) for series in rows)
-    with matplotlib.rc_context(plots.STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.simplefilter("ignore")  # about glyphs that the font lacks
         figure = Figure(figsize=(max(9, 3.4 * columns), 2.9 * len(rows)), layout="constrained")
         for series, row in zip(rows, figure.subfigures(len(rows), squeeze=False).flat, strict=True):
             row.suptitle(clean(f"{series.title}  ({_setting(series)})"), x=0.005, ha="left", fontweight="bold")

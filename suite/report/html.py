@@ -2,37 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import base64
+import hashlib
+from dataclasses import dataclass
+from importlib import resources
 
 import jinja2
-from markupsafe import Markup
 
-from suite.report import plots, wording
+from suite.report import grid, plots, remarks, sides, wording
 from suite.results import CaseFolder
 from suite.verdict import CaseVerdict, Verdict
 
 MOST_PLOTTED = 50
 """Failed cases come first. MLflow has the curves of the rest."""
+ORDER = "fail", "error", "pass", "unsupported"
+
+
+@dataclass(frozen=True)
+class Section:
+    number: int
+    case: CaseVerdict
+    compared: list[sides.Row]
+    plots: plots.Plots | None = None
+    trouble: str = ""
 
 
 def render(verdict: Verdict, folders: list[CaseFolder]) -> str:
-    loader = jinja2.PackageLoader("suite.report")
-    template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("report.html")
-    return wording.clean(template.render(verdict=verdict, sections=_sections(verdict, folders), wording=wording))
+    numbers = sorted(range(len(verdict.cases)), key=lambda number: ORDER.index(verdict.cases[number].status))
+    sections = [_section(n, verdict.cases[n], folders[n], place < MOST_PLOTTED) for place, n in enumerate(numbers)]
+    script = (resources.files("suite.report") / "templates" / "framed.js").read_text(encoding="utf-8")
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("suite.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.globals.update(wording=wording, remarks=remarks, levels=grid.LEVELS.values())
+    page = environment.get_template("report.html").render(
+        verdict=verdict,
+        sections=sections,
+        compared=sides.merged([section.compared for section in sections]),
+        script=script,
+        script_digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return wording.clean(page)
 
 
-def _sections(verdict: Verdict, folders: list[CaseFolder]) -> Iterator[tuple[int, CaseVerdict, Markup]]:
-    order = ["fail", "error", "pass", "unsupported"]
-    numbered = sorted(enumerate(verdict.cases), key=lambda pair: order.index(pair[1].status))
-    for position, (number, case) in enumerate(numbered):
-        yield number, case, _plots(case, folders[number]) if position < MOST_PLOTTED else Markup()
-
-
-def _plots(case: CaseVerdict, folder: CaseFolder) -> Markup:
-    record, baseline = folder.record(), folder.baseline()
-    if record is None or not record.by_step():
-        return Markup()
+def _section(number: int, case: CaseVerdict, folder: CaseFolder, plotted: bool) -> Section:
+    result, record, baseline = folder.result(), folder.record(), folder.baseline()
+    compared = sides.compared(case, record, baseline, result.started if result else None)
     try:
-        return Markup(plots.case(case, record, baseline))  # Matplotlib escapes the text in it
-    except (ArithmeticError, LookupError, ValueError) as error:  # a loss of 1e308 must not cost the sweep its verdict
-        return Markup('<p class="remark">The plots could not be drawn: {}</p>').format(repr(error))
+        return Section(number, case, compared, plots.of(case, record, baseline) if record and plotted else None)
+    except (ArithmeticError, LookupError, ValueError) as error:  # an odd record must not cost the sweep its verdict
+        return Section(number, case, compared, trouble=f"The plots could not be drawn: {error!r}")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
+from junitparser import Error, Failure, JUnitXml, Skipped, SystemOut, TestCase, TestSuite
 
-from suite.report import wording
+from suite.report import logs, remarks, wording
 from suite.verdict import ADVISORY, CaseVerdict, Finding, Verdict
 
 
@@ -23,13 +23,16 @@ def _check(case: CaseVerdict, finding: Finding) -> TestCase:
     undecided = Skipped if finding.check in ADVISORY else Error
     kind = {"pass": None, "fail": Failure, "skipped": Skipped, "inconclusive": undecided}[finding.status]
     message = f"{wording.where(finding)}: {finding.message}" if kind is Failure else finding.message
-    details = "\n".join(filter(None, [wording.figures(finding), finding.log, case.command]))
-    return _test(finding.check, case.title, kind, message, details)
+    site = [*wording.site(case), wording.changes(case)] if finding.site or finding.layer is not None else []
+    details = [wording.figures(finding), *site, logs.trimmed(finding.log or ""), case.command]
+    return _test(finding.check, case.title, kind, message, "\n".join(filter(None, details)))
 
 
-def _suite(name: str, tests: list[TestCase]) -> TestSuite:
+def _suite(name: str, tests: list[TestCase], notes: list[str]) -> TestSuite:
     suite = TestSuite(wording.clean(name))
     suite.add_testcases(tests)
+    if notes:
+        suite.append(SystemOut("\n".join(notes)))
     return suite
 
 
@@ -40,8 +43,10 @@ def render(verdict: Verdict) -> str:
         tests = [_check(case, finding) for finding in reversed(firsts.values())]
         if case.reason:
             tests.append(_test("case", case.title, Skipped if case.status == "unsupported" else Error, case.reason))
-        xml.add_testsuite(_suite(f"{number}. {case.title}", tests))
-    if verdict.problems:
-        xml.add_testsuite(_suite("sweep", [_test("sweep", "sweep", Error, " ".join(verdict.problems))]))
+        xml.add_testsuite(_suite(f"{number}. {case.title}", tests, remarks.of(case)))
+    sweep = [_test("sweep", "sweep", Error, " ".join(verdict.problems))] if verdict.problems else []
+    sweep += [_test("warning", "sweep", Skipped, warning) for warning in remarks.warnings(verdict)]
+    if sweep:
+        xml.add_testsuite(_suite("sweep", sweep, []))
     xml.update_statistics()
     return '<?xml version="1.0" encoding="utf-8"?>\n' + xml.tostring().decode()

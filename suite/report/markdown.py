@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from suite.report import wording
+from suite.report import remarks, wording
 from suite.verdict import CaseVerdict, Verdict
 
 MOST_EXPLAINED, MOST_ROWS = 20, 25
@@ -20,9 +20,9 @@ def _text(text: str) -> str:
     return re.sub(r"[<>&@]", lambda mark: _ENTITIES[mark[0]], escaped)
 
 
-def _block(text: str) -> str:
+def _block(text: str, language: str = "") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{wording.clean(text)}\n{fence}"
+    return text and f"{fence}{language}\n{wording.clean(text)}\n{fence}"
 
 
 def _row(cells: list[str]) -> str:
@@ -47,18 +47,19 @@ def _folded(label: str, text: str) -> str:
 
 
 def render(verdict: Verdict) -> str:
-    """What a reviewer must see is open: failures, and baselines that the change moves. The rest is folded."""
+    """What a reviewer must see is open: failures, and whatever makes a pass mean less. The rest is folded."""
     cases = verdict.cases
-    parts = [f"## {wording.summary(verdict)}", *map(_text, verdict.problems)]
-    red = [case for status in ("fail", "error") for case in cases if case.status == status]
+    parts = [f"## {wording.summary(verdict)}", *map(_text, [*verdict.problems, *remarks.warnings(verdict)])]
+    red = wording.red(cases)
     for case in red[:MOST_EXPLAINED]:
         parts += [f"### {case.status.upper()} {_text(case.title)}", *map(_text, wording.explanation(case))]
-        parts += map(_block, filter(None, [wording.log(case), case.command]))
+        parts += [_block(wording.changes(case), "diff"), _block(wording.log(case))]
+        parts += ["To reproduce it:", _block(case.command)]
     if len(red) > MOST_EXPLAINED:
         parts.append(f"{len(red) - MOST_EXPLAINED} more are explained in report.html.")
     parts.append(_table(cases) if len(cases) <= MOST_ROWS else _folded(f"All {len(cases)} cases", _table(cases)))
-    parts.append(_bullets(wording.shared_remarks(list(filter(wording.moved, cases)), len(cases))))
-    notes = wording.shared_remarks([case for case in cases if not wording.moved(case)], len(cases))
+    parts.append(_bullets(remarks.shared(cases, remarks.major)))
+    notes = [*filter(None, [wording.key(cases)]), *remarks.shared(cases, remarks.minor)]
     notes += [f"{case.title} is unsupported: {case.reason}" for case in cases if case.status == "unsupported"]
     parts.append(_folded("Notes", _bullets(notes)))
     return "\n\n".join(filter(None, parts)) + "\n"

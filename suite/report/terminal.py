@@ -12,7 +12,7 @@ from rich.rule import Rule
 from rich.table import Table
 from rich.text import Text
 
-from suite.report import wording
+from suite.report import remarks, wording
 from suite.verdict import Verdict
 
 STYLES = {"pass": "green", "fail": "bold red", "error": "yellow", "unsupported": "dim"}
@@ -59,12 +59,19 @@ def show(verdict: Verdict, out: Path | None) -> None:
     screen = console()
     screen.print()
     table(wording.COLUMNS, map(wording.row, verdict.cases))
-    if remarks := wording.shared_remarks(verdict.cases, len(verdict.cases)):
-        screen.print("", *remarks, sep="\n", style="dim")
+    if key := wording.key(verdict.cases):
+        screen.print(key, style="dim")
+    if notes := remarks.shared(verdict.cases, remarks.minor):
+        screen.print("", *notes, sep="\n", style="dim")
+    if notes := remarks.shared(verdict.cases, remarks.major):
+        screen.print("", *notes, sep="\n")
     for case in verdict.cases:
         if case.status != "pass":
             screen.print(f"\n{case.status.upper()} {wording.line(case.title)}", style=STYLES[case.status])
-            lines = [*wording.explanation(case), textwrap.indent(wording.log(case), "| ")]
+            quoted = [
+                textwrap.indent(text, "| ", lambda _: True) for text in (wording.changes(case), wording.log(case))
+            ]
+            lines = [*wording.explanation(case), *quoted]
             if case.status != "unsupported":
                 lines += [f"reproduce: {wording.clean(case.command)}", f"run: {case.run_id}" if case.run_id else ""]
             screen.print(textwrap.indent("\n".join(filter(None, lines)), "  "))
@@ -72,6 +79,8 @@ def show(verdict: Verdict, out: Path | None) -> None:
     for problem in verdict.problems:
         screen.print(wording.line(problem), style="yellow")
     screen.print(wording.summary(verdict), style=STYLES[verdict.status])
+    for warning in remarks.warnings(verdict):
+        screen.print(warning, style="yellow")
     single = verdict.cases[0].run_id if len(verdict.cases) == 1 else None
     if run_id := single or verdict.run_id:
         screen.print(f"MLflow run: {run_id}")

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 
-from suite.baseline import MOVED, RECORDED, Absence
-from suite.checks import step_time
-from suite.verdict import ADVISORY, WAIVABLE, CaseVerdict, Finding, Outcome, Verdict
+from suite.checks.common import count
+from suite.report import logs
+from suite.verdict import ADVISORY, CaseVerdict, Finding, Outcome, Verdict
 
 COLUMNS = "case", "result", "correct", "changed", "step time", "memory", "loss gap"
+OCCASIONAL = frozenset({"buffers", "replicas", "resume"})
+"""Checks that many cases give nothing to do. A case that skips any other is only partly checked."""
 _CONTROL = re.compile(
     r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
@@ -32,9 +35,20 @@ def line(text: str) -> str:
 
 
 def summary(verdict: Verdict) -> str:
+    return f"{verdict.status.upper()}: {tally(verdict)}"
+
+
+def tally(verdict: Verdict) -> str:
     counts = Counter(case.status for case in verdict.cases)
-    tally = ", ".join(f"{counts[status]} {word}" for status, word in _TALLIED.items() if counts[status])
-    return f"{verdict.status.upper()}: {tally or 'no cases'}"
+    return ", ".join(f"{counts[status]} {word}" for status, word in _TALLIED.items() if counts[status]) or "no cases"
+
+
+def key(cases: list[CaseVerdict]) -> str:
+    """What the table's bare numbers are."""
+    error = "The number under correct is the worst relative error of a gradient."
+    gap = "The loss gap is the largest difference from the loss of one process that trains alone. No check judges it."
+    shown = any(_correct(case).startswith("yes (") for case in cases), any(case.loss_gap is not None for case in cases)
+    return " ".join(itertools.compress([error, gap], shown))
 
 
 def row(case: CaseVerdict) -> list[str]:
@@ -49,15 +63,31 @@ def _correct(case: CaseVerdict) -> str:
         return f"no: {failed.check}"
     if any(finding.status == "inconclusive" for finding in findings):
         return "inconclusive"
+    if partly_checked(case):
+        return f"partly: {count(len(unchecked(case)), 'check')} not run"
     errors = [f.observed for f in findings if f.check in ("gradients", "reduction") and f.observed is not None]
     if errors and errors[0]:
         return f"yes ({errors[0]:.0e})"
     return "yes" if findings else "-"
 
 
+def unchecked(case: CaseVerdict) -> dict[str, str]:
+    """The checks of correctness that did not run, and why. A verdict of release 1 says so only in its findings."""
+    skipped = [each for each in case.findings if each.status == "skipped" and each.check not in ADVISORY]
+    return {each.check: each.message for each in skipped} | case.unchecked
+
+
+def partly_checked(case: CaseVerdict) -> bool:
+    return not OCCASIONAL.issuperset(unchecked(case))
+
+
 def _brief(case: CaseVerdict, *checks: str) -> str:
     """Of the first of these checks that has something to say."""
     return next((found.brief for found in map(case.finding, checks) if found and found.brief), "-")
+
+
+def red(cases: list[CaseVerdict]) -> list[CaseVerdict]:
+    return [case for status in ("fail", "error") for case in cases if case.status == status]
 
 
 def headlines(case: CaseVerdict) -> list[Finding]:
@@ -74,10 +104,28 @@ def where(finding: Finding) -> str:
 
 
 def figures(finding: Finding) -> str:
+    """The observed value and its limit, with what they are."""
     if finding.limit is None:
         return ""
-    observed = "not finite" if finding.observed is None else f"{finding.observed:.3g}"
-    return f"observed {observed}, limit {finding.limit:.3g}"
+    measure, unit, factor = "relative error", "", 1.0
+    match finding.check:
+        case "memory" if finding.brief == "grows":
+            measure, unit, factor = "growth at each step", " MiB", 2.0**-20
+        case "memory":
+            measure, unit, factor = "peak memory", " MiB", 2.0**-20
+        case "step_time":
+            measure, unit = "step time over the baseline's", "x"
+        case "straggler":
+            measure, unit, factor = "time spent waiting", "%", 100
+        case "drift":
+            measure = "relative change" if finding.tensor else "change in the loss"
+
+    def amount(value: float | None) -> str:
+        if value is None:
+            return "not finite"
+        return f"{value * factor:,.0f}{unit}" if 1000 <= value * factor < 1e6 else f"{value * factor:.3g}{unit}"
+
+    return f"{finding.measure or measure} {amount(finding.observed)}, limit {amount(finding.limit)}"
 
 
 def effects(case: CaseVerdict) -> str:
@@ -94,58 +142,35 @@ def effects(case: CaseVerdict) -> str:
     return f"Also failing: {'; '.join(parts)}." if parts else ""
 
 
-def moved(case: CaseVerdict) -> bool:
-    """Whether the change under review brings the case's baseline with it."""
-    return case.baseline is not None and case.baseline.note == MOVED
-
-
-def remarks(case: CaseVerdict) -> list[str]:
-    """What a reader should know even of a case that passed."""
-    lines = list(case.notes)
-    if origin := case.baseline:
-        lines.append(origin.note)
-        if origin.reason and (moved(case) or any(each.check in WAIVABLE for each in headlines(case))):
-            lines.append(f"Baseline: {origin.name}, promoted by {origin.by}: {origin.reason}")
-    lines += [_remark(case, finding) for finding in case.findings]
-    if case.shims:
-        lines.append(f"Shims: {', '.join(case.shims)}.")
-    return [line(each) for each in lines if each]
-
-
-def _remark(case: CaseVerdict, finding: Finding) -> str:
-    match finding.check, finding.status:
-        case "step_time", "inconclusive" if not moved(case):
-            # The table has the ratio, and what is left is often the same for every case.
-            return f"step_time is undecided: {step_time.why_undecided(finding)}"
-        case "step_time", "inconclusive" | "pass":
-            telling = moved(case)
-        case "drift", "skipped":
-            telling = case.status == "pass" and RECORDED not in case.notes and finding.message != Absence.why
-        case check, status:
-            telling = (check, status) == ("drift", "inconclusive")
-    return f"{finding.check}: {finding.message}" if telling else ""
-
-
-def shared_remarks(cases: list[CaseVerdict], total: int) -> list[str]:
-    """Each remark once, with the cases that it is about unless that is all `total` of them."""
-    about: dict[str, list[str]] = {}
-    for case in cases:
-        for remark in remarks(case):
-            about.setdefault(remark, []).append(line(case.title))
-
-    def subject(titles: list[str]) -> str:
-        return ", ".join(titles) if len(titles) <= 3 else f"{len(titles)} cases"
-
-    return [remark if len(titles) == total else f"{subject(titles)}: {remark}" for remark, titles in about.items()]
-
-
 def explanation(case: CaseVerdict) -> list[str]:
     """Why a case did not pass, without its log."""
     lines = [case.reason]
     for finding in headlines(case):
         lines += [f"{where(finding)}: {finding.message}", figures(finding)]
-    return [line(each) for each in [*lines, effects(case)] if each]
+    return [line(each) for each in [*lines, *site(case), effects(case)] if each]
+
+
+def site(case: CaseVerdict) -> list[str]:
+    """Where the difference begins, in the step and in the code."""
+    found = next((each for each in case.findings if each.site or each.layer is not None), None)
+    if found is None:
+        return []
+    at = found.site
+    if at and at.phase == "exchange or update":
+        return ["Every layer agrees, forward and backward, so the fault is in the exchange or the update."]
+    first = f"First layer that differs: {found.layer or 'the model itself'}"
+    if at is None:
+        return [f"{first}."]
+    return [
+        f"{first}{at.layer_class and f' ({at.layer_class})'}, in the {at.phase} pass.",
+        ", ".join(filter(None, [at.defined and f"defined at {at.defined}", at.called and f"called at {at.called}"])),
+    ]
+
+
+def changes(case: CaseVerdict) -> str:
+    """The lines of that layer's file that differ from the other version's."""
+    return clean(next((each.site.changes for each in case.findings if each.site), "")).rstrip()
 
 
 def log(case: CaseVerdict) -> str:
-    return clean(next((finding.log for finding in case.findings if finding.log), ""))
+    return logs.trimmed(clean(next((finding.log for finding in case.findings if finding.log), "")))

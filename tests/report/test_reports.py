@@ -1,21 +1,16 @@
 """Every report, from verdicts that are built by hand."""
 
 import json
-import math
 from dataclasses import replace
-from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
-from markdown_it import MarkdownIt
 
-from suite import storage
 from suite.baseline import MOVED
-from suite.record import Record
-from suite.report import files, html, junit, markdown, terminal, wording
+from suite.report import files, junit, markdown, terminal, wording
 from suite.results import CaseFolder
-from suite.verdict import CaseVerdict, Finding, Origin, Verdict
-from tests.support import REPOSITORY
+from suite.verdict import Finding, Origin, Site, Verdict
+from tests.report.support import ONE_CAUSE, PASSED, case, from_descriptions, from_html, from_markdown
 
 HOSTILE = [
     "<script>alert(1)</script><img src=x>",
@@ -26,57 +21,18 @@ HOSTILE = [
     "1. item",
     "# 权重",
 ]
-UNDECIDED = Finding("step_time", "inconclusive", "1.02 times", observed=1.02, limit=1.05, brief="1.02x undecided")
-PASSED = [
-    Finding("gradients", "pass", "worst error 1e-7", observed=1e-7, limit=1e-5),
-    Finding("drift", "pass", "identical to main", observed=0.0, brief="identical"),
-    replace(UNDECIDED, interval=(0.9, 1.2)),
-    Finding("memory", "pass", "peak 180 MiB, and no growth", brief="180 MiB"),
-]
-ONE_CAUSE = [
-    Finding("gradients", "fail", "twice the reference's", 0, 1, "conv1.bias", 1.0, 1e-5),
-    Finding("gradients", "fail", "twice the reference's", 0, 1, "conv2.bias", 1.0, 1e-5),
-    Finding("drift", "fail", "changed from main", 0, None, "conv1.bias", 0.5, 1e-5),
-    Finding("replicas", "fail", "differs", 1, 1, "conv1.bias"),
-    Finding("gradients", "fail", "twice the reference's", 1, 1, "conv1.bias", 1.0, 1e-5),
-]
-
-
-def case(status="pass", findings=PASSED, model="mnist_cnn", **fields):
-    return CaseVerdict(model, "data_parallel", 2, "cpu", status, "suite run", findings=findings, **fields)
 
 
 def hostile(text):
     failure = Finding("gradients", "fail", f"message {text}", 0, 1, text, 1.0, 1e-5, log=f"log\n{text}")
+    failure = replace(failure, layer=text, site=Site("forward", text, text, text, f"+{text}"))
     origin = Origin("file", "a.json", reason=f"reason {text}", by="Lin", note=MOVED)
-    cases = [case("fail", [failure], baseline=origin, variant=text), case("error", [], reason=text)]
+    cases = [case("fail", [failure], baseline=origin, variant=text, warnings=[text]), case("error", [], reason=text)]
     return Verdict.of(cases, [text])
 
 
-class Page(HTMLParser):
-    def __init__(self, source):
-        super().__init__()
-        self.tags, self.text, self.addresses = [], "", []
-        self.feed(source)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.addresses += [value for name, value in attributes if name in ("src", "href", "xlink:href")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def from_markdown(verdict):
-    return Page(MarkdownIt().enable(["table", "strikethrough"]).render(markdown.render(verdict)))
-
-
-def from_html(verdict):
-    return Page(html.render(verdict, [CaseFolder(REPOSITORY / "absent")] * len(verdict.cases)))
-
-
 @pytest.mark.parametrize("text", HOSTILE)
-@pytest.mark.parametrize("page", [from_markdown, from_html])
+@pytest.mark.parametrize("page", [from_markdown, from_html, from_descriptions])
 def test_text_stays_text_on_a_page(page, text):
     shown, plain = page(hostile(text)), page(hostile("plain"))
     assert shown.tags == plain.tags
@@ -109,24 +65,6 @@ def test_markdown_notifies_nobody():
     assert "@lin" not in markdown.render(Verdict.of([case("error", [], reason="ask @lin")], []))
 
 
-def test_a_tensors_name_stays_text_in_a_plot(tmp_path):
-    record = storage.load(REPOSITORY / "tests/formats/1/record.json", Record)
-    name = "_</text><script>$x^{2$"
-    CaseFolder(tmp_path).save(replace(record, comparisons=[replace(each, tensor=name) for each in record.comparisons]))
-    page = Page(html.render(Verdict.of([case()], []), [CaseFolder(tmp_path)]))
-    assert (page.tags.count("svg"), page.tags.count("script")) == (1, 0)
-    assert all(title in page.text for title in (name, "Loss", "Gradient error", "Step time"))
-    assert all(address.startswith("#") for address in page.addresses)
-
-
-@pytest.mark.parametrize("extreme", [math.nan, math.inf, 1.7e308])
-def test_an_extreme_loss_still_gives_a_page(tmp_path, extreme):
-    record = storage.load(REPOSITORY / "tests/formats/1/record.json", Record)
-    CaseFolder(tmp_path).save(replace(record, trace=replace(record.trace, losses={0: [1, -extreme, extreme, 1]})))
-    page = Page(html.render(Verdict.of([case("fail", ONE_CAUSE)], []), [CaseFolder(tmp_path)]))
-    assert "svg" in page.tags or "The plots could not be drawn" in page.text
-
-
 @pytest.mark.parametrize("cases", [8, 200])
 def test_green_markdown_is_short(cases):
     text = markdown.render(Verdict.of([case(model=f"model{n}", shims=["gloo_p2p"]) for n in range(cases)], []))
@@ -144,7 +82,7 @@ def test_a_moved_baseline_is_never_folded_away():
 def test_one_cause_gives_one_headline():
     assert wording.explanation(case("fail", ONE_CAUSE)) == [
         "gradients, step 0, rank 1, tensor conv1.bias: twice the reference's",
-        "observed 1, limit 1e-05",
+        "relative error 1, limit 1e-05",
         "Also failing: 1 more tensor at that step; drift; replicas.",
     ]
 

@@ -72,3 +72,16 @@ def mlflow_server(database, port, folder):
     settings = {"MLFLOW_BACKEND_STORE_URI": database, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     quiet = {"stdout": subprocess.DEVNULL}
     return serving(command, lambda: answers(port), cwd=folder, env=os.environ | settings, **quiet)
+
+
+@contextlib.contextmanager
+def chromium(**viewport):
+    """Yields a page."""
+    from playwright.sync_api import sync_playwright
+
+    program = require("Chromium", shutil.which("chromium") or shutil.which("chromium-browser"))
+    offline = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=program, args=offline).new_page(viewport=viewport)
+        page.set_default_timeout(120_000)
+        yield page

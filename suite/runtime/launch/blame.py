@@ -20,7 +20,7 @@ def broken(workers: Iterable[Worker]) -> list[Worker]:
 def crash(worker: Worker, status: int | None, server_log: str) -> Failure:
     """For a worker that was lost, its exit status and its server's output speak, where they are known."""
     assert worker.ended
-    how, log = worker.ended.error, worker.log.last(20)
+    how, log = worker.ended.error, worker.log.last(60)
     if worker.ended is LOST:
         how, log = _describe(status), worker.log.last(50) or server_log
     return Failure("left" if how.startswith("left") else "crashed", *_who(worker), f"{worker.title} {how}", log)

@@ -1,0 +1,75 @@
+"""The descriptions of runs in MLflow, whose Markdown is not GitHub's."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Callable, Iterable
+
+from suite.report import remarks, sides, wording
+from suite.verdict import CaseVerdict, Verdict
+
+LONGEST = 4900
+"""Older servers refuse a tag of more than 5,000 characters."""
+LONGEST_LINE, MOST_QUOTED = 600, 12
+CUT_SHORT = "The rest is in the sweep's report.html."
+_MARKS = re.compile(r"[\\`*\[\]|~#$<>&@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )")
+
+
+def case(verdict: CaseVerdict, compared: list[sides.Row], links: dict[str, str]) -> str:
+    """`links` are addresses by label."""
+    parts = [f"**{verdict.status.upper()}** {_text(verdict.title)}"]
+    parts += map(_text, [*verdict.warnings, *wording.explanation(verdict), *remarks.major(verdict)])
+    parts += [_quoted("To reproduce it:", verdict.command), _links(links)]
+    parts += [_table(["", "this run", "baseline"], [map(_text, row) for row in compared])]
+    parts += [_quoted("The lines of that file that changed:", _ends(wording.changes(verdict)))]
+    parts += [_quoted("From the log:", _ends(wording.log(verdict))), *map(_text, remarks.minor(verdict))]
+    return _joined(parts)
+
+
+def sweep(verdict: Verdict, page: Callable[[str], str], links: dict[str, str]) -> str:
+    """`page` gives the address of a run's page. Red cases come first, since a long table is cut short."""
+
+    def cells(case: CaseVerdict) -> list[str]:
+        title, *rest = map(_text, wording.row(case))
+        return [f"[{title}]({page(case.run_id)})" if case.run_id else title, *rest]
+
+    red = wording.red(verdict.cases)
+    ordered = red + [each for each in verdict.cases if each.status not in ("fail", "error")]
+    parts = [f"**{wording.summary(verdict)}**", *map(_text, [*verdict.problems, *remarks.warnings(verdict)])]
+    parts += [_links(links), _table(wording.COLUMNS, map(cells, ordered)), _text(wording.key(verdict.cases))]
+    parts += [f"**{_text(each.title)}**: {_text(line)}" for each in red for line in wording.explanation(each)[:1]]
+    return _joined([*parts, *map(_text, remarks.shared(verdict.cases, remarks.of))])
+
+
+def _text(text: str) -> str:
+    """As character references: MLflow's Markdown honours only some backslashes, and lets images and frames through."""
+    line = wording.line(text)
+    return _MARKS.sub(lambda mark: f"&#{ord(mark[0])};", line[:LONGEST_LINE] + "…" * (len(line) > LONGEST_LINE))
+
+
+def _quoted(label: str, text: str) -> str:
+    """Indented, since there any line of backticks would end a fence."""
+    return text and f"{label}\n\n{textwrap.indent(wording.clean(text), '    ')}"
+
+
+def _ends(text: str) -> str:
+    lines, half = text.splitlines(), MOST_QUOTED // 2
+    return "\n".join(lines if len(lines) <= MOST_QUOTED else [*lines[:half], "…", *lines[-half:]])
+
+
+def _links(links: dict[str, str]) -> str:
+    return " · ".join(f"[{_text(label)}]({address})" for label, address in links.items())
+
+
+def _table(columns: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
+    """MLflow's tables have no padding."""
+    head, body = list(columns), [f"| {'&emsp;| '.join(row)} |" for row in rows]
+    return "\n".join([f"| {'&emsp;| '.join(head)} |", "|:--" * len(head) + "|", *body]) if body else ""
+
+
+def _joined(parts: list[str]) -> str:
+    text = "\n\n".join(filter(None, parts))
+    if len(text) <= LONGEST:
+        return text
+    return text[: LONGEST - len(CUT_SHORT) - 2].rpartition("\n")[0] + f"\n\n{CUT_SHORT}"

@@ -1,0 +1,128 @@
+"""report.html, from records that are built by hand."""
+
+import math
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from suite.checks import errors
+from suite.gate import job
+from suite.record import Failure
+from suite.report import html, plots
+from suite.report.charts import Chart, Curve
+from suite.report.grid import MOST_COLUMNS, MOST_ROWS, Grid
+from suite.results import CaseFolder, Result
+from suite.verdict import Origin, Verdict
+from tests import records
+from tests.report.support import Page
+from tests.tracking.servers import chromium
+
+LAYERS = ["embed", "blocks.2.attention.query_key_value", "blocks.10.attention.query_key_value", "head"]
+ORIGIN = Origin("run", "run 1234abcd", "c0ffee" * 6, "1234abcd" * 4, "a wider head", "Lin", started=1_700_000_000)
+
+
+def wrong_from_step_3():
+    found = [
+        records.comparison(
+            "gradients", step, tensor=f"{layer}.{name}", distance=float(step >= 3 and layer == LAYERS[2])
+        )
+        for step in range(records.STEPS)
+        for layer in LAYERS
+        for name in ("weight", "bias")
+    ]
+    return records.healthy(comparisons=found)
+
+
+def crashed():
+    record = records.healthy(failure=Failure("crashed", "rank", 1, "rank 1 raised KeyError: 1", "line\n" * 60))
+    ranks = [replace(rank, steps=rank.steps[:2], finished=False) for rank in record.ranks]
+    losses = {rank: values[:2] for rank, values in record.trace.losses.items()}
+    return replace(record, ranks=ranks, trace=replace(record.trace, losses=losses, digests=record.trace.digests[:2]))
+
+
+def baseline():
+    return records.baseline_of(records.healthy(), origin=ORIGIN, paddle="3.2.0", hardware="an older processor")
+
+
+def judged(record):
+    return job.judged(job.blank_verdict(record.case, []), record, baseline())
+
+
+def page_of(tmp_path, *stored):
+    cases = [replace(judged(record), link="http://127.0.0.1:1/#/metric?runs=1") for record in stored]
+    folders = [CaseFolder.of(tmp_path, number) for number in range(len(stored))]
+    for folder, record, case in zip(folders, stored, cases, strict=True):
+        folder.path.mkdir()
+        for value in record, baseline(), Result(case, started=1_800_000_000):
+            folder.save(value)
+    return html.render(Verdict.of(cases, []), folders)
+
+
+def test_it_says_what_was_compared_with_what(tmp_path):
+    text = Page(page_of(tmp_path, records.healthy())).text
+    ours = records.healthy().case.tree.commit or "none"
+    pairs = [f"{ours[:12]}c0ffeec0ffee", "3.3.13.2.0", "cpu: a processor, 4 corescpu: an older processor"]
+    for part in [*pairs, "2027-01-15 08:00 UTC2023-11-14 22:13 UTC", ORIGIN.run_id, "by Lin: a wider head"]:
+        assert part in text
+
+
+def test_errors_are_in_the_models_order_with_the_first_red_cell_marked():
+    record = wrong_from_step_3()
+    grid = plots.of(judged(record), record, baseline()).grid
+    assert [name for name, _ in grid.rows] == LAYERS
+    marked = [(name, step) for name, cells in grid.rows for step, cell in enumerate(cells) if cell.first_red]
+    assert marked == [(LAYERS[2], 3)]
+    assert [cell.level for cell in grid.rows[2][1]] == [0] * 3 + [4] * 7
+
+
+def test_a_large_model_shares_cells_and_hides_no_error():
+    found = [errors.Measured(step, "gradient", f"layer{n}.w", 0, 1) for step in range(60) for n in range(500)]
+    found[20_321] = found[20_321]._replace(error=math.nan)
+    grid = Grid.of("", found, None)
+    assert (len(grid.rows) <= MOST_ROWS, len(grid.steps) <= MOST_COLUMNS) == (True, True)
+    red = [(name, cell.worst.tensor) for name, cells in grid.rows for cell in cells if cell.level > 2]
+    assert red == [("layer315 to layer323", "layer321.w")]
+
+
+def test_a_crashed_case_has_the_baselines_whole_curve():
+    chart = plots.of(judged(crashed()), crashed(), baseline()).charts[0]
+    drawn = {curve.label: len(chart.points(curve)) for curve in chart.curves}
+    assert drawn == {"baseline, rank 0": 10, "baseline, rank 1": 10, "rank 0": 2, "rank 1": 2}
+    assert chart.red_step == 2
+
+
+@given(st.lists(st.floats(), max_size=30), st.booleans())
+def test_any_values_lie_within_the_frame(values, log):
+    curve = Curve("", "", dict(enumerate(values)))
+    chart = Chart.of("", [curve], len(values), None, log)
+    assert all(0 <= share <= 100 for point in chart.points(curve) for share in point)
+    assert 2 <= len(chart.y.marks()) <= 8
+
+
+def test_a_long_curve_keeps_its_spike():
+    curve = Curve("", "", {step: float(step == 77_777) for step in range(100_000)})
+    points = Chart.of("", [curve], 100_000, None).points(curve)
+    assert (len(points) <= 400, (77.8, 0.0) in points) == (True, True)
+
+
+def test_a_tensors_name_stays_text(tmp_path):
+    name = '"></td><script>a.<b>'
+    page = Page(page_of(tmp_path, records.healthy(comparisons=[records.comparison("gradients", tensor=f"{name}.w")])))
+    assert (page.tags.count("script"), page.tags.count("b"), name in page.text) == (1, 0, True)
+
+
+@pytest.mark.slow
+def test_in_a_browser(tmp_path):
+    path = tmp_path / "report.html"
+    path.write_text(page_of(tmp_path, records.healthy(), crashed(), wrong_from_step_3()))
+    with chromium(width=320, height=640) as page:
+        page.goto(path.as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") == 320
+        assert min(text.bounding_box()["height"] for text in page.locator("svg text").all()) >= 12
+        cause = page.locator(".cause").first
+        assert "step 2, rank 1: rank 1 raised KeyError: 1\n\nTo reproduce it:\n\nsuite run" in cause.inner_text()
+        assert cause.bounding_box()["y"] + cause.bounding_box()["height"] < 640
+        page.emulate_media(color_scheme="dark")
+        assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(13, 17, 23)"
