@@ -9,10 +9,14 @@ from suite.checks import step_time
 from suite.report import wording
 from suite.verdict import WAIVABLE, CaseVerdict, Finding, Verdict
 
+MOST_NAMED = 5
+"""Of the files that a case wrote. report.html lists the rest."""
+
 
 def warnings(verdict: Verdict) -> list[str]:
     """How the change weakens the gate itself. They stand right under the verdict."""
-    return shared(verdict.cases, lambda case: _lines(case.warnings))
+    lost = [f"Lost: {title}. The other version has this case, and this one does not." for title in verdict.lost]
+    return [*_lines(lost), *shared(verdict.cases, lambda case: _lines(case.warnings))]
 
 
 def of(case: CaseVerdict) -> list[str]:
@@ -68,9 +72,18 @@ def _usual(case: CaseVerdict) -> list[str]:
         if origin.reason and (_moved(case) or any(each.check in WAIVABLE for each in wording.headlines(case))):
             lines.append(f"Baseline: {origin.name}, promoted by {origin.by}: {origin.reason}")
     lines += [_undecided(case, finding) for finding in case.findings]
+    lines.append(_written(case))
     if case.shims:
         lines.append(f"Shims: {', '.join(case.shims)}.")
     return lines
+
+
+def _written(case: CaseVerdict) -> str:
+    named, more = case.written[:MOST_NAMED], len(case.written) - MOST_NAMED
+    if not named:
+        return ""
+    fate = "which the suite discarded" if case.writes_discarded else "in the working tree"
+    return f"Wrote {_listed([*named, f'{more} more'] if more > 0 else named)}, {fate}."
 
 
 def _undecided(case: CaseVerdict, finding: Finding) -> str:

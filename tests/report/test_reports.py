@@ -27,8 +27,11 @@ def hostile(text):
     failure = Finding("gradients", "fail", f"message {text}", 0, 1, text, 1.0, 1e-5, log=f"log\n{text}")
     failure = replace(failure, layer=text, site=Site("forward", text, text, text, f"+{text}"))
     origin = Origin("file", "a.json", reason=f"reason {text}", by="Lin", note=MOVED)
-    cases = [case("fail", [failure], baseline=origin, variant=text, warnings=[text]), case("error", [], reason=text)]
-    return Verdict.of(cases, [text])
+    cases = [
+        case("fail", [failure], baseline=origin, variant=text, warnings=[text], written=[text] * 6),
+        case("error", [], reason=text),
+    ]
+    return replace(Verdict.of(cases, [text]), lost=[text])
 
 
 @pytest.mark.parametrize("text", HOSTILE)

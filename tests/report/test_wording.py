@@ -55,6 +55,20 @@ def test_a_loosened_limit_stands_under_the_verdict():
         assert name == "junit" or f"PASS: 2 passed\n{warning}" in text, name
 
 
+def test_a_lost_case_stands_under_the_verdict():
+    verdict = replace(Verdict.of([case()], []), lost=["train.py script x2"])
+    for name, text in every_report(verdict).items():
+        assert ("" if name == "junit" else "PASS: 1 passed\n") + "Lost: train.py script x2." in text, name
+
+
+def test_what_a_script_wrote_is_listed():
+    paths = [f"runs/{number}.pdparams" for number in range(7)]
+    assert missing(Verdict.of([case(written=paths[:1])], []), "Wrote runs/0.pdparams, in the working tree.") == []
+    many = Verdict.of([case(written=paths, writes_discarded=True)], [])
+    assert missing(many, "runs/4.pdparams and 2 more, which the suite discarded.") == []
+    assert paths[-1] in every_report(many)["html"]
+
+
 def test_numbers_say_what_they_are():
     record = records.healthy()
     bigger = records.with_step(record, 1, 9, peak=2000 * records.MIB)
