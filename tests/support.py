@@ -64,6 +64,8 @@ class Project:
         if empty_store:
             (self.path / "mlruns").mkdir(exist_ok=True)
             shutil.copy(empty_store, self.path / "mlruns" / "mlflow.db")
+        self.prefix = []
+        """A command that starts `suite`, such as one that enters a namespace."""
         self._outs = 0
 
     def start(self, *arguments, **environment):
@@ -74,7 +76,8 @@ class Project:
         extra = [f"out={out}"] if arguments[:1] in (("run",), ("gate",)) and not named else []
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         variables = self.environment | {name: str(value) for name, value in environment.items()}
-        process = subprocess.Popen([SUITE, *map(str, arguments), *extra], cwd=self.path, env=variables, **pipes)
+        command = [*self.prefix, SUITE, *map(str, arguments), *extra]
+        process = subprocess.Popen(command, cwd=self.path, env=variables, **pipes)
         process.out = out
         return process
 
