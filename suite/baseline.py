@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from suite.case import fingerprint
-from suite.record import Trace
+from suite.record import Scatter, Trace
 from suite.verdict import Origin
 
 RECORDED = "Recorded as the baseline."
@@ -35,6 +35,36 @@ class Slowdown:
     against: str | None
 
 
+class Total(NamedTuple):
+    """All packed tensors of one kind at one step."""
+
+    step: int
+    norm: float
+    grain: float
+    """To what their projections are rounded, relative to each one's norm."""
+    digest: str
+    """Of their summaries before rounding."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Tensors that have summaries of the same kinds at the same steps, each as one line of text."""
+
+    kinds: list[str]
+    steps: list[int]
+    tensors: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Summaries that are too many to list as numbers."""
+
+    resolution: float
+    """To what the logarithms of norms are rounded."""
+    totals: dict[str, list[Total]]
+    tables: list[Table]
+
+
 @dataclass(frozen=True)
 class Baseline:
     format: int
@@ -52,7 +82,15 @@ class Baseline:
     slowdown: Slowdown | None = None
     waived: list[str] = field(default_factory=list)
     """The checks that the run failed, and that promoting it accepted."""
+    limits: dict[str, Any] = field(default_factory=dict)
+    """The limits and switches under which the run was judged, by config key. Format 1 has none."""
+    repeatable: bool | None = None
+    """Whether another launch of the same code gave the same bits, if that is known."""
+    spread: dict[str, list[Scatter]] = field(default_factory=dict)
+    inputs: dict[int, list[str]] = field(default_factory=dict)
+    """By rank and step, a digest of the data."""
     trace: Trace = Trace()
+    packed: Packed | None = None
 
     @property
     def key(self) -> str:

@@ -12,7 +12,9 @@ from typing import Any
 from suite import storage
 from suite.baseline import Baseline
 from suite.case import fingerprint
+from suite.checks.drift import packing
 from suite.errors import UsageError
+from suite.record import Trace
 
 MOST_BYTES = 32 * 2**20
 MOST_FILES = 10_000
@@ -28,16 +30,32 @@ class Entry:
 
 
 def read(path: Path) -> Baseline:
-    baseline = storage.load(path, Baseline, MOST_BYTES)
+    baseline = storage.load(path, Baseline, MOST_BYTES, damage=_edited)
     if damage := _damage(baseline):
         raise UsageError(f"{path} is damaged: {damage}.")
     return replace(baseline, origin=replace(baseline.origin, source="file", name=path.name))
 
 
+def _digest(content: storage.Content) -> str:
+    """Of all that bears on a verdict. A tool that reformats the file, or writes 1.0 as 1, leaves it as it is."""
+    judged = {key: value for key, value in content.items() if key not in ("digest", "origin")}
+    return fingerprint(json.loads(json.dumps(judged), parse_int=float))
+
+
+def _edited(content: storage.Content) -> str:
+    if content["format"] == 1 and "digest" not in content:
+        return ""
+    remedy = "Restore it, or delete it and run `suite baseline export`"
+    return "" if content.get("digest") == _digest(content) else f"its numbers no longer fit its digest. {remedy}"
+
+
 def _damage(baseline: Baseline) -> str | None:
     """What types alone let through. An infinite envelope or slowdown would let every change pass."""
     trace, steps = baseline.trace, baseline.settings.get("steps")
-    summaries = [summary for each in trace.summaries.values() for summary in each]
+    try:
+        summaries = [summary for each in packing.unpack(baseline, Trace()).summaries.values() for summary in each]
+    except (ArithmeticError, LookupError, ValueError):
+        return "its packed summaries cannot be read"
     lengths = {len(trace.digests), *map(len, trace.losses.values())}
     if type(steps) is not int or lengths != {steps} or not all(0 <= summary.step < steps for summary in summaries):
         return "its trace does not cover its steps"
@@ -45,6 +63,8 @@ def _damage(baseline: Baseline) -> str | None:
     if not all(1 / LARGEST < value < LARGEST for value in times):
         return "a step time or slowdown is out of range"
     sizes = [baseline.peak_memory, baseline.growth, *trace.loss_envelope, *(each.envelope for each in summaries)]
+    sizes += [each.deviation for series in baseline.spread.values() for each in series]
+    sizes += packing.coarsest(baseline.packed).values()
     if not all(0 <= value < LARGEST for value in sizes):
         return "a memory size or envelope is out of range"
     if not all(math.isfinite(loss) for losses in trace.losses.values() for loss in losses):
@@ -81,13 +101,25 @@ def write(folder: Path, baseline: Baseline) -> tuple[Path, bool]:
         return path, False
     if damage := _damage(baseline):
         raise UsageError(f"{baseline.origin.name.capitalize()} cannot be exported: {damage}.")
-    # A list of numbers stays on one line, so that a diff shows which tensor moved at which step.
-    text = json.dumps(storage.plain(baseline), indent=1, ensure_ascii=False)
-    text = re.sub(r"\[\n[-+.\deE,\s]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text)
-    storage.write_text(path, text + "\n")
+    content = storage.plain(replace(packing.pack(baseline), format=storage.newest(Baseline)))
+    storage.write_text(path, _laid_out({"format": content["format"], "digest": _digest(content)} | content) + "\n")
     return path, True
+
+
+def _laid_out(value: Any, depth: int = 1) -> str:
+    """As JSON with a list of numbers on one line, so that a diff shows which tensor moved at which step."""
+    if value and isinstance(value, dict):
+        ends, items = "{}", [f"{_laid_out(key)}: {_laid_out(each, depth + 1)}" for key, each in value.items()]
+    elif value and isinstance(value, list) and isinstance(value[0], dict | list):
+        ends, items = "[]", [_laid_out(each, depth + 1) for each in value]
+    else:
+        return json.dumps(value, ensure_ascii=False)
+    lines = ",\n".join(" " * depth + item for item in items)
+    return f"{ends[0]}\n{lines}\n{' ' * (depth - 1)}{ends[1]}"
 
 
 def _says_the_same(old: Baseline, new: Baseline) -> bool:
     same_numbers = (old.trace.digests, old.trace.losses) == (new.trace.digests, new.trace.losses)
-    return same_numbers and (old.origin.run_id == new.origin.run_id or not new.waived)
+    nothing_new = new.trace.summaries.keys() <= {*old.trace.summaries, *packing.labels(old.packed)}
+    same_limits = not old.limits or old.limits == new.limits
+    return same_numbers and nothing_new and same_limits and (old.origin.run_id == new.origin.run_id or not new.waived)

@@ -7,7 +7,8 @@ from typing import Any
 
 from suite import checks, storage
 from suite.baseline import Absence, Baseline, Slowdown
-from suite.checks import drift, memory, step_time
+from suite.checks import drift, loosened, memory, step_time
+from suite.checks.drift import causes
 from suite.record import Record
 from suite.verdict import ADVISORY, WAIVABLE, Origin
 
@@ -39,6 +40,10 @@ def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Base
         launches=[round(launch.seconds, 6) for launch in timed.launches[:5]],
         slowdown=slowdown,
         waived=sorted(waived),
+        limits=loosened.limits(record.case),
+        repeatable=False if record.spread else record.repeatable or None,
+        spread=record.spread,
+        inputs=causes.inputs(record) if record.trace.all_kinds else {},  # format 1 digested data in its own way
         trace=record.trace,
     )
 

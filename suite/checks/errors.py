@@ -44,10 +44,8 @@ def worst_by_step(errors: list[Measured]) -> dict[int, Measured]:
 
 
 def _drift(record: Record, baseline: Baseline) -> list[Measured]:
-    floors = drift.floors_of(record, baseline.trace)
-    found = [*drift._losses(record.trace, baseline.trace, floors), *drift._summaries(record, baseline.trace, floors)]
     return [
         Measured(each.step, "tensor" if each.tensor else "loss", each.tensor, each.observed, each.limit)
-        for each in found
+        for each in drift.measured(record, baseline)
         if each.step is not None and each.observed is not None and each.limit is not None
     ]

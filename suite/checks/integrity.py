@@ -120,9 +120,12 @@ def rewrite(record: Record) -> list[Finding]:
 
 def resume(record: Record) -> list[Finding]:
     resumed = record.resumed
+    if resumed is None and record.case.verify.resume and complete(record):
+        why = record.remarks.get("resume", "the run wrote no checkpoint")
+        return [Finding("resume", "inconclusive", f"verify.resume=true cannot be honoured: {why}")]
     if resumed is None:
         reason = "the unbroken run did not finish" if record.case.verify.resume else "verify.resume is off"
-        return [Finding("resume", "skipped", record.remarks.get("resume", reason))]
+        return [Finding("resume", "skipped", reason)]
     restart = f"restarted from the checkpoint before step {resumed.step}"
     if failure := resumed.failure:
         message = f"{restart}, {failure.message}"

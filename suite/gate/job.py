@@ -13,11 +13,12 @@ from suite import checks, storage
 from suite.baseline import Absence, Baseline
 from suite.baselines import make
 from suite.case import Case
-from suite.checks import drift, straggler
+from suite.checks import coverage, drift, loosened, straggler
 from suite.checks.common import complete
+from suite.checks.drift import packing
 from suite.config.overrides import key_of
 from suite.errors import CannotJudgeError, UsageError
-from suite.gate import timing, verify
+from suite.gate import repeats, timing, verify
 from suite.gate.choice import Choice, Sources
 from suite.gate.version import Machine
 from suite.record import Record, Timed
@@ -61,12 +62,15 @@ def judged(blank: CaseVerdict, record: Record, baseline: Baseline | None, absenc
     findings = checks.judge(record, baseline, absence)
     status, reason = checks.outcome(findings)
     notes = [*record.promise.notes, *([] if record.promise.dropout else ["Verified with any dropout off."])]
+    warnings = coverage.warnings(record, baseline, findings)
     return replace(
         blank,
         status=status,
         reason=reason,
         findings=findings,
-        notes=notes,
+        notes=[*notes, *loosened.notes(record, warnings)],
+        unchecked=coverage.unchecked(findings),
+        warnings=warnings,
         shims=list(record.promise.shims),
         baseline=baseline.origin if baseline else None,
         loss_gap=checks.loss_gap(record),
@@ -109,13 +113,16 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep)
         machine = Machine(servers, devices)
         with claims.cores(alone=False):
             record = verify.verify(ours, machine, job.folder.save_log, on_step)
+        other = job.sources.runnable_other
+        record = replace(record, other_limits=loosened.switches(other.case) if other else None)
         job.folder.save(record)  # kept, whatever happens next
         if complete(record):
             with claims.cores(alone=False):
                 choice = job.sources.choose(machine, tracker, job.folder.save_log)
-                observed = record.promise.reference == "observed"
-                if observed and drift.check(record, choice.baseline)[0].status == "fail":
-                    record = replace(record, repeatable=verify.repeats(ours, machine, record))
+                record, baseline = repeats.settle(
+                    record, choice.baseline, ours, other, machine, job.missing != "ignore"
+                )
+                choice = replace(choice, baseline=baseline)
             if job.case.timing.enabled and make.objection(record) is None:
                 record = _time(job, record, choice, machine, tracker, claims)
             job.folder.save(record)
@@ -124,7 +131,7 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep)
             with claims.cores(alone=False), contextlib.suppress(CannotJudgeError, UsageError):
                 choice = job.sources.choose(machine, tracker, job.folder.save_log)
     if choice.baseline:
-        job.folder.save(choice.baseline)
+        job.folder.save(packing.pack(choice.baseline))
     return _result(job, record, choice)
 
 
@@ -152,6 +159,10 @@ def _result(job: Job, record: Record, choice: Choice) -> Result:
     failures = [record.failure, record.resumed.failure if record.resumed else None]
     if any(failure and failure.kind == "killed" for failure in failures):
         return Result(verdict, killed=True)
+    changed = verdict.finding("drift")
+    if verdict.status == "pass" and job.missing == "error" and changed and changed.status == "inconclusive":
+        reason = f"A baseline is required, and this one cannot judge the case: {changed.message}. {drift.REMEDY}"
+        return Result(replace(verdict, status="error", reason=reason))
     if verdict.status != "pass" or choice.baseline or job.missing == "ignore":
         return Result(verdict)
     if job.missing == "record":

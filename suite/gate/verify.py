@@ -8,7 +8,7 @@ from dataclasses import replace
 from suite.checks.common import complete
 from suite.gate.version import Machine, Version
 from suite.messages import Role, Task
-from suite.record import Rank, Record, Resumed, Step
+from suite.record import Rank, Record, Resumed, Step, Trace
 from suite.runtime.launch.launch import Launch
 from suite.runtime.launch.recorder import Recorder
 from suite.runtime.launch.worker import Worker
@@ -79,8 +79,9 @@ def _resume(version: Version, machine: Machine, unbroken: Recorder) -> Resumed:
     return Resumed(start)
 
 
-def repeats(version: Version, machine: Machine, record: Record) -> bool | None:
-    """Whether a second launch gives the same bits. None if it did not finish."""
-    launch, recorder = _launch(version.task("verified"), ["rank"], machine)
-    again = recorder.record(launch, version.build, version.settings)
-    return again.trace.digests == record.trace.digests if complete(again) else None
+def again(version: Version, machine: Machine, summarised: bool = True) -> Trace | None:
+    """The trace of one more launch. None if it did not finish. Summaries need the reference beside the ranks."""
+    referenced = summarised and version.inspected.promise.reference != "none"
+    launch, recorder = _launch(version.task("verified"), ["rank", "reference"] if referenced else ["rank"], machine)
+    record = recorder.record(launch, version.build, version.settings)
+    return record.trace if complete(record) else None

@@ -43,7 +43,8 @@ def swept(with_example):
         (project.path / name).unlink()
         (folder / name).write_bytes(text.encode("utf-8-sig"))
     rows = {name: habit(name) for name in [*HEALTHY, *MISTAKES, "own_optimizer"]} | {
-        "example": 'model.file="训练 scripts/train.py" model.args="--width 8" verify.resume=true',
+        "example": 'model.file="训练 scripts/train.py" model.args="--width 8"',
+        "resumed": habit("plain") + " verify.resume=true",
         "synchronised": habit("synchronised") + " strategy=sync_batch_norm",
         "single": habit("plain") + " strategy=single",
         "pipeline": habit("plain") + " strategy=pipeline",
@@ -79,7 +80,6 @@ def test_the_exchange_and_the_update_are_not_blamed_for_each_other(cases, name, 
     ("name", "check", "reason"),
     [
         ("example", "gradients", "cannot be replayed"),
-        ("example", "resume", "its own checkpoints"),
         ("own_optimizer", "update", "Halving"),
         ("single", "reduction", "one rank"),
     ],
@@ -88,6 +88,11 @@ def test_a_check_that_cannot_apply_is_skipped_with_the_reason(cases, name, check
     assert cases[name]["status"] == "pass"
     assert finding(cases[name], check)["status"] == "skipped"
     assert reason in finding(cases[name], check)["message"]
+
+
+def test_a_resume_that_cannot_be_honoured_is_an_error(cases):
+    assert cases["resumed"]["status"] == "error"
+    assert "its own checkpoints" in cases["resumed"]["reason"]
 
 
 def test_a_strategy_that_would_be_ignored_is_unsupported(cases):
@@ -168,5 +173,5 @@ def test_a_baseline_matches_on_path_and_arguments_not_content(with_example):
     drift = {name: finding(case, "drift") for name, case in cases.items()}
     assert drift["edited"]["status"] == "fail"
     assert drift["other"]["status"] == "skipped"
-    assert drift["unrepeatable"]["status"] == "inconclusive"
+    assert drift["unrepeatable"]["brief"] == "within spread"
     assert "differs from itself" in drift["unrepeatable"]["message"]

@@ -5,12 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from suite.checks import drift
-from tests.records import STEPS, baseline_of, healthy
+from tests.records import STEPS, baseline_of, healthy, with_step
+from tests.traces import LAST, SUMMARISED, Run, verdict, warned
 
 
-def judged(baseline=None, repeatable=None, **trace):
+def judged(baseline=None, **trace):
     moved = replace(healthy().trace, digests=["other"] * STEPS, **trace)
-    return drift.check(healthy(trace=moved, repeatable=repeatable), baseline or baseline_of(healthy()))[0]
+    return drift.check(healthy(trace=moved), baseline or baseline_of(healthy()))[0]
 
 
 def losses(by, steps):
@@ -62,5 +63,132 @@ def test_an_edited_setting_is_named():
     assert "optimizer.lr is 0.002, was 0.001" in finding.message
 
 
-def test_code_that_differs_from_itself_is_not_blamed():
-    assert judged(repeatable=False, losses=losses(1, [0])).status == "inconclusive"
+def test_a_buffer_that_moves_is_named():
+    old = Run().with_("buffer norm._variance")
+    finding = verdict(old.scaled("buffer", 1.2, other_bits=0), old)
+    assert (finding.status, finding.step, finding.tensor) == ("fail", 0, "norm._variance")
+    assert "the buffer norm._variance has norm" in finding.message
+
+
+def test_a_new_buffer_fails_even_beside_rounding():
+    finding = verdict(Run().with_("buffer scale").rounded(), Run())
+    assert (finding.status, finding.message[-23:]) == ("fail", "the buffer scale is new")
+
+
+@given(st.integers(0, LAST))
+def test_digests_that_differ_with_nothing_measured_are_never_rounding(step):
+    finding = verdict(Run().other_bits(step), Run())
+    assert (finding.status, finding.step) == ("fail", step)
+
+
+def test_another_processors_projections_do_not_account_for_a_digest():
+    new = Run().other_bits(0).changed("gradient", lambda each: each._replace(first=each.first * (1 + 1e-7)))
+    assert verdict(new, Run()).status == "fail"
+
+
+def test_a_running_mean_that_follows_a_noisy_bias_is_no_change():
+    old = Run().with_("buffer norm._mean")
+    assert verdict(old.rounded().scaled("buffer", 1.1, start=1), old).brief == "rounding only"
+    assert verdict(old.rounded().scaled("buffer", 1.1), old).status == "fail"
+    assert verdict(old.scaled("buffer", 1.1, start=3, other_bits=3), old).step == 4
+
+
+class TestAgainstFormat1:
+    old, new = Run(all_kinds=False), Run().with_("buffer norm._variance", "learning rate Adam")
+
+    def test_unchanged_code_is_identical_without_a_warning(self):
+        assert (verdict(self.new, self.old).brief, warned(self.new, self.old)) == ("identical", "")
+
+    def test_a_change_in_buffers_alone_fails(self):
+        finding = verdict(self.new.other_bits(0), self.old)
+        assert finding.status == "fail"
+        assert "a buffer probably differs" in finding.message
+
+    def test_rounding_passes_and_says_what_it_could_not_see(self):
+        assert verdict(self.new.rounded(), self.old).brief == "rounding only"
+        assert "did not compare buffers" in warned(self.new.rounded(), self.old)
+
+    def test_what_lies_beside_training_is_identical_and_said_to_be_uncompared(self):
+        new = self.new.with_("saved model.pdparams")
+        assert verdict(new, self.old).brief == "identical"
+        assert "did not compare saved objects" in warned(new, self.old)
+
+
+@pytest.mark.parametrize("twin", [False, True])
+@given(start=st.integers(1, LAST))
+def test_the_allowance_grows_only_from_the_first_step_that_differs(twin, start):
+    old = Run(twin=twin)
+    finding = verdict(old.scaled("update", 0.85, start, other_bits=start), old)
+    assert (finding.status, finding.step) == ("fail", min(step for step in SUMMARISED if step >= start))
+
+
+def test_a_difference_in_a_buffer_does_not_start_the_growth():
+    old = Run().with_("buffer norm._variance")
+    new = old.scaled("buffer", 1 + 1e-7, other_bits=0).scaled("update", 0.85, start=16)
+    assert verdict(new, old).step == 16
+
+
+@pytest.mark.parametrize("twin", [False, True])
+@given(start=st.integers(0, LAST))
+def test_rounding_may_grow_from_whichever_step_it_starts_at(twin, start):
+    assert verdict(Run(twin=twin).rounded(start, growth=1.8), Run(twin=twin)).brief == "rounding only"
+
+
+def test_a_learning_rate_is_held_tightly_however_early_rounding_began():
+    old = Run().with_("learning rate Adam")
+    finding = verdict(old.rounded().scaled("learning rate", 0.85, start=16), old)
+    assert (finding.status, finding.step) == ("fail", 16)
+
+
+@pytest.mark.parametrize(
+    ("scaled", "words"),
+    [
+        (["loss", "gradient", "update", "buffer"], "(0.5 times as large), and every gradient is 0.5 times what it was"),
+        (["gradient", "update", "moment1"], ": every gradient is 0.5 times what it was"),
+        (["learning rate", "update"], ": the learning rate of Adam is 0.25, and was 0.5"),
+        (["update", "extra"], ": every weight's update is 0.5 times what it was: did the learning rate change?"),
+        (["gradient b", "update"], ": the gradient of b has norm"),
+    ],
+)
+def test_the_headline_is_the_earliest_thing_in_the_step(scaled, words):
+    new = old = Run().with_("learning rate Adam", "buffer norm._variance", "extra average.w", "moment1 a")
+    for kind in scaled:
+        new = new.scaled(kind, 0.5, start=2, other_bits=2)
+    finding = verdict(new, old)
+    assert (finding.step, words in finding.message, bool(finding.measure)) == (2, True, True), finding
+
+
+def test_other_data_leads_only_where_it_begins():
+    record = Run().scaled("loss", 1.1, start=3, other_bits=3).record()
+    baseline = baseline_of(Run().record())
+    assert (
+        "rank 1 was fed other data, and the loss"
+        in drift.check(with_step(record, 1, 3, inputs="x"), baseline)[0].message
+    )
+    assert "data" not in drift.check(with_step(record, 1, 0, inputs="x"), baseline)[0].message
+
+
+@pytest.mark.parametrize(
+    ("label", "changed", "gone"),
+    [
+        ("extra average.w", "average.w, which no optimizer owns, has norm", "which no optimizer owns, is gone"),
+        ("saved last.pdopt", "the saved last.pdopt has norm", "last.pdopt is no longer saved"),
+        ("evaluation Net", "the output of Net in evaluation mode has norm", "in evaluation mode is gone"),
+        ("metric mean IoU", "the logged number mean IoU is 100, and was 0.5", "mean IoU is no longer logged"),
+    ],
+)
+def test_what_lies_beside_training_is_compared_though_the_digests_agree(label, changed, gone):
+    old = Run().with_(label, steps=[5, 11])
+    assert verdict(old, old).brief == "identical"
+    moved, lost = verdict(old.scaled(label, 200), old), verdict(Run().with_(label, steps=[5]), old)
+    assert (moved.status, moved.step, changed in moved.message) == ("fail", 5, True), moved
+    assert (lost.status, lost.step, gone in lost.message) == ("fail", 11, True), lost
+    assert (verdict(old, Run()).status, "did not compare new" in warned(old, Run())) == ("pass", True)
+    assert verdict(Run().with_(f"{label}2", steps=[5, 11]), old).brief == "identical"
+
+
+def test_a_logged_number_keeps_its_sign_and_may_stay_nan():
+    old = Run().with_("metric reward")
+    assert "is -0.5, and was 0.5" in verdict(old.scaled("metric", -1), old).message
+    undefined = old.scaled("metric", float("nan"))
+    assert (verdict(undefined, undefined).brief, verdict(undefined, old).status) == ("identical", "fail")

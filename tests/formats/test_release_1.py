@@ -104,7 +104,7 @@ def test_unchanged_code_is_identical(gated, source, name):
     assert finding(case, "drift")["brief"] == "identical"
 
 
-@pytest.mark.parametrize(("source", "name"), [("run", "rate")])
+@pytest.mark.parametrize(("source", "name"), [("run", "rate"), ("file", "momentum")])
 def test_changed_code_fails(gated, source, name):
     case = gated[source, name]
     assert case["baseline"]["source"] == source

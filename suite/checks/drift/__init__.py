@@ -1,0 +1,127 @@
+"""Did the numbers change? Identical, rounding only, or changed."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from suite.baseline import Absence, Baseline
+from suite.checks.common import complete, thinned
+from suite.checks.drift import causes, differences, kinds, packing, spread
+from suite.checks.drift.allowance import Allowance, excess, first_difference, onset
+from suite.checks.drift.differences import Difference
+from suite.record import Record
+from suite.verdict import Finding
+
+REMEDY = "Gate with against=, or promote this run, which knows its spread."
+_UNCOMPARED = {
+    "buffer": "buffers",
+    "extra": "layers that no optimizer owns",
+    "evaluation": "outputs in evaluation mode",
+    "metric": "logged numbers",
+    "saved": "saved objects",
+}
+
+
+def check(record: Record, baseline: Baseline | None, absence: Absence = Absence()) -> list[Finding]:
+    if not complete(record):
+        return [Finding("drift", "skipped", "the run did not finish, and shared steps alone prove nothing")]
+    if baseline is None:
+        return [Finding("drift", "skipped", absence.why, brief="new" if absence.new else "no baseline")]
+    name = baseline.origin.name
+    if settings := differing(record.settings, baseline.settings):
+        return [_changed(f"changed: settings differ from {name}: {', '.join(settings)}")]
+    first = first_difference(record.trace, baseline.trace)
+    compared = _measure(record, baseline, undigested_only=first is None)
+    if any(each.excess > 1 for each in compared):
+        failures = causes.findings(record, baseline, compared)
+    elif first is not None and not any(map(_moved, compared)):
+        failures = [_changed(f"changed from {name}: {_unmeasured(record, baseline)}", first)]
+    elif any(each.observed for each in compared):
+        closest = causes.finding(max(compared, key=lambda each: each.excess))
+        return [replace(closest, message=f"rounding only, against {name}", brief="rounding only")]
+    else:
+        return [Finding("drift", "pass", f"identical to {name}", observed=0.0, brief="identical")]
+    if record.repeatable is False or baseline.spread:
+        return _unrepeatable(record, baseline, compared, failures)
+    return failures
+
+
+def differing(new: dict[str, object], old: dict[str, object]) -> list[str]:
+    keys = sorted(key for key in new.keys() | old.keys() if new.get(key) != old.get(key))
+    return [f"{key} is {new.get(key, 'unset')}, was {old.get(key, 'unset')}" for key in keys]
+
+
+def measured(record: Record, baseline: Baseline) -> list[Finding]:
+    """Every loss and tensor at every step that both sides have, within its limit or not."""
+    every = (each for each in _measure(record, baseline, undigested_only=False) if each.observed is not None)
+    return [causes.finding(each) for each in every]
+
+
+def uncompared(record: Record, baseline: Baseline) -> str:
+    """What a pass could not vouch for, because one side has no summary of it."""
+    new, old = record.trace, baseline.trace
+    same_bits = first_difference(new, old) is None
+    if not same_bits and not (new.summaries and (old.summaries or baseline.packed)):
+        return "drift compared the losses alone: under verify.reference=none, tensors are not summarised."
+    known = {*old.summaries, *packing.labels(baseline.packed)}
+    arrived = {kinds.split(label)[0] for label in differences.renamed(new, old).summaries if label not in known}
+    lacking = [words for kind, words in _UNCOMPARED.items() if kind in arrived and not (same_bits and kind == "buffer")]
+    if not lacking:
+        return ""
+    listed = " or ".join(lacking)
+    said = f"new {listed}" if old.all_kinds else f"{listed}, of which a baseline in format 1 has no summaries"
+    return f"drift did not compare {said}. Promote this run to have them compared."
+
+
+def _changed(message: str, step: int | None = None) -> Finding:
+    return Finding("drift", "fail", message, step, brief="changed")
+
+
+def _measure(record: Record, baseline: Baseline, undigested_only: bool) -> list[Difference]:
+    """Where digests agree, they outrank summaries, whose last digits depend on the machine."""
+    old = baseline.trace if undigested_only else packing.unpack(baseline, record.trace)
+    new = differences.renamed(record.trace, old)
+    allowance = Allowance(old, record.case.precision, onset(new, old))
+    compared = [
+        *differences.losses(new, old, allowance),
+        *differences.presence(record, new, old),
+        *differences.summaries(new, old, allowance, packing.coarsest(baseline.packed)),
+    ]
+    return [each for each in compared if each.kind in kinds.UNDIGESTED or not undigested_only]
+
+
+def _moved(difference: Difference) -> bool:
+    """Whether it can account for a digest. A projection alone cannot: another processor rounds that differently."""
+    return difference.kind not in kinds.UNDIGESTED and difference.now != difference.then
+
+
+def _unmeasured(record: Record, baseline: Baseline) -> str:
+    buffers = any(label.startswith("buffer ") for label in record.trace.summaries)
+    if buffers and not baseline.trace.all_kinds:
+        return "a buffer probably differs: the digests do, and the baseline's older format has no measure of buffers"
+    return "a tensor has other bits, and nothing that was measured shows by how much, so it cannot pass as rounding"
+
+
+def _unrepeatable(
+    record: Record, baseline: Baseline, compared: list[Difference], failures: list[Finding]
+) -> list[Finding]:
+    """Only the baseline's spread can make a run pass. The run's own can only show that a difference is real."""
+    name, lead = baseline.origin.name, failures[0]
+    if baseline.repeatable:
+        cause = f"it now differs from itself between runs, and {name} did not: was a seed dropped?"
+        message = f"{cause} It {lead.message}"
+        return [replace(lead, message=message, brief="not repeatable"), *failures[1:]]
+    if missing := [each for each in compared if each.observed is None]:
+        return causes.findings(record, baseline, missing)
+    old = packing.unpack(baseline, record.trace)
+    ours, theirs = record.spread or spread.of([record.trace]), baseline.spread or spread.of([old])
+    found = list(spread.compare(ours, theirs, baseline.spread or record.spread, Allowance(old, record.case.precision)))
+    if beyond := [each for each in found if excess(each.observed, each.limit) > 1]:
+        lead_in = f"changed from {name}, by more than repeats differ"
+        return thinned([replace(each, message=f"{lead_in}: {each.message}") for each in beyond])
+    if not (found and baseline.spread):
+        message = f"it differs from itself between runs, and whether {name} did so too is not known"
+        return [Finding("drift", "inconclusive", message, brief="not repeatable")]
+    closest = max(found, key=lambda each: excess(each.observed, each.limit))
+    message = f"within the spread of {name}, which differs from itself between runs"
+    return [replace(closest, status="pass", message=message, brief="within spread")]

@@ -1,0 +1,67 @@
+"""Launching a case again, to tell a change from code that never gives the same numbers twice."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from suite.baseline import MOVED, Baseline
+from suite.baselines import make
+from suite.checks import drift
+from suite.checks.drift import spread
+from suite.gate import verify
+from suite.gate.version import Machine, Version
+from suite.record import Record, Trace
+
+
+def settle(
+    record: Record, baseline: Baseline | None, ours: Version, other: Version | None, machine: Machine, promoting: bool
+) -> tuple[Record, Baseline | None]:
+    """Both, with what is needed of their repeatability. A run that is meant to become a baseline must know its own."""
+    if record.trace.loss_envelope or make.objection(record):
+        return record, baseline  # the suite draws its random numbers, or it is wrong in any case
+    found = drift.check(record, baseline)[0]
+    if found.brief == "identical":
+        return replace(record, repeatable=True), baseline
+    owed = (found.status != "pass" or bool(baseline.spread)) if baseline else promoting
+    if not owed:
+        return record, baseline
+    # The cheap launch comes first: most code repeats itself, and then needs no summaries.
+    if again := verify.again(ours, machine, summarised=False):
+        if _same(again, record.trace):
+            record = replace(record, repeatable=True)
+        else:
+            record = replace(record, repeatable=False, spread=_spread(ours, machine, [record.trace]))
+    if baseline and other and _is_owed(record, baseline, other):
+        baseline = _of_other(baseline, other, machine)
+    return record, baseline
+
+
+def _is_owed(record: Record, baseline: Baseline, other: Version) -> bool:
+    """The other version speaks for a baseline that it shares. What repeated on another machine need not here."""
+    shared = other.settings == baseline.settings == record.settings and baseline.origin.note != MOVED
+    return shared and not baseline.spread and (baseline.repeatable is None or record.repeatable is False)
+
+
+def _of_other(baseline: Baseline, other: Version, machine: Machine) -> Baseline:
+    traces = [baseline.trace]
+    for _ in range(2):
+        if (again := verify.again(other, machine)) is None:
+            return baseline
+        if _same(again, traces[-1]):
+            return replace(baseline, repeatable=True)
+        traces.append(again)
+    own = traces if baseline.origin.source == "version" else traces[1:]
+    return replace(baseline, repeatable=False, spread=_spread(other, machine, own))
+
+
+def _spread(version: Version, machine: Machine, traces: list[Trace]) -> spread.Spread:
+    """Empty if a launch does not finish: too few would give a limit that means nothing."""
+    while len(traces) < spread.LAUNCHES:
+        if (again := verify.again(version, machine)) is None:
+            return {}
+        traces = [*traces, again]
+    return spread.of(traces)
+
+
+def _same(one: Trace, another: Trace) -> bool:
+    return (one.digests, one.losses) == (another.digests, another.losses)

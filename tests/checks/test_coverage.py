@@ -1,0 +1,81 @@
+"""What a pass says of itself."""
+
+from dataclasses import replace
+
+import pytest
+
+from suite.checks import coverage, loosened
+from suite.gate import job
+from suite.record import Promise
+from tests.records import baseline_of, composed, healthy, with_steps
+
+
+def judged(record, baseline=None):
+    return job.judged(job.blank_verdict(record.case, []), record, baseline)
+
+
+def after(*overrides, before=()):
+    return judged(healthy(*overrides, other_limits=loosened.switches(composed(*before))))
+
+
+def test_the_defaults_are_the_configs():
+    assert loosened.limits(composed()) == loosened.DEFAULTS
+
+
+@pytest.mark.parametrize(
+    ("override", "before", "words"),
+    [
+        ("memory.threshold=10", (), "memory.threshold=10 lets peak memory grow by 1,000%; the other version has 10%."),
+        ("timing.threshold=0.5", (), "lets a step slow down by 50%; the other version has 5%."),
+        ("timing.enabled=false", (), "timing.enabled=false turns step_time off"),
+        ("timing.budget=1", (), "timing.budget=1 gives step_time 1 seconds"),
+        ("timing.steps=5", (), "times fewer steps"),
+        ("timeout=900", (), "hang for 900 seconds"),
+        ("verify.steps=2", (), "only 2 of 10 steps"),
+        ("verify.reference=none", (), "turns off every check against the reference"),
+        ("verify.resume=false", ("verify.resume=true",), "turns resume off; the other version has true."),
+        ("baseline.missing=ignore", (), "pass with no baseline"),
+        ("baseline.dir=null", ("baseline.dir=baselines",), "files unread"),
+    ],
+)
+def test_a_loosened_limit_is_said_in_words_and_a_tightened_one_is_not(override, before, words):
+    (warning,) = after(override, before=before).warnings
+    assert words in warning
+    assert after(*before, before=[override]).warnings == []
+    assert after(override, before=[override]).warnings == []
+
+
+def test_an_override_that_reaches_both_versions_is_held_against_the_baseline():
+    record = healthy("memory.threshold=10", other_limits=loosened.switches(composed("memory.threshold=10")))
+    (warning,) = judged(record, baseline_of(healthy())).warnings
+    assert warning.endswith("the baseline was recorded with 10%.")
+    assert judged(record).notes == ["memory.threshold=10 lets peak memory grow by 1,000%; the default is 10%."]
+
+
+def test_the_defaults_stand_in_where_nothing_else_is_known():
+    record = healthy("memory.threshold=10", "timing.enabled=false")
+    assert len(judged(record).warnings) == 1
+    warnings = judged(record, baseline_of(healthy(), limits={})).warnings
+    assert [each.partition("; ")[2] for each in warnings] == ["the default is 10%.", "the default is true."]
+
+
+def test_the_checks_that_did_not_run_are_listed_with_their_reasons():
+    assert judged(healthy()).unchecked == {"resume": "verify.resume is off"}
+    unchecked = judged(healthy(promise=Promise(reference="none"), comparisons=[])).unchecked
+    assert unchecked.keys() == {"loss", "gradients", "buffers", "update", "resume"}
+
+
+def test_a_resume_that_was_asked_for_and_not_made_is_an_error():
+    verdict = judged(healthy("verify.resume=true"))
+    assert verdict.status == "error"
+    assert "verify.resume=true cannot be honoured" in verdict.reason
+
+
+def test_ranks_that_get_the_same_input_cannot_show_a_missing_exchange():
+    same = healthy()
+    for rank in range(2):
+        same = with_steps(same, rank, lambda each: {"inputs": f"constant{each.step}"})
+    assert (judged(same).status, judged(same).warnings) == ("pass", [coverage.SAME_INPUT])
+    assert judged(healthy()).warnings == []
+    one_model = replace(same, ranks=[replace(rank, place=same.ranks[0].place) for rank in same.ranks])
+    assert judged(one_model).warnings == []
