@@ -11,7 +11,6 @@ from suite.record import Record
 
 DEFAULTS: dict[str, Any] = {
     "memory.threshold": 0.1,
-    "timeout": 120,
     "timing.budget": 50,
     "timing.enabled": True,
     "timing.steps": 30,
@@ -28,8 +27,8 @@ def limits(case: Case) -> dict[str, Any]:
 
 
 def switches(case: Case) -> dict[str, Any]:
-    """Those, and where baselines come from, which only another version of the same command can be compared on."""
-    return limits(case) | {key: _setting(case, key) for key in ("baseline.dir", "baseline.missing")}
+    """Those, and the ones that depend on where a gate runs, so that only the other version can be compared on them."""
+    return limits(case) | {key: _setting(case, key) for key in ("baseline.dir", "baseline.missing", "timeout")}
 
 
 def _setting(case: Case, key: str) -> Any:

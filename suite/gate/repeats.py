@@ -7,7 +7,7 @@ from dataclasses import replace
 from suite.baseline import MOVED, Baseline
 from suite.baselines import make
 from suite.checks import drift
-from suite.checks.drift import spread
+from suite.checks.drift import kinds, spread
 from suite.gate import verify
 from suite.gate.version import Machine, Version
 from suite.record import Record, Trace
@@ -25,8 +25,8 @@ def settle(
     owed = (found.status != "pass" or bool(baseline.spread)) if baseline else promoting
     if not owed:
         return record, baseline
-    # The cheap launch comes first: most code repeats itself, and then needs no summaries.
-    if again := verify.again(ours, machine, summarised=False):
+    # Most code repeats itself, and digests alone can show that.
+    if again := verify.again(ours, machine, summarised=bool(_undigested(record.trace))):
         if _same(again, record.trace):
             record = replace(record, repeatable=True)
         else:
@@ -64,4 +64,12 @@ def _spread(version: Version, machine: Machine, traces: list[Trace]) -> spread.S
 
 
 def _same(one: Trace, another: Trace) -> bool:
-    return (one.digests, one.losses) == (another.digests, another.losses)
+    ours, theirs = _undigested(one), _undigested(another)
+    beside = all(ours[label] == theirs[label] for label in ours.keys() & theirs.keys())
+    return beside and (one.digests, one.losses) == (another.digests, another.losses)
+
+
+def _undigested(trace: Trace) -> dict[str, str]:
+    """An evaluation can vary while training repeats itself. As text, in which NaN equals NaN."""
+    beside = (label for label in trace.summaries if kinds.split(label)[0] in kinds.BESIDE_TRAINING)
+    return {label: repr(trace.summaries[label]) for label in beside}

@@ -56,5 +56,12 @@ def test_what_repeats_exactly_is_still_held_tightly():
     assert "no longer saved" in judged(unrepeatable(2, Run().with_("learning rate Adam")), unrepeatable(1, old)).message
 
 
+def test_where_launches_differ_only_by_rounding_one_tensor_that_turns_is_named():
+    turned = Run().changed("gradient b", lambda each: each._replace(first=-each.first))
+    finding = judged(unrepeatable(2, turned, scatter=1e-4), unrepeatable(1, scatter=1e-4))
+    assert (finding.status, finding.step, finding.tensor) == ("fail", 0, "b")
+    assert judged(unrepeatable(2, scatter=1e-4), unrepeatable(1, scatter=1e-4)).brief == "within spread"
+
+
 def test_adding_a_seed_is_no_change():
     assert judged(Run().record(repeatable=True), unrepeatable(1)).status == "pass"

@@ -119,6 +119,8 @@ def _unrepeatable(
     if beyond := [each for each in found if excess(each.observed, each.limit) > 1]:
         lead_in = f"changed from {name}, by more than repeats differ"
         return thinned([replace(each, message=f"{lead_in}: {each.message}") for each in beyond])
+    if outliers := spread.outliers(compared, baseline.spread or record.spread):
+        return causes.findings(record, baseline, outliers)
     if not (found and baseline.spread):
         message = f"it differs from itself between runs, and whether {name} did so too is not known"
         return [Finding("drift", "inconclusive", message, brief="not repeatable")]

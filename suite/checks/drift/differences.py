@@ -90,6 +90,12 @@ def summaries(
             yield _summary(kind, name, now, then, allowance.norm(kind, rows, step), turn)
 
 
+def distance(now: Summary, then: Summary) -> float:
+    """Between two tensors, relative to the larger one's norm, as estimated from their projections."""
+    scale = max(abs(now.norm), abs(then.norm)) or 1.0
+    return math.hypot(now.first - then.first, now.second - then.second) / math.sqrt(2) / scale
+
+
 def _summary(kind: str, name: str, now: Summary, then: Summary, limit: float, turn: float) -> Difference:
     number = kinds.is_number(kind, now) and kinds.is_number(kind, then)
     ours, theirs = (kinds.value(kind, each) if number else each.norm for each in (now, then))
@@ -98,7 +104,7 @@ def _summary(kind: str, name: str, now: Summary, then: Summary, limit: float, tu
         return sized
     scale = max(abs(ours), abs(theirs)) or 1.0
     resized = abs(ours - theirs) / scale
-    turned = math.hypot(now.first - then.first, now.second - then.second) / math.sqrt(2) / scale
+    turned = distance(now, then)
     by_size, by_direction = (
         replace(sized, observed=resized),
         replace(sized, aspect="direction", observed=turned, limit=turn),

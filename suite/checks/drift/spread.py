@@ -5,16 +5,19 @@ from __future__ import annotations
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from suite import limits
 from suite.checks.drift import kinds
 from suite.checks.drift.allowance import MARGIN, Allowance
+from suite.checks.drift.differences import Difference, distance
 from suite.record import Scatter, Trace
 from suite.verdict import Finding
 
 LAUNCHES = 5
 """Of each version. With fewer, a deviation is too often far below the true one."""
+FARTHEST = "farthest "
 Spread = dict[str, list[Scatter]]
 
 
@@ -26,7 +29,29 @@ def of(traces: Sequence[Trace]) -> Spread:
         if all(map(math.isfinite, values)):
             deviation = statistics.stdev(values) if len(values) > 1 else 0.0
             spread[series].append(Scatter(step, statistics.fmean(values), deviation))
-    return dict(spread)
+    return dict(spread) | _farthest(traces)
+
+
+def _farthest(traces: Sequence[Trace]) -> Spread:
+    """By kind, the farthest that any one tensor lay from its value in the first launch."""
+    first = {(label, each.step): each for label, rows in traces[0].summaries.items() for each in rows}
+    farthest: defaultdict[str, defaultdict[int, float]] = defaultdict(lambda: defaultdict(float))
+    for label, rows in (item for trace in traces[1:] for item in trace.summaries.items()):
+        by_step = farthest[FARTHEST + kinds.split(label)[0]]
+        for each in rows:
+            by_step[each.step] = max(by_step[each.step], distance(each, first.get((label, each.step), each)))
+    return {series: [Scatter(step, 0.0, far) for step, far in by_step.items()] for series, by_step in farthest.items()}
+
+
+def outliers(differences: Iterable[Difference], yardstick: Spread) -> list[Difference]:
+    """Single tensors that moved by far more than any does between launches, as where those differ only by rounding."""
+    farthest = {(series, each.step): each.deviation for series, rows in yardstick.items() for each in rows}
+    widened = (
+        replace(each, limit=each.limit + MARGIN * farthest[FARTHEST + each.kind, each.step])
+        for each in differences
+        if each.limit and (FARTHEST + each.kind, each.step) in farthest
+    )
+    return [each for each in widened if each.excess > 1]
 
 
 def _numbers(trace: Trace) -> dict[tuple[str, int], float]:
@@ -50,7 +75,7 @@ def compare(new: Spread, old: Spread, yardstick: Spread, allowance: Allowance) -
         # A few launches can agree by chance at one step, and hardly at most.
         least = statistics.median([each.deviation for each in yardstick[series]] or [0.0]) / 2
         for step, _, deviation in yardstick[series]:
-            if step in ours and step in theirs:
+            if step in ours and step in theirs and not series.startswith(FARTHEST):
                 yield _finding(series, step, ours[step], theirs[step], MARGIN * max(deviation, least), allowance)
 
 
