@@ -39,7 +39,9 @@ def _farthest(traces: Sequence[Trace]) -> Spread:
     for label, rows in (item for trace in traces[1:] for item in trace.summaries.items()):
         by_step = farthest[FARTHEST + kinds.split(label)[0]]
         for each in rows:
-            by_step[each.step] = max(by_step[each.step], distance(each, first.get((label, each.step), each)))
+            then = first.get((label, each.step), each)
+            resized = abs(each.norm - then.norm) / (max(each.norm, then.norm) or 1.0)
+            by_step[each.step] = max(by_step[each.step], resized, distance(each, then))
     return {series: [Scatter(step, 0.0, far) for step, far in by_step.items()] for series, by_step in farthest.items()}
 
 
