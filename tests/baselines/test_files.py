@@ -12,7 +12,9 @@ from suite.baselines import files
 from suite.checks import drift
 from suite.errors import UsageError
 from suite.record import Summary
+from suite.results import CaseFolder
 from tests.records import baseline_of, healthy
+from tests.support import REPOSITORY
 
 KINDS, STEPS = ("gradient", "update", "moment1", "moment2"), (0, 1, 2, 4, 8, 9)
 
@@ -35,7 +37,7 @@ def many(tensors, *overrides, twin=True, envelope=1e-6):
 
 def changed(record, change):
     summaries = {label: [change(label, each) for each in rows] for label, rows in record.trace.summaries.items()}
-    return replace(record, trace=replace(record.trace, summaries=summaries, digests=["other"] * 10))
+    return replace(record, trace=replace(record.trace, summaries=summaries, digests=["other"] * record.case.steps))
 
 
 def scaled(each, by):
@@ -129,3 +131,15 @@ def test_a_factor_that_packed_tensors_share_is_named(packed):
     record, baseline, _ = packed
     halved = changed(record, lambda label, each: scaled(each, 0.5))
     assert "every gradient is 0.5 times what it was" in drift.check(halved, baseline)[0].message
+
+
+def test_a_packed_file_of_format_2_is_read_as_it_was_written():
+    """It holds the record of format 1, so this fixes the encoding."""
+    formats = REPOSITORY / "tests/formats"
+    record, baseline = CaseFolder(formats / "1").record(), files.read(formats / "2/baseline.json")
+    assert drift.check(record, baseline)[0].brief == "identical"
+    rounded = changed(record, lambda label, each: scaled(each, 1 + 1e-7))
+    assert drift.check(rounded, baseline)[0].brief == "rounding only"
+    unpacked = files.packing.unpack(baseline, rounded.trace).summaries
+    for label, rows in record.trace.summaries.items():
+        assert [each.norm for each in unpacked[label]] == pytest.approx([each.norm for each in rows], rel=3e-6, abs=0)
