@@ -3,25 +3,38 @@ EXTRA ?= cpu
 BIN := .venv/bin
 # The pins are those of the cpu extra. The gpu extra needs an older NumPy and protobuf.
 PIP := $(BIN)/pip install --quiet $(if $(filter cpu,$(EXTRA)),--constraint constraints.txt)
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadscope
+PYTEST := $(BIN)/pytest
+ON_BOTH_CORES := --numprocesses 2 --dist loadscope
+CXX_SOURCES = $(shell git ls-files '*.cc' '*.h')
+PADDLE = $(shell $(BIN)/python -c 'import importlib.util as u; print(u.find_spec("paddle").submodule_search_locations[0])')
+CXX_CHECK = g++ -std=c++17 -Wall -Wextra -Werror -fsyntax-only -DPADDLE_WITH_CUSTOM_DEVICE -I. \
+	-isystem "$(PADDLE)/include" -isystem "$(PADDLE)/include/third_party"
 
-.PHONY: gate test test-slow lint setup
+.PHONY: gate test test-slow test-long lint setup
 
 gate: setup
 	$(BIN)/suite gate baseline.missing=record
 
-test: .venv/dev
-	$(PYTEST) -m "not slow and not long"
+# .ci/install puts actionlint and Python 3.10 there.
+test test-slow test-long: export PATH := $(PATH):$(CURDIR)/.venv-tools/bin
+test-slow test-long: export SUITE_TEST_OLD_PYTHON := $(CURDIR)/.venv-2.6/bin/python
 
-# One at a time: some of these time steps.
-test-slow: .venv/dev .venv-2.6/ready
-	SUITE_TEST_OLD_PYTHON=$(CURDIR)/.venv-2.6/bin/python $(BIN)/pytest -m slow
+test: .venv/dev
+	$(PYTEST) $(ON_BOTH_CORES) -m "not slow and not long"
+
+test-slow: MARKED := slow and not long
+test-long: MARKED := long
+test-slow test-long: .venv/dev .venv-2.6/ready
+	$(PYTEST) $(ON_BOTH_CORES) -m "$(MARKED) and not timed"; status=$$?; \
+		$(PYTEST) -m "$(MARKED) and timed" && exit $$status
 
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(if $(CXX_SOURCES),clang-format --dry-run --Werror $(CXX_SOURCES))
+	$(if $(CXX_SOURCES),printf '#include "%s"\n' $(filter %.cc,$(CXX_SOURCES)) | $(CXX_CHECK) -xc++ -)
 
 setup: .venv/ready
 

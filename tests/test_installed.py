@@ -9,7 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from suite.cli.main import COMMANDS
 from tests.support import REPOSITORY, Project
+from tests.tracking.servers import require
 
 pytestmark = pytest.mark.slow
 SHIPPED = {"suite": "suite", "models": "suite/models", "conf": "suite/conf"}
@@ -35,14 +37,23 @@ def source(tmp_path_factory):
     return copy.path
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
+def oldest_python():
+    """One that runs: a version manager's stand-in may be on PATH for a version that it has not been told to use."""
+    found = [path for folder in os.get_exec_path() if (path := shutil.which("python3.10", path=folder))]
+    working = (path for path in found if subprocess.run([path, "-V"], capture_output=True).returncode == 0)
+    return require("Python 3.10", next(working, None))
+
+
+@pytest.fixture(scope="module", params=["wheel", pytest.param("git", marks=pytest.mark.long)])
 def venv(request, source, tmp_path_factory):
+    """The wheel goes under Python 3.10, which Paddle's official images have."""
+    python = oldest_python() if request.param == "wheel" else sys.executable
     folder = tmp_path_factory.mktemp(request.param)
     url = source.as_uri().replace("file://", "git+file://localhost")  # pip 23 refuses a named URL with no host
     if request.param == "wheel":
         run(sys.executable, "-m", "build", "--wheel", "--outdir", folder, source, cwd=folder)
         url = next(folder.glob("*.whl")).as_uri()
-    run(sys.executable, "-m", "venv", "venv", cwd=folder)
+    run(python, "-m", "venv", "venv", cwd=folder)
     run(folder / "venv/bin/pip", "install", "--no-compile", f"paddle-regression-suite[cpu] @ {url}", cwd=folder)
     yield folder / "venv"
     shutil.rmtree(folder)  # over a gigabyte, and pytest keeps its last three runs
@@ -57,13 +68,30 @@ def test_every_file_is_shipped_under_one_name(venv, source):
 
 
 def test_the_main_job_runs(venv, tmp_path):
-    suite = venv / "bin/suite"
-    run(suite, "gate", "baseline.missing=record", cwd=tmp_path)
+    suite, work = venv / "bin/suite", tmp_path / "%41 模型"
+    work.mkdir()
+    run(suite, "gate", "baseline.missing=record", "steps=2", "timing.enabled=false", cwd=work)
+    assert (work / "mlruns/mlflow.db").exists()
 
-    run(suite, "init", cwd=tmp_path)
-    run(suite, "gate", "matrix=gate", "baseline.missing=record", cwd=tmp_path)
-    run(suite, "gate", "matrix=gate", "timing.enabled=false", "out=again", cwd=tmp_path)
-    cases = json.loads((tmp_path / "again/verdict.json").read_text())["cases"]
+    run(suite, "init", cwd=work)
+    run(suite, "gate", "matrix=gate", "baseline.missing=record", cwd=work)
+    run(suite, "gate", "matrix=gate", "timing.enabled=false", "out=again", cwd=work)
+    cases = json.loads((work / "again/verdict.json").read_text())["cases"]
     drift = [each["message"] for case in cases for each in case["findings"] if each["check"] == "drift"]
     assert len(drift) == 2
     assert all(message.startswith("identical") for message in drift)
+    assert "history.svg" in run(suite, "history", cwd=work)
+
+
+def test_every_command_loads(venv, tmp_path):
+    imports = "; ".join(f"import suite.cli.{command}" for command in COMMANDS)
+    assert run(venv / "bin/python", "-c", f"{imports}; print('loaded')", cwd=tmp_path) == "loaded\n"
+
+
+@pytest.mark.long
+def test_make_gate_works_under_python_3_10(source, tmp_path):
+    run("git", "clone", source, "clone", cwd=tmp_path)
+    try:
+        assert "PASS" in run("make", "gate", f"PYTHON={oldest_python()}", cwd=tmp_path / "clone")
+    finally:
+        shutil.rmtree(tmp_path / "clone")

@@ -140,6 +140,7 @@ def test_observing_changes_no_loss(with_example):
 
 
 @pytest.mark.slow
+@pytest.mark.timed
 def test_against_runs_that_commits_script_and_its_imports(with_example):
     project = with_example("script")
     project.commit("Train")

@@ -77,7 +77,8 @@ def test_a_numerical_change_among_16_commits(project):
     project.assert_nothing_left()
 
 
-@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.timed
 def test_a_slowdown_among_16_commits(project):
     commits = planted(project, SLOWDOWN, culprit=4)
     done = project.suite("bisect", commits[0], "HEAD", *CASE, "timing.steps=4", "timing.warmup=1")
@@ -86,7 +87,8 @@ def test_a_slowdown_among_16_commits(project):
     assert f"skip  {commits[BROKEN][:7]}" in done.stdout
 
 
-@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.timed
 def test_a_rise_in_memory(project):
     commits = planted(project, ("time.sleep(0.004)", "self.kept = np.ones(2**24)"), culprit=2, length=4)
     done = project.suite("bisect", commits[0], "HEAD", *CASE)
@@ -94,6 +96,7 @@ def test_a_rise_in_memory(project):
     assert f"is bigger: {commits[2][:7]} commit 2\n  memory" in done.stdout, done
 
 
+@pytest.mark.slow
 def test_a_skipped_commit_leaves_a_range(project):
     commits = planted(project, CHANGE, culprit=BROKEN - 1, length=BROKEN)
     project.git("reset", "--quiet", "--soft", "HEAD~1")
@@ -110,7 +113,7 @@ def test_a_skipped_commit_leaves_a_range(project):
     assert state(project) == before
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_nothing_is_blamed_if_bad_passes_or_good_fails(project):
     planted(project, CHANGE, culprit=1, length=4)
     assert project.suite("bisect", "HEAD~2", "HEAD", *CASE, "--for", "changed").status == 0
@@ -121,7 +124,8 @@ def test_nothing_is_blamed_if_bad_passes_or_good_fails(project):
     assert done.status == 3 and "needs a good commit" in done.stderr, done
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.long)])
 def test_a_signal_leaves_nothing_behind(project, stop):
     commits = planted(project, ("0.004", "600"), culprit=1, length=3)
     before = state(project)
@@ -149,7 +153,7 @@ def test_bad_usage(project, arguments, message):
     assert done.status == 2 and message in done.stderr, done
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.skipif("SUITE_TEST_OLD_PYTHON" not in os.environ, reason="needs an interpreter with Paddle 2.6.2")
 def test_the_float16_fault_among_interpreters(project):
     old, bare = os.environ["SUITE_TEST_OLD_PYTHON"], project.write("bare/python", "#!/bin/sh\nexit 1\n")

@@ -48,7 +48,7 @@ def test_a_file_in_a_folders_place_is_named(bare):
     assert "suite_conf" in done.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_starter_passes_and_then_catches_a_change(project):
     project.suite("init")
     gate = "gate", "matrix=gate", "timing.enabled=false"

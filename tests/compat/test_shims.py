@@ -29,7 +29,7 @@ def test_every_shim_is_tested():
     assert set(composed().compat) == set(NEEDED_BY)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("shim", NEEDED_BY)
 def test_paddle_still_needs_it(without, shim):
     assert without[shim]["status"] == ("unsupported" if shim == "old_ir_operators" else "fail")

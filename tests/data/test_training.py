@@ -29,6 +29,7 @@ def cases(new_project):
     return {case["model"]: case for case in done.cases}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ROWS)
 def test_real_data_passes_every_check(cases, model):
     if model == "mnist_cnn" and not FASHION_MNIST.is_dir():

@@ -32,6 +32,10 @@ def blocks(page, language):
     return [block.splitlines() for block in found if re.search(r"^(\$ )?suite ", block, re.MULTILINE)]
 
 
+def marks(page):
+    return [] if page.name in ("README.md", "gating.md") else [pytest.mark.long]
+
+
 def promised_status(line):
     said = re.search(r"# exits (\d)", line)
     return int(said[1]) if said else 0
@@ -46,7 +50,7 @@ def shell(project, folder, script):
 
 # The one that is continued on a second line needs four Paddle releases. tests/bisect runs it with two.
 SESSIONS = [
-    line.removeprefix("$ ")
+    pytest.param(line.removeprefix("$ "), marks=marks(page))
     for page in PAGES
     for block in blocks(page, "console")
     for line in block
@@ -77,7 +81,9 @@ def reader(project):
     return project
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [pytest.param(page, marks=marks(page), id=page.name) for page in PAGES if blocks(page, "sh")]
+)
 def test_a_pages_recipes_work_in_order(reader, page):
     if "fashion-mnist" in page.read_text() and not FASHION_MNIST.exists():
         pytest.skip("needs Debian's dataset-fashion-mnist")

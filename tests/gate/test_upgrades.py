@@ -23,6 +23,7 @@ paddle.optimizer.Adam.step = step
 """
 
 
+@pytest.mark.slow
 def test_rounding_passes_as_rounding_and_a_wrong_kernel_is_a_change(project):
     sweep = "run", "-m", "model=mnist_cnn,tiny_gpt", "device=cpu", "timing.enabled=false"
     assert project.suite(*sweep, "baseline.missing=record").status == 0
@@ -35,7 +36,8 @@ def test_rounding_passes_as_rounding_and_a_wrong_kernel_is_a_change(project):
             assert finding(case, "gradients")["status"] == "pass"
 
 
-@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.timed
 def test_jitter_that_both_versions_meet_is_no_failure(project):
     project.patch_paddle(JITTER)
     done = project.suite("run", f"against_python={sys.executable}", "steps=2", "device=cpu", "timing.budget=15")
@@ -43,7 +45,8 @@ def test_jitter_that_both_versions_meet_is_no_failure(project):
     assert finding(done.case, "step_time")["interval"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.timed
 def test_alternating_whole_launches_also_finds_a_slowdown(project):
     slow = "fault=slow", "fault.share=5", "timing.concurrent=false"
     done = project.suite("run", f"against_python={sys.executable}", *slow, "steps=2", "device=cpu")
@@ -51,6 +54,7 @@ def test_alternating_whole_launches_also_finds_a_slowdown(project):
 
 
 @pytest.mark.slow
+@pytest.mark.timed
 def test_a_stored_baseline_finds_a_large_slowdown(project):
     assert project.suite("run", "device=cpu", "baseline.missing=record").status == 0
     done = project.suite("run", "device=cpu", "fault=slow", "fault.share=30", "timing.steps=5")

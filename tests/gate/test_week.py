@@ -7,7 +7,7 @@ import pytest
 from tests.support import REPOSITORY, Project, finding
 from tests.tracking.support import in_process, promote
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.long, pytest.mark.timed]
 MODEL = "models/simple_net.py"
 SLEEPS = """
     def loss(self, output, label):

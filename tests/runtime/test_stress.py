@@ -88,10 +88,8 @@ def test_a_signal_marks_the_run_killed_and_keeps_its_steps(project, number):
     "overrides",
     [
         [],
-        *(
-            pytest.param([each], marks=pytest.mark.slow)
-            for each in ("launcher=launch", "hydra/launcher=submitit_local")
-        ),
+        pytest.param(["launcher=launch"], marks=pytest.mark.slow),
+        pytest.param(["hydra/launcher=submitit_local"], marks=pytest.mark.long),
     ],
 )
 def test_nothing_outlives_a_killed_controller_and_no_result_is_left(project, overrides):
@@ -117,6 +115,7 @@ paddle.distributed.init_parallel_env = init
 """
 
 
+@pytest.mark.slow
 def test_a_port_that_is_taken_is_retried_and_no_verdict(project):
     project.patch_paddle(TAKE_THE_PORT)
     done = project.suite("run", "steps=2", "device=cpu", "timeout=20")

@@ -52,6 +52,7 @@ def test_a_fault_injected_into_paddle_itself_is_caught_where_it_begins(project):
 
 
 @pytest.mark.slow
+@pytest.mark.timed
 def test_every_fault_is_caught_with_no_false_alarm(project):
     done = project.suite("selftest", "device=cpu")
     assert done.status == 0, done

@@ -74,7 +74,7 @@ def test_a_stage_that_needs_a_gpu_is_unsupported(cases):
     assert cases[STAGE_2]["status"] == "unsupported"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_larger_meshes_other_models_and_float64(project):
     for row, case in project.matrix(THOROUGH, *COMMON).items():
         assert_verified(row, case)

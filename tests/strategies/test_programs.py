@@ -96,7 +96,7 @@ def test_upstreams_batch_norm_loss_is_inconclusive(cases):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_resnet50_passes_and_can_fail(project):
     rows = [f"strategy={name}" for name in ("static_fleet", "data_parallel", "static_fleet fault=wrong_layer")]
     found = project.matrix(rows, "model=resnet50", "steps=2", "device=cpu", "timing.enabled=false")
@@ -104,7 +104,7 @@ def test_resnet50_passes_and_can_fail(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("matrix", ["smoke", "parallel"])
+@pytest.mark.parametrize("matrix", ["smoke", pytest.param("parallel", marks=pytest.mark.long)])
 def test_paddle_2_6_passes_under_an_interpreter_that_has_nothing_else(project, matrix):
     if not (python := os.environ.get("SUITE_TEST_OLD_PYTHON")):
         pytest.skip("SUITE_TEST_OLD_PYTHON is not set")

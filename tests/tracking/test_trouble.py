@@ -45,7 +45,7 @@ def test_results_that_missed_the_store_are_kept_and_uploaded_later(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("scheme", ["http", "postgresql+psycopg2"])
+@pytest.mark.parametrize("scheme", ["http", pytest.param("postgresql+psycopg2", marks=pytest.mark.long)])
 def test_a_server_that_never_answers_does_not_hold_the_gate(project, scheme):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         done = run_against(project, f"{scheme}://lin:{PASSWORD}@127.0.0.1:{silent.getsockname()[1]}/runs")

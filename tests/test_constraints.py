@@ -1,0 +1,20 @@
+"""`make gate` installs with these pins under every Python that the suite supports."""
+
+from importlib import metadata
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+
+from tests.support import REPOSITORY
+
+
+def test_no_pin_for_python_3_10_has_dropped_it():
+    lines = (REPOSITORY / "constraints.txt").read_text().splitlines()
+    pins = [Requirement(line) for line in lines if line and not line.startswith("#")]
+    applying = [pin for pin in pins if not pin.marker or pin.marker.evaluate({"python_version": "3.10"})]
+    needs = {canonicalize_name(each.name): each.metadata["Requires-Python"] for each in metadata.distributions()}
+    dropped = [
+        pin.name for pin in applying if "3.10.13" not in SpecifierSet(needs.get(canonicalize_name(pin.name)) or "")
+    ]
+    assert dropped == [], 'Add to their pins: ; python_version >= "3.11"'
