@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 from suite.errors import UsageError
 
+MOST_UNTRACKED = 1000
+
+
+def _run(folder: Path | str, *arguments: str, **environment: str) -> subprocess.CompletedProcess[str]:
+    command, variables = ["git", "-C", str(folder), *arguments], os.environ | {"GIT_OPTIONAL_LOCKS": "0"} | environment
+    try:
+        done = subprocess.run(command, capture_output=True, env=variables)
+    except FileNotFoundError:
+        return subprocess.CompletedProcess(command, 127, "", "git is not installed")
+    return subprocess.CompletedProcess(command, done.returncode, os.fsdecode(done.stdout), os.fsdecode(done.stderr))
+
 
 def ask(folder: Path | str, *arguments: str, **environment: str) -> str | None:
     """Git's answer, or None where it has none, as outside a repository."""
-    try:
-        done = subprocess.run(
-            ["git", "-C", str(folder), *arguments],
-            capture_output=True,
-            encoding="utf-8",
-            errors="surrogateescape",
-            env=os.environ | {"GIT_OPTIONAL_LOCKS": "0"} | environment,
-        )
-    except FileNotFoundError:
-        return None
+    done = _run(folder, *arguments, **environment)
     return done.stdout.rstrip("\n") if done.returncode == 0 else None
+
+
+def listing(folder: Path | str, *arguments: str, **environment: str) -> list[str]:
+    """The answer to a command that was given -z."""
+    return [entry for entry in (ask(folder, *arguments, **environment) or "").split("\0") if entry]
 
 
 def root(folder: Path) -> Path | None:
@@ -35,8 +45,10 @@ def commit(folder: Path | str, ref: str = "HEAD") -> str | None:
 
 def require_commit(folder: Path, ref: str) -> str:
     """The commit that a user's ref names, or an error that says how to fetch it."""
-    if root(folder) is None:
-        raise UsageError(f"Cannot look up {ref}: {folder} is not in a git repository.")
+    if (opened := _run(folder, "rev-parse", "--show-toplevel", LC_ALL="C")).returncode:
+        outside = opened.stderr.startswith("fatal: not a git repository (or any")
+        why = f"{folder} is not in a git repository." if outside else " ".join(opened.stderr.split())
+        raise UsageError(f"Cannot look up {ref}: {why}")
     if found := commit(folder, ref):
         return found
     if commit(folder, f"origin/{ref}"):
@@ -52,22 +64,18 @@ def dirty(folder: Path) -> bool:
     return bool(ask(folder, "status", "--porcelain", "--untracked-files=no"))
 
 
-def export(folder: Path, commit: str, target: Path) -> None:
-    """Write a commit's files to `target` through an index of our own: the repository is left as it was."""
-    target.mkdir(parents=True)
-    index = str(target.with_suffix(".index"))
-    for command in (["read-tree", "--no-sparse-checkout", commit], ["checkout-index", "--all", f"--prefix={target}/"]):
-        if ask(folder, *command, GIT_INDEX_FILE=index) is None:
-            raise UsageError(f"git could not check out {commit[:10]}. Fetch it whole with: git fetch origin {commit}")
-
-
-def link_ignored(home: Path, checkout: Path) -> None:
-    """Data that git ignores belongs to no commit, and a script expects it at the same relative path."""
-    listing = ask(home, "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory") or ""
-    for name in filter(None, listing.split("\0")):
-        link = checkout / name
-        if "__pycache__" not in name and link.parent.is_dir() and not (link.exists() or link.is_symlink()):
-            link.symlink_to(home / name)
+def renames(top: Path, commit: str) -> dict[str, str]:
+    """The working tree's path for each of a commit's scripts and config files that git finds renamed."""
+    kinds = "--", "*.py", "*.yaml"
+    with tempfile.TemporaryDirectory() as folder:
+        # Git finds renames only among the files in the index, so a copy of it is told of those not yet added.
+        index = {"GIT_INDEX_FILE": f"{folder}/index"}
+        with contextlib.suppress(OSError):
+            shutil.copy2(top / str(ask(top, "rev-parse", "--git-path", "index")), index["GIT_INDEX_FILE"])
+        if new := listing(top, "ls-files", "-z", "--others", "--exclude-standard", *kinds)[:MOST_UNTRACKED]:
+            ask(top, "--literal-pathspecs", "add", "--intent-to-add", "--", *new, **index)
+        found = listing(top, "diff-index", "-z", "-M", "--name-status", "--diff-filter=R", commit, *kinds, **index)
+    return dict(zip(found[1::3], found[2::3], strict=True))
 
 
 def relocated(entries: list[str], home: Path, checkout: Path) -> list[str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from suite import git
+from suite import checkout, git
 from suite.errors import CannotJudgeError
 from suite.runtime.launch import interrupt, scratch
 
@@ -27,8 +27,9 @@ class Worktree:
 
     def check_out(self, commit: str) -> None:
         self.git("clean", "-ffdxq")  # links, bytecode, and whatever the last probe wrote
-        self.git("checkout", "--quiet", "--force", "--detach", commit)
-        git.link_ignored(self.home, self.path)
+        self.git("checkout", "--quiet", "--force", "--no-recurse-submodules", "--detach", commit)
+        checkout.submodules(self.home, commit, self.path)  # a probe that needs one which is not here is skipped
+        checkout.link_ignored(self.home, self.path)
 
     def ignoring_links(self) -> dict[str, str]:
         """Variables under which a probe hands our links on to the other version: `data/` does not ignore a link."""

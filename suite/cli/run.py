@@ -35,7 +35,7 @@ def sweep(command: str, arguments: list[str], defaults: list[str], missing: str)
         from suite.gate import prepare, sweep
         from suite.report import progress, terminal
 
-        request = prepare.Request(composer, cases, missing, given.config_dir)
+        request = prepare.Request(composer, cases, missing, given.config_dir, typed)
         verdict, out = sweep.run(request, servers, progress.Progress())
     terminal.show(verdict, out)
     return verdict.exit_status

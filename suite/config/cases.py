@@ -23,7 +23,7 @@ def build(values: dict[str, Any], choices: dict[str, Any], typed: list[str], tre
         values["world_size"] = strategy.pop("world_size")
     values = dataclasses.asdict(schema.typed(Settings, values))
     schema.check_ranges(dict(flatten(values)))
-    _resolve_paths(values, model, home)
+    _resolve_paths(values, model, tree, home)
     if (reads := model.pop("reads", None)) and values["data"]["root"] and values["data"]["name"] == "synthetic":
         values["data"]["name"] = reads  # the model says what data.root holds
     environment = schema.typed(dict, strategy.pop("environment", {}), "strategy.environment")
@@ -62,7 +62,7 @@ def _component(group: str, choices: dict[str, Any], values: dict[str, Any]) -> C
     return Component(name, target, values)
 
 
-def _resolve_paths(values: dict[str, Any], model: dict[str, Any], home: Tree) -> None:
+def _resolve_paths(values: dict[str, Any], model: dict[str, Any], tree: Tree, home: Tree) -> None:
     """Hydra and the workers change directory, so paths are settled here."""
 
     def absolute(path: str) -> str:
@@ -77,8 +77,12 @@ def _resolve_paths(values: dict[str, Any], model: dict[str, Any], home: Tree) ->
                 raise UsageError(f"{key}={typed} is not an interpreter that can be run.")
     if "file" in model:
         # By its place in the repository, which every clone and commit agrees on.
-        file = Path(absolute(str(model["file"]))).resolve()
-        model["file"] = str(file.relative_to(home.root) if file.is_relative_to(home.root) else file)
+        file = Path(absolute(str(model["file"])))
+        if file.is_relative_to(home.root):
+            file = tree.root / file.relative_to(home.root)  # a link may lead elsewhere in another version
+        file = file.resolve()
+        roots = [root for root in (tree.root, home.root) if file.is_relative_to(root)]
+        model["file"] = str(file.relative_to(roots[0]) if roots else file)
 
 
 def _check_mesh(case: Case) -> None:

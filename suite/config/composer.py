@@ -55,7 +55,7 @@ class Composer:
         self._loader = ConfigLoaderImpl(search_path)
         self.hydra = Hydra("suite", self._loader)
         self.needs_launcher = False
-        """Whether a case composed so far chose one of Hydra's launchers, or a callback."""
+        """Whether a case composed so far asks anything of Hydra's launcher, such as a callback."""
 
     def compose(self, typed: list[str]) -> DictConfig:
         for key in map(overrides.key_of, typed):
@@ -80,8 +80,8 @@ class Composer:
             raise self._refusal(error, typed) from None
         if swept or not str(sweeper).endswith(".BasicSweeper"):
             raise UsageError("hydra.sweeper is not used. Sweep with -m, or list the cases in a matrix.")
-        if config.hydra.callbacks or not config.hydra.launcher._target_.endswith(".BasicLauncher"):
-            self.needs_launcher = True
+        basic = config.hydra.launcher._target_.endswith(".BasicLauncher") and not config.hydra.callbacks
+        self.needs_launcher |= not basic or any(overrides.key_of(each).startswith("hydra") for each in typed)
         case = cases.build(values, dict(config.hydra.runtime.choices), typed, self.tree, self._home)
         return case, yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
 

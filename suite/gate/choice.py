@@ -8,6 +8,7 @@ from pathlib import Path
 
 from suite.baseline import MOVED, Absence, Baseline
 from suite.baselines import files, make
+from suite.case import Case
 from suite.checks.common import complete
 from suite.errors import CannotJudgeError, UsageError
 from suite.gate.verify import SaveLog, verify
@@ -23,6 +24,8 @@ class Choice:
     baseline: Baseline | None = None
     absence: Absence = Absence()
     accepted: float = 1.0
+    obstacle: str = ""
+    """Why the comparison with the other version, which was asked for, could not be made."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Sources:
     """The other version, or why it lacks this case, if one was asked for."""
     entries: list[files.Entry]
     promoted: bool = True
+    other_case: Case | None = None
+    """As the other version composed it, with its own limits."""
 
     @property
     def runnable_other(self) -> Version | None:
@@ -44,11 +49,12 @@ class Sources:
         other = self._from_other(machine, save_log)
         if isinstance(other, Baseline):
             return Choice(other)
+        obstacle = other.why if other and not other.new else ""
         with contextlib.suppress(CannotJudgeError):  # the sweep reports the store's failure
             if baseline := self._promoted(tracker):
-                return Choice(baseline)
-            return Choice(absence=other or self._nearest(tracker))
-        return Choice(absence=other or Absence("the store cannot be reached"))
+                return Choice(baseline, obstacle=obstacle)
+            return Choice(absence=other or self._nearest(tracker), obstacle=obstacle)
+        return Choice(absence=other or Absence("the store cannot be reached"), obstacle=obstacle)
 
     def any_exists(self, tracker: Tracker) -> bool:
         return bool(self.runnable_other or files.match(self.entries, self.ours.settings, "") or self._promoted(tracker))

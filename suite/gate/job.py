@@ -114,7 +114,8 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep)
         with claims.cores(alone=False):
             record = verify.verify(ours, machine, job.folder.save_log, on_step)
         other = job.sources.runnable_other
-        record = replace(record, other_limits=loosened.switches(other.case) if other else None)
+        theirs = job.sources.other_case
+        record = replace(record, other_limits=loosened.switches(theirs) if theirs else None)
         job.folder.save(record)  # kept, whatever happens next
         if complete(record):
             with claims.cores(alone=False):
@@ -159,6 +160,8 @@ def _result(job: Job, record: Record, choice: Choice) -> Result:
     failures = [record.failure, record.resumed.failure if record.resumed else None]
     if any(failure and failure.kind == "killed" for failure in failures):
         return Result(verdict, killed=True)
+    if verdict.status == "pass" and choice.obstacle:
+        return Result(replace(verdict, status="error", reason=f"Not compared: {choice.obstacle}"))
     changed = verdict.finding("drift")
     if verdict.status == "pass" and job.missing == "error" and changed and changed.status == "inconclusive":
         reason = f"A baseline is required, and this one cannot judge the case: {changed.message}. {drift.REMEDY}"

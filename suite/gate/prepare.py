@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from suite.baseline import Absence
@@ -12,14 +12,13 @@ from suite.case import Case
 from suite.config.composer import Composer
 from suite.config.overrides import key_of
 from suite.errors import UsageError
+from suite.gate import other
+from suite.gate.base import IN_TITLE, Other, cannot_run
 from suite.gate.choice import Sources
 from suite.gate.job import Job
-from suite.gate.other import Others
 from suite.gate.version import Version, inspect
 from suite.results import CaseFolder
 from suite.runtime.launch.servers import Servers
-
-IN_TITLE = {"model", "strategy", "world_size"}
 
 
 @dataclass(frozen=True)
@@ -31,39 +30,50 @@ class Request:
     """Each with its resolved config."""
     missing: str = "ignore"
     config_dir: str | None = None
+    asked: list[str] = field(default_factory=list)
+    """The command's own overrides, from which the other version makes its cases."""
     others: dict[int, Case] = field(default_factory=dict)
     """Cases to compare with, by position, where the caller supplies them and no `against` does."""
     baselines: bool = True
     """False to leave promoted runs out of it, as the self-test must."""
 
 
-def other_cases(request: Request, scratch: Path) -> list[Case | Absence | None]:
-    others = Others(request.composer, request.config_dir, scratch)
-    return [
-        others.case(case) if case.against or case.against_python else request.others.get(number)
-        for number, (case, _) in enumerate(request.cases)
-    ]
+def other_cases(request: Request, servers: Servers, scratch: Path) -> other.Others:
+    """This also starts every server that will be needed, so that each imports Paddle while the others do."""
+    cases = [case for case, _ in request.cases]
+    for case in cases:
+        servers.nodes(case)
+    found = other.find(cases, request.asked, request.composer, request.config_dir, scratch)
+    found = replace(found, paired={number: Other(case) for number, case in request.others.items()} | found.paired)
+    for number, theirs in found.paired.items():
+        if theirs.case:
+            servers.nodes(other.to_launch(theirs.case, cases[number]))
+    return found
 
 
-def jobs(request: Request, others: list[Case | Absence | None], servers: Servers, sweep: Path) -> list[Job]:
+def jobs(request: Request, others: other.Others, servers: Servers, sweep: Path) -> list[Job]:
     index = functools.cache(lambda folder: files.index(Path(folder)) if folder else [])
     everywhere = set.intersection(*(set(case.overrides) for case, _ in request.cases))
     flags = ["--config-dir", request.config_dir] if request.config_dir else []
     prepared = []
-    for number, ((case, config), other) in enumerate(zip(request.cases, others, strict=True)):
-        entries = index(case.baseline.dir)
+    for number, (case, config) in enumerate(request.cases):
+        entries, paired = index(case.baseline.dir), others.paired.get(number)
         ours = inspect(case, servers)
-        theirs = _inspect_other(other, servers) if isinstance(other, Case) else other
-        sources = Sources(ours, theirs, entries, request.baselines)
+        theirs = _inspect_other(paired, case, servers) if paired else None
+        sources = Sources(ours, theirs, entries, request.baselines, paired.case if paired else None)
         variant = " ".join(each for each in case.overrides if each not in everywhere and key_of(each) not in IN_TITLE)
         folder, missing = CaseFolder.of(sweep, number), case.baseline.missing or request.missing
-        prepared.append(Job(sources, config, folder, missing, variant, flags, len(others)))
+        prepared.append(Job(sources, config, folder, missing, variant, flags, len(request.cases)))
     return prepared
 
 
-def _inspect_other(case: Case, servers: Servers) -> Version | Absence:
-    _ = servers.local(case).build  # an interpreter without Paddle is bad input, not a new case
+def _inspect_other(theirs: Other, ours: Case, servers: Servers) -> Version | Absence | None:
+    if theirs.absence or not theirs.case:
+        return theirs.absence
+    case = other.to_launch(theirs.case, ours)
+    _ = servers.local(case).build  # an interpreter without Paddle is bad input
     try:
-        return inspect(case, servers)
+        version = inspect(case, servers)
     except UsageError as error:
-        return Absence.in_other(error)
+        return cannot_run(error)
+    return replace(version, settings=version.settings | theirs.renamed)

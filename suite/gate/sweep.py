@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import secrets
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
 
 from suite import publish, storage
-from suite.case import Case
 from suite.config import overrides
 from suite.errors import UsageError
 from suite.gate import job, prepare, remote
@@ -30,9 +26,6 @@ from suite.runtime.launch.servers import Servers
 from suite.tracking import location
 from suite.tracking.tracker import Tracker
 from suite.verdict import Verdict
-
-if TYPE_CHECKING:
-    from hydra.plugins.launcher import Launcher
 
 HYDRA = "hydra"
 STORE_SECONDS = 22
@@ -49,9 +42,7 @@ def run(
     sweep = out / publish.SWEEPS / stamp
     interrupt.on_signals()
     with scratch() as checkouts:
-        others = prepare.other_cases(request, checkouts)
-        for case in [case for case, _ in request.cases] + [other for other in others if isinstance(other, Case)]:
-            servers.nodes(case)  # each imports Paddle while the others do
+        others = prepare.other_cases(request, servers, checkouts)
         tracker = tracker or Tracker(location.uri(Path(first.tree.workdir)))
         tracker.opened.add_done_callback(lambda opened: _give_up_soon(started) if opened.exception() else None)
         reports.clear(out)
@@ -62,7 +53,8 @@ def run(
             _launch(request, jobs, servers, tracker, progress)
     servers.close()
     _tidy(sweep)
-    return publish.finish(tracker, sweep, out, [each.verdict("error", reason=publish.NO_RESULT) for each in jobs]), out
+    planned = [each.verdict("error", reason=publish.NO_RESULT) for each in jobs]
+    return publish.finish(tracker, sweep, out, planned, tuple(others.problems)), out
 
 
 def _tidy(sweep: Path) -> None:
@@ -92,38 +84,39 @@ def _give_up_soon(started: float) -> None:
 def _launch(
     request: prepare.Request, jobs: list[job.Job], servers: Servers, tracker: Tracker, progress: Progress
 ) -> None:
-    sweep = jobs[0].folder.path.parent
-    typed = [list(map(overrides.for_hydra, each.case.overrides)) for each in jobs]
-    own_folder = any(overrides.key_of(each) == "hydra.sweep.dir" for each in jobs[0].case.overrides)
-    folder = [] if own_folder else [f"hydra.sweep.dir={sweep / HYDRA}"]
-    config = request.composer.compose([*jobs[0].case.overrides, *folder])
-    launcher: Callable[..., Launcher] = functools.partial(request.composer.launcher, config)
-
     def finished(done: job.Job) -> None:
         publish.upload_case(tracker, done.folder)
         result = done.folder.result()
         progress.finished(result.verdict if result else done.verdict("error", reason=publish.NO_RESULT))
 
-    def in_this_process(_: DictConfig) -> None:
-        mine = jobs[HydraConfig.get().job.num]
-        progress.started(mine.verdict("error"), mine.case.steps)
-        job.run(mine, servers, tracker, progress.stepped)
-        finished(mine)
+    def here(mine: job.Job) -> None:
+        if not interrupt.reason():
+            progress.started(mine.verdict("error"), mine.case.steps)
+            job.run(mine, servers, tracker, progress.stepped)
+            finished(mine)
 
+    if not request.composer.needs_launcher:  # Hydra's basic one would only compose each case again
+        for each in jobs:
+            here(each)
+        return
+    sweep = jobs[0].folder.path.parent
+    typed = [list(map(overrides.for_hydra, each.case.overrides)) for each in jobs]
+    own_folder = any(overrides.key_of(each) == "hydra.sweep.dir" for each in jobs[0].case.overrides)
+    folder = [] if own_folder else [f"hydra.sweep.dir={sweep / HYDRA}"]
+    config = request.composer.compose([*jobs[0].case.overrides, *folder])
     if config.hydra.launcher._target_.endswith(".BasicLauncher"):
-        basic = launcher(in_this_process)
-        for number, each in enumerate(typed):
-            if not interrupt.reason():
-                _ = basic.launch([each], number)[0].return_value  # raises what Hydra caught
-    else:
-        servers.close()
-        with _passing_on_interrupts(sweep):
-            try:
-                launcher(remote.RemoteTask(jobs)).launch(typed, 0)
-            except Exception as error:
-                interrupt.request(f"Hydra's launcher failed: {' '.join(str(error).split())[-600:]}")
-        for done in jobs:
-            finished(done)
+        basic = request.composer.launcher(config, lambda _: here(jobs[HydraConfig.get().job.num]))
+        for returned in basic.launch(typed, 0):
+            _ = returned.return_value  # raises what Hydra caught
+        return
+    servers.close()
+    with _passing_on_interrupts(sweep):
+        try:
+            request.composer.launcher(config, remote.RemoteTask(jobs)).launch(typed, 0)
+        except Exception as error:
+            interrupt.request(f"Hydra's launcher failed: {' '.join(str(error).split())[-600:]}")
+    for done in jobs:
+        finished(done)
 
 
 @contextlib.contextmanager
