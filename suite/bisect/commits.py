@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -42,7 +43,8 @@ class Commits:
         if entries := os.environ.get("PYTHONPATH"):
             relocated = git.relocated(entries.split(os.pathsep), self.tree.home, self.tree.path)
             environment["PYTHONPATH"] = os.pathsep.join(relocated)
-        return Site(workdir, [*self.arguments, f"against={self.good}"], environment)
+        arguments = [into_worktree(each, self.tree) for each in self.arguments]
+        return Site(workdir, [*arguments, f"against={self.good}"], environment)
 
     def search(self, mark: Callable[[str], Mark]) -> list[str]:
         self.tree.git("bisect", "start", "--no-checkout", self.bad, self.good, "--")
@@ -85,6 +87,17 @@ def between(good_ref: str, bad_ref: str, arguments: list[str], workdir: Path, sc
     assert root
     with worktree.added(root, bad, scratch / "bisect") as tree:
         yield Commits(good, bad, tree, workdir.relative_to(root), [moved(each, workdir, root) for each in arguments])
+
+
+def into_worktree(argument: str, tree: worktree.Worktree) -> str:
+    """A model's absolute path to a tracked file must lead to each commit's own."""
+
+    def followed(found: re.Match[str]) -> str:
+        moved = f"{tree.path}{found[1]}"
+        return moved if os.path.lexists(moved) else found[0]
+
+    inside = rf"(?<![^\s=,:'\"\[]){re.escape(str(tree.home))}(/[^\s,:'\"\]]*)"
+    return re.sub(inside, followed, argument) if argument.lstrip("+").startswith("model.") else argument
 
 
 def moved(argument: str, workdir: Path, root: Path) -> str:

@@ -34,8 +34,8 @@ class Unjudged:
 
 
 def run(site: Site, overrides: list[str], store: str, out: Path) -> CaseVerdict | Unjudged:
-    # A baseline file would take the good version's place.
-    fixed = ["baseline.dir=null", "baseline.missing=ignore", f"out={out}"]
+    # A baseline file would take the good version's place, and one probe's checkpoint would reach the next.
+    fixed = ["baseline.dir=null", "baseline.missing=ignore", "discard_writes=true", f"out={out}"]
     command = [sys.executable, "-c", MAIN, "run", *site.arguments, *overrides, *fixed]
     status, errors = _wait(command, site.workdir, os.environ | site.environment | {"MLFLOW_TRACKING_URI": store})
     if status == 2 or not (out / "verdict.json").exists():

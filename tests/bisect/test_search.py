@@ -77,6 +77,23 @@ def test_gits_own_variables_do_not_turn_it_on_the_users_tree(repository, tmp_pat
     assert project.git("rev-parse", "HEAD") == made[-1] and (project.path / "notes").exists()
 
 
+def test_each_probe_gets_its_commits_submodule_and_absolute_paths(repository, tmp_path):
+    project, lib, made = repository[0], Project(tmp_path / "lib"), []
+    lib.commit("empty")
+    project.git("-c", "protocol.file.allow=always", "submodule", "add", "--quiet", str(lib.path), "lib")
+    for name in "old", "new":
+        project.write(f"lib/{name}.txt", name)
+        project.git("-C", "lib", "add", "--all")
+        project.git("-C", "lib", "commit", "--quiet", "--message", name)
+        made.append(project.commit(name))
+    typed = f"model.args=--config={project.path}/lib/old.txt {project.path}/untracked"
+    with commits.between(*made, [typed], project.path, tmp_path) as candidates:
+        for commit, names in (made[1], ["new.txt", "old.txt"]), (made[0], ["old.txt"]):
+            site = candidates.site(commit)
+            assert sorted(path.name for path in (site.workdir / "lib").iterdir()) == names
+        assert site.arguments[0] == f"model.args=--config={site.workdir}/lib/old.txt {project.path}/untracked"
+
+
 def test_a_killed_search_leaves_no_worktree(repository, tmp_path):
     project, made = repository
     code = f"""
