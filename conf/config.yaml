@@ -13,7 +13,7 @@ defaults:
   - override hydra/job_logging: none
 
 world_size: 2
-device: auto # auto, cpu or gpu
+device: auto # auto, cpu, gpu, virtual, xpu, or the name of a custom device
 precision: fp32 # fp32, fp64, fp16 or bf16
 steps: 10
 seed: 0

@@ -177,9 +177,14 @@ class Case(Settings):
         return min(self.steps, self.verify.steps or self.steps)
 
     @property
+    def on_host(self) -> bool:
+        """Whether the device is the host's own processor. A process that has touched any other cannot fork."""
+        return self.device in ("cpu", "virtual")
+
+    @property
     def forks(self) -> bool:
         """Whether ranks fork from the server, and do not go through `paddle.distributed.launch`."""
-        return self.device != "gpu" and self.launcher.name != "launch" and not self.launcher.nodes
+        return self.on_host and self.launcher.name != "launch" and not self.launcher.nodes
 
     @property
     def resume_step(self) -> int:

@@ -108,6 +108,15 @@ class Remark:
 
 
 @dataclass(frozen=True)
+class Tried:
+    """A collective in one dtype or, with no dtype, a part of the virtual device's conformance test."""
+
+    name: str
+    dtype: str | None
+    answer: str
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     content: bytes
 
@@ -122,3 +131,5 @@ class Ended:
     error: str = ""
     secondary: bool = False
     """The error only says that a peer went away."""
+    unsupported: str = ""
+    """What the device lacks, if that is the cause."""

@@ -51,9 +51,15 @@ class Build:
     gpus: tuple[str, ...] = ()
     visible: tuple[str, ...] = ()
     """What `CUDA_VISIBLE_DEVICES` calls each of them."""
+    accelerators: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The same for every other kind of device, by its name."""
+
+    def devices(self, device: str) -> tuple[str, ...]:
+        return self.visible if device == "gpu" else self.accelerators.get(device, ())
 
     def hardware(self, device: str) -> str:
-        return self.gpus[0] if device == "gpu" else f"{self.processor}, {self.cores} cores"
+        host = f"{self.processor}, {self.cores} cores"
+        return self.gpus[0] if device == "gpu" else host if device == "cpu" else f"{device} on {host}"
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,7 @@ class Step:
     inputs: str
     """A digest of what the model was fed."""
     peak: int
-    """Most bytes used so far: of the device on GPU, else of the process."""
+    """Most bytes used so far: of an accelerator, or on CPU of the process."""
     held: int
     """Bytes still allocated at the end of the step."""
     queued: float = 0.0
@@ -96,7 +102,7 @@ class Rank:
 class Failure:
     """Why a launch ended early."""
 
-    kind: Literal["crashed", "hung", "left", "killed"]
+    kind: Literal["crashed", "hung", "left", "killed", "unsupported"]
     role: str
     rank: int | None
     message: str

@@ -6,12 +6,13 @@ import contextlib
 import sys
 from pathlib import Path
 
+from suite import doctor
 from suite.cli.main import Parser
 from suite.config import tree
 from suite.config.composer import Composer
+from suite.devices import kinds
 from suite.errors import CannotJudgeError
-from suite.gate import doctor
-from suite.gate.version import inspect
+from suite.gate import devices
 from suite.report import terminal
 from suite.runtime.launch.servers import Servers
 from suite.tracking import location
@@ -20,21 +21,29 @@ from suite.tracking.tracker import Tracker
 
 def main(arguments: list[str]) -> int:
     parser = Parser("doctor")
-    parser.add_argument("overrides", nargs="*", help="such as python=PATH or device=gpu")
+    parser.add_argument("overrides", nargs="*", help="such as python=PATH or device=virtual")
     typed = parser.parse_args(arguments).overrides
     composer, screen, tracker = Composer(tree.working(Path.cwd())), terminal.console(), Tracker.here()
     case, _ = composer.case([*typed, "strategy=data_parallel", "world_size=2"])
     with contextlib.closing(Servers()) as servers:
-        version = inspect(case, servers)
-        build, backend = version.build, "NCCL" if version.case.device == "gpu" else "Gloo"
+        build = servers.local(case).build
+        case = devices.settled(case, build)
+        backend = kinds.backend(case.device).upper().replace("GLOO", "Gloo")
         screen.print(f"Paddle:  {build.paddle}, under Python {build.python} ({case.python or sys.executable})")
         screen.print(f"CPU:     {build.hardware('cpu')}")
         screen.print(f"GPUs:    {', '.join(build.gpus) or 'none'}")
+        for kind, labels in build.accelerators.items():
+            screen.print(f"Devices: {len(labels)} of the kind {kind}")
         with contextlib.suppress(CannotJudgeError):
             tracker.opened.result()
         screen.print(f"Store:   {location.redacted(tracker.uri)}, {'unusable' if tracker.problem else 'ready'}\n")
 
-        answers = doctor.collectives(version, servers)
+        diagnosis = devices.diagnose(case, servers)
+        if diagnosis.conformance:
+            terminal.table(["conformance of the virtual device", "result"], map(list, diagnosis.conformance.items()))
+            screen.print()
+            devices.require_conformance(diagnosis)
+        answers = diagnosis.collectives
         rows = ([name, *by_dtype.values()] for name, by_dtype in answers.items())
         terminal.table([f"collective over {backend}", *answers["all_reduce"]], rows)
         screen.print()
@@ -42,7 +51,7 @@ def main(arguments: list[str]) -> int:
         rows = ([s.strategy, s.unsupported or f"on {s.device.upper()}", ", ".join(s.shims) or "-"] for s in found)
         terminal.table(["strategy", "runs", "shims"], rows)
     screen.print()
-    for line in doctor.advice(version, answers):
+    for line in doctor.advice(case.device, build, answers):
         screen.print(line)
     if tracker.problem:
         raise CannotJudgeError(f"{tracker.problem} Check MLFLOW_TRACKING_URI, or unset it to use ./mlruns.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+import re
 import typing
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from pydantic import ValidationError
 
 from suite import storage
 from suite.case import Settings
+from suite.devices.kinds import NAMES
 from suite.errors import UsageError, suggestion
 
 T = TypeVar("T")
@@ -44,7 +46,6 @@ RANGES: dict[str, tuple[float, float]] = {
     "memory.threshold": (0, 100),
 }
 CHOICES = {
-    "device": ("auto", "cpu", "gpu"),
     "precision": ("fp32", "fp64", "fp16", "bf16"),
     "data.name": ("synthetic", "mnist", "images", "text"),
     "launcher.name": ("auto", "launch"),
@@ -106,6 +107,8 @@ def check_ranges(flat: dict[str, Any]) -> None:
         value = flat[key]
         if value is not None and not (math.isfinite(value) and low <= value <= high):
             raise UsageError(f"{key}={value} is out of range: it must be from {low:g} to {high:.10g}.")
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", device := flat["device"]):  # only the ranks' Paddle knows which there are
+        raise UsageError(f"device={device} is not the name of a device.{suggestion(device, NAMES)}")
     for key, choices in CHOICES.items():
         value = flat[key]
         if value is not None and value not in choices:

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import resource
+import warnings
 from pathlib import Path
 from typing import Any
 
 import paddle
+from paddle.base import core
 
 from suite.case import Case
+from suite.devices import cuda
+from suite.devices.kinds import VIRTUAL
+from suite.devices.virtual import experts, names, transport
 
+HALVES = {"fp16": "float16", "bf16": "bfloat16"}
 _libc = ctypes.CDLL(None)
 _SCHEDULER = Path("/proc/thread-self/schedstat")
 
@@ -26,24 +31,44 @@ class _HeapInfo(ctypes.Structure):
 def select(case: Case, exact: bool) -> None:
     """Settle the device. `exact` asks for kernels that the reference can repeat."""
     if case.device == "gpu" and exact:
-        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # read by cuBLAS and cuDNN themselves, so it holds for any Paddle
-        paddle.set_flags({"FLAGS_cudnn_deterministic": True, "FLAGS_embedding_deterministic": 1})
-    paddle.set_device(case.device)  # under the launcher, "gpu" is this rank's own device
+        cuda.make_exact()
+    if case.device == VIRTUAL:
+        names.admit()
+        transport.supply()
+        experts.supply()
+    paddle.set_device(case.device)  # with no number, the name means the one that this process was given
 
 
 def place(case: Case) -> Any:
-    return paddle.CUDAPlace(paddle.distributed.ParallelEnv().device_id) if case.device == "gpu" else paddle.CPUPlace()
+    return paddle.device._convert_to_place(case.device)
 
 
 def synchronize(case: Case) -> None:
-    if case.device == "gpu":
-        paddle.device.synchronize()
+    if case.device != "cpu":
+        paddle.device.synchronize(place(case))
+
+
+def half_precision_problem(case: Case) -> str | None:
+    """Why the device cannot compute in the case's precision. Paddle would only warn, and go on in float32."""
+    if (dtype := HALVES.get(case.precision)) is None:
+        return None
+    if case.device == "cpu":
+        return f"precision={case.precision} needs an accelerator: autocast does nothing on CPU. Try device={VIRTUAL}."
+    with paddle.base.dygraph.guard(place(case)), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        ones = paddle.ones([2, 2], "float32")
+        with paddle.amp.auto_cast(dtype=dtype):
+            if paddle.matmul(ones, ones).dtype == ones.astype(dtype).dtype:
+                return None
+    said = "".join(f" {warning.message}" for warning in caught)
+    return f"device={case.device} cannot do precision={case.precision}: Paddle would compute in float32.{said}"
 
 
 def memory(case: Case) -> tuple[int, int]:
     """Bytes at the peak, and bytes allocated now."""
-    if case.device == "gpu":
-        return paddle.device.cuda.max_memory_allocated(), paddle.device.cuda.memory_allocated()
+    if case.device != "cpu":
+        asked = "Allocated", place(case).get_device_id()
+        return core.device_memory_stat_peak_value(*asked), core.device_memory_stat_current_value(*asked)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     if not hasattr(_libc, "mallinfo2"):  # glibc before 2.33
         return peak, peak

@@ -85,7 +85,7 @@ def run(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep = l
         interrupt.check()
         servers.forget_dead()
         unsupported = job.sources.ours.inspected.unsupported
-        result = _unsupported(job, tracker) if unsupported else _train(job, servers, tracker, on_step)
+        result = _unsupported(job, tracker, unsupported) if unsupported else _train(job, servers, tracker, on_step)
     except interrupt.Interrupted as error:
         result = Result(job.verdict("error", reason=str(error)), killed=True)
     except (CannotJudgeError, UsageError, OSError) as error:
@@ -99,23 +99,26 @@ def run(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep = l
         job.folder.save(replace(result, started=started, ended=time.time()))
 
 
-def _unsupported(job: Job, tracker: Tracker) -> Result:
-    verdict = job.verdict("unsupported", reason=job.sources.ours.inspected.unsupported)
+def _unsupported(job: Job, tracker: Tracker, reason: str) -> Result:
+    verdict = job.verdict("unsupported", reason=reason)
     lost = job.sources.any_exists(tracker)
     return Result(verdict, problem=f"{verdict.title} has a baseline, and is now unsupported." if lost else "")
 
 
 def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep) -> Result:
     ours, claims = job.sources.ours, Claims(job.folder.path.parent)
-    needed = job.case.ranks_per_node if job.case.device == "gpu" else 0
+    kind, visible = job.case.device, ours.build.devices(job.case.device)
     choice = Choice()
-    with claims.gpus(servers.local(job.case).build.visible, needed) as devices:
+    with claims.devices(kind, visible, job.case.ranks_per_node if visible else 0) as devices:
         machine = Machine(servers, devices)
         with claims.cores(alone=False):
             record = verify.verify(ours, machine, job.folder.save_log, on_step)
         other = job.sources.runnable_other
         theirs = job.sources.other_case
         record = replace(record, other_limits=loosened.switches(theirs) if theirs else None)
+        for failure in record.failure, record.resumed.failure if record.resumed else None:
+            if failure and failure.kind == "unsupported":
+                return _unsupported(job, tracker, failure.message)
         job.folder.save(record)  # kept, whatever happens next
         if complete(record):
             with claims.cores(alone=False):

@@ -9,6 +9,7 @@ from typing import Any
 from suite.case import Case
 from suite.data import pools
 from suite.errors import UnsupportedError, UsageError
+from suite.gate import devices
 from suite.messages import Inspected, Mode, Role, Task
 from suite.record import Build, Failure
 from suite.runtime.launch import interrupt
@@ -35,7 +36,7 @@ class Version:
 
 @dataclass(frozen=True)
 class Machine:
-    """The servers, and the GPUs that a job has claimed."""
+    """The servers, and the devices that a job has claimed."""
 
     servers: Servers
     devices: Sequence[str] = ()
@@ -47,14 +48,17 @@ class Machine:
 def inspect(case: Case, servers: Servers) -> Version:
     """Settle the device, read the data, and ask Paddle whether the case can run. Bad input is refused here."""
     source = pools.source(case.data)
-    case = _on_device(case, servers.local(case).build)
+    case = devices.settled(case, servers.local(case).build)
     build = [server.build for server in servers.nodes(case)][0]  # noqa: RUF015 - every node must import Paddle
+    devices.try_once(case, servers)
     answers: list[Inspected] = []
-    machine = Machine(servers, build.visible[:1] if case.device == "gpu" else ())
+    machine = Machine(servers, build.devices(case.device)[:1])
     with machine.launch(Task(case), ["inspector"], lambda worker, answer: answers.append(answer)) as launch:
         launch.run()
     interrupt.check()
     inspected = answers[0] if answers else Inspected()
+    if launch.failure and launch.failure.kind == "unsupported":
+        inspected, launch.failure = Inspected(unsupported=launch.failure.message), None
     if inspected.refused:
         raise UsageError(inspected.refused)
     try:
@@ -63,16 +67,3 @@ def inspect(case: Case, servers: Servers) -> Version:
         inspected = replace(inspected, unsupported=str(error))
     settings = case.numerics() | ({"data.digest": source.digest} if source else {})
     return Version(case, build, inspected, settings, launch.failure)
-
-
-def _on_device(case: Case, build: Build) -> Case:
-    needed, found = case.ranks_per_node, len(build.gpus)
-    if case.device == "gpu" and found < needed:
-        raise UsageError(
-            f"device=gpu needs {needed} GPUs, and Paddle {build.paddle} sees {found}. "
-            "Check CUDA_VISIBLE_DEVICES and that Paddle is a GPU build, or use device=cpu."
-        )
-    if case.device == "gpu" or (case.device == "auto" and found >= needed):
-        return replace(case, device="gpu")
-    # CPU ranks fork, which they cannot from a server that has touched CUDA.
-    return replace(case, device="cpu", environment=case.environment | ({"CUDA_VISIBLE_DEVICES": ""} if found else {}))

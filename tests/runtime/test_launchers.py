@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from suite.channel import Channel, Listener
-from suite.gate.version import _on_device
+from suite.gate.devices import settled
 from suite.record import Build
 from suite.runtime.launch.claims import Claims
 from tests.records import composed
@@ -63,7 +63,10 @@ def test_a_port_admits_only_those_with_the_token_and_a_silent_one_blocks_nobody(
 
 @pytest.mark.parametrize(("asked", "gpus", "chosen"), [("auto", 2, "gpu"), ("auto", 1, "cpu"), ("cpu", 2, "cpu")])
 def test_auto_takes_gpus_when_there_are_enough(asked, gpus, chosen):
-    case = _on_device(replace(composed(), device=asked), Build("3.3.1", "3.11", "a processor", 8, ("a GPU",) * gpus))
+    case = settled(
+        replace(composed(), device=asked),
+        Build("3.3.1", "3.11", "a processor", 8, ("a GPU",) * gpus, tuple("0123")[:gpus]),
+    )
     assert (case.device, case.forks) == (chosen, chosen == "cpu")
     assert case.environment == ({"CUDA_VISIBLE_DEVICES": ""} if chosen == "cpu" else {})
 
@@ -84,9 +87,9 @@ def waits_for(holding, wanted):
 
 def test_jobs_share_no_gpu_and_no_timed_core(tmp_path):
     claims, visible = Claims(tmp_path), ["4", "5", "6", "7"]
-    with claims.gpus(visible, 2) as first, claims.gpus(visible, 2) as second:
+    with claims.devices("gpu", visible, 2) as first, claims.devices("gpu", visible, 2) as second:
         assert (first, second) == (["4", "5"], ["6", "7"])
-    assert waits_for(claims.gpus(visible, 3), lambda: claims.gpus(visible, 2))
+    assert waits_for(claims.devices("gpu", visible, 3), lambda: claims.devices("gpu", visible, 2))
     assert waits_for(claims.cores(alone=False), lambda: claims.cores(alone=True))
     assert waits_for(claims.cores(alone=True), lambda: claims.cores(alone=False))
     with claims.cores(alone=False), claims.cores(alone=False):

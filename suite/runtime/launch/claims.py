@@ -1,4 +1,4 @@
-"""Keeps a sweep's parallel jobs off each other's GPUs, and off the machine while one of them is timed."""
+"""Keeps a sweep's parallel jobs off each other's devices, and off the machine while one of them is timed."""
 
 from __future__ import annotations
 
@@ -48,13 +48,13 @@ class Claims:
             yield
 
     @contextlib.contextmanager
-    def gpus(self, visible: Sequence[str], needed: int) -> Iterator[list[str]]:
+    def devices(self, kind: str, visible: Sequence[str], needed: int) -> Iterator[list[str]]:
         """All at once or none, so that two jobs never hold half each."""
         while True:
             with contextlib.ExitStack() as held:
                 claimed: list[str] = []
                 for device in visible:
-                    if len(claimed) < needed and self._take(f"gpu-{device.replace('/', '_')}", held):
+                    if len(claimed) < needed and self._take(f"{kind}-{device.replace('/', '_')}", held):
                         claimed.append(device)
                 if len(claimed) == needed:
                     yield claimed

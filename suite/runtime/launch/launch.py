@@ -111,6 +111,9 @@ class Launch:
             self._fail(self._hang("kept the others waiting until Gloo gave up") if silent else self._crash(first))
         elif self.over and not self.failure and (broken := blame.broken(self.workers.values())):
             self.failure = self._crash(broken[0])
+        for worker in self.workers.values():  # whatever became of the others follows from it
+            if worker.ended and worker.ended.unsupported and not interrupt.reason():
+                self.failure = Failure("unsupported", worker.role, None, worker.ended.unsupported)
         if self.failure and not Path(workdir := self.task.case.tree.workdir).is_dir():
             raise CannotJudgeError(f"The working directory {workdir} was deleted during the run.")
 
@@ -118,7 +121,7 @@ class Launch:
         """A worker that is not forked first imports Paddle, which is not the case's doing."""
         starting = any(not worker.position and not worker.ended for worker in self.workers.values())
         if not self.ranks:
-            return max(self.task.case.timeout, INSPECT_SECONDS if self.task.case.forks else START_SECONDS)
+            return max(self.task.case.timeout, INSPECT_SECONDS if self.task.case.on_host else START_SECONDS)
         return max(self.task.case.timeout, START_SECONDS if starting and not self.task.case.forks else 0)
 
     def _pump(self, until: Callable[[], bool], patience: Callable[[], float], renew: bool = True) -> bool:

@@ -19,6 +19,7 @@ from typing import Any
 
 from suite.case import Case
 from suite.channel import Channel, Listener
+from suite.devices.kinds import LOAD_VIRTUAL, VIRTUAL
 from suite.errors import CannotJudgeError, UsageError
 from suite.record import Build
 from suite.runtime.launch import interrupt
@@ -70,6 +71,8 @@ class Server:
                 self._listener.close()
                 self._channel.expect_presence()
                 self._channel.socket.settimeout(ANSWER_SECONDS)
+                if isinstance(greeting, UsageError):
+                    raise greeting
                 if isinstance(greeting, str):
                     raise UsageError(self._cannot_import(greeting))
                 return greeting
@@ -153,6 +156,7 @@ class Servers:
     def _get(self, case: Case, prefix: str) -> Server:
         # More threads than one would make sums depend on the machine's core count.
         variables = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1"), **case.environment}
+        variables |= {LOAD_VIRTUAL: "1"} if case.device == VIRTUAL else {}
         python = case.python or sys.executable
         key = python, tuple(sorted(variables.items())), case.launcher.host, prefix
         if key not in self._started:

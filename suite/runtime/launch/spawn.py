@@ -7,10 +7,12 @@ import ipaddress
 import json
 import secrets
 import socket
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from suite.case import Case
 from suite.channel import Address
+from suite.devices import kinds
 from suite.errors import CannotJudgeError
 from suite.messages import WORKER_VARIABLE, Role
 from suite.runtime.launch.servers import BOOT, Server
@@ -34,14 +36,13 @@ class Spawner:
         self.children: list[Child] = []
 
     def helper(self, role: Role) -> None:
-        # A process that has touched CUDA cannot fork a child that uses it.
-        arguments = [str(BOOT), "process"] if self._case.device == "gpu" else None
-        self._spawn(0, role, (role,), self._visible(self._devices[:1]), arguments)
+        arguments = None if self._case.on_host else [str(BOOT), "process"]
+        self._spawn(0, role, (role,), kinds.variables(self._case.device) | self._selection(0), arguments)
 
     def ranks(self) -> None:
         case = self._case
         master = f"{case.launcher.host}:{self._reserve_port()}"
-        variables = {"PADDLE_DISTRI_BACKEND": "nccl" if case.device == "gpu" else "gloo"}
+        variables = kinds.variables(case.device)
         loopback = ipaddress.ip_address(socket.gethostbyname(case.launcher.host)).is_loopback
         if interface := case.launcher.interface or ("lo" if loopback else None):
             variables |= {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
@@ -58,21 +59,24 @@ class Spawner:
         shared |= {"PADDLE_MASTER": master, "PADDLE_TRAINER_ENDPOINTS": ",".join(endpoints), "PADDLE_NNODES": "1"}
         for rank, endpoint in enumerate(endpoints):
             names = "PADDLE_TRAINER_ID", "PADDLE_GLOBAL_RANK", "PADDLE_LOCAL_RANK", "PADDLE_RANK_IN_NODE"
-            own = dict.fromkeys(names, str(rank)) | {"PADDLE_CURRENT_ENDPOINT": endpoint}
+            own = dict.fromkeys(names, str(rank)) | {"PADDLE_CURRENT_ENDPOINT": endpoint} | self._selection(rank)
             self._spawn(0, "rank", (worker_name("rank", rank),), variables | shared | own, None)
 
     def _through_launcher(self, node: int, master: str, variables: dict[str, str]) -> None:
         count = self._case.ranks_per_node
-        arguments = launcher_arguments(self._case, node, self._nodes[node].host, master)
+        # Only this node's devices are claimed; on another, the launcher takes the first ones.
+        arguments = launcher_arguments(self._case, node, self._nodes[node].host, master, () if node else self._devices)
         names = tuple(worker_name("rank", node * count + local) for local in range(count))
-        # The launcher hands each rank an entry of this list, even on CPU. CUDA takes -1 for no device.
-        devices = ["-1"] * count if self._case.device == "cpu" else self._devices
-        visible = self._visible(devices) if node == 0 or self._case.device == "cpu" else {}
-        self._spawn(node, "rank", names, variables | visible, arguments)
+        if self._case.device == "cpu":
+            # The launcher hands each rank an entry of this list, even on CPU. CUDA takes -1 for no device.
+            variables = variables | {"CUDA_VISIBLE_DEVICES": ",".join(["-1"] * count)}
+        self._spawn(node, "rank", names, variables, arguments)
 
-    @staticmethod
-    def _visible(devices: list[str]) -> dict[str, str]:
-        return {"CUDA_VISIBLE_DEVICES": ",".join(devices)}
+    def _selection(self, position: int) -> dict[str, str]:
+        """Of a process that Paddle's launcher does not start: one of the claimed devices."""
+        if (device := self._case.device) == "cpu":
+            return {}
+        return kinds.selection(device, self._nodes[0].build.devices(device).index(self._devices[position]))
 
     def _spawn(
         self, node: int, role: Role, names: tuple[str, ...], variables: dict[str, str], arguments: list[str] | None
@@ -113,9 +117,10 @@ class Spawner:
                 server.ask("remove", self._scratch(node))
 
 
-def launcher_arguments(case: Case, node: int, host: str, master: str) -> list[str]:
+def launcher_arguments(case: Case, node: int, host: str, master: str, devices: Sequence[str]) -> list[str]:
     # Without --host and --master, the launcher takes its address from the host name.
     options: dict[str, object] = {"host": host, "master": master, "log_dir": "logs"}
     options |= {"nnodes": case.nodes, "rank": node, "nproc_per_node": case.ranks_per_node}
+    options |= {"devices": ",".join(devices)} if devices else {}
     flags = [part for name, value in options.items() for part in (f"--{name}", str(value))]
     return ["-m", "paddle.distributed.launch", *flags, str(BOOT), "process"]

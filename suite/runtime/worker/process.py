@@ -15,6 +15,8 @@ from typing import NoReturn
 
 from suite import git
 from suite.channel import Address, Channel
+from suite.devices.kinds import VIRTUAL
+from suite.devices.virtual import errors
 from suite.messages import WORKER_VARIABLE, Ended, Hello, Progress, Task
 from suite.record import BEFORE_TRAINING
 from suite.runtime.worker import reaping
@@ -48,7 +50,7 @@ def main() -> NoReturn:
         ended = Ended(f"left early with status {leaving.code or 0}")
     except BaseException as error:
         print(_traceback(error), file=sys.stderr)
-        ended = Ended(f"raised {_last_line(error)}", secondary=bool(PEER_GONE.search(str(error))))
+        ended = _account(error)
     sys.stdout.flush()
     sys.stderr.flush()
     if os.getpid() == worker:
@@ -56,6 +58,14 @@ def main() -> NoReturn:
         # Rank 0 hosts the store, and a peer may still be reading: the controller says when all may go.
         control.reader.read()
     os._exit(0)
+
+
+def _account(error: BaseException) -> Ended:
+    whole = "".join(traceback.format_exception(error))  # a toolkit may have wrapped it in an error of its own
+    if calls := errors.disagreement(whole):
+        return Ended(f"found that ranks disagree on a collective: {calls}")
+    lack = errors.lack(whole) if os.environ.get("PADDLE_XCCL_BACKEND") == VIRTUAL else ""
+    return Ended(f"raised {_last_line(error)}", secondary=bool(PEER_GONE.search(str(error))), unsupported=lack)
 
 
 def _send_output(log: Channel, hello: Hello) -> None:

@@ -6,7 +6,6 @@ import contextlib
 import gc
 import json
 import os
-import platform
 import shutil
 import signal
 import sys
@@ -15,6 +14,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from suite.channel import Address, Channel
+from suite.devices.kinds import LOAD_VIRTUAL
+from suite.devices.virtual import plugin
+from suite.errors import UsageError
 from suite.record import Build
 from suite.runtime.worker import process, reaping
 
@@ -27,8 +29,8 @@ def main() -> NoReturn:
     control.expect_presence()
     try:
         build = _import_paddle()
-    except Exception:
-        control.send(traceback.format_exc())
+    except Exception as error:
+        control.send(error if isinstance(error, UsageError) else traceback.format_exc())
         os._exit(1)
     server = Server(control)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
@@ -44,20 +46,14 @@ def main() -> NoReturn:
 
 def _import_paddle() -> Build:
     gc.disable()  # an import makes little garbage, and collecting it takes a fifth of the time
-    import paddle
-
+    if os.environ.pop(LOAD_VIRTUAL, None):
+        os.environ.update(plugin.environment())
     import suite.runtime.worker.roles  # noqa: F401
+    from suite.devices import survey
 
     gc.freeze()  # or each worker's first collection copies every page
     gc.enable()
-    count = paddle.device.cuda.device_count() if paddle.is_compiled_with_cuda() else 0
-    gpus = tuple(paddle.device.cuda.get_device_name(number) for number in range(count))
-    models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
-    processor = models[0].partition(":")[2].strip() if models else platform.machine()
-    version = paddle.__version__ if paddle.__version__ != "0.0.0" else f"develop+{paddle.version.commit[:10]}"
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    visible = tuple(name.strip() for name in listed.split(","))[:count] if listed else tuple(map(str, range(count)))
-    return Build(version, platform.python_version(), processor, len(os.sched_getaffinity(0)), gpus, visible)
+    return survey.build()
 
 
 class Server:

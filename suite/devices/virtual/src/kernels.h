@@ -1,0 +1,59 @@
+// A call passes through these steps, each in the file of its name:
+//
+//   Paddle -> entry (one form for all signatures) -> host (CPU views of the tensors) -> widen (half precision) -> body
+//
+// There the body is one of Paddle's CPU kernels. The few kernels that the CPU lacks follow entry directly.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "paddle/phi/backends/cpu/cpu_context.h"
+#include "paddle/phi/core/dense_tensor.h"
+#include "paddle/phi/core/kernel_factory.h"
+
+namespace virt {
+using phi::DataType;
+using phi::DenseTensor;
+
+inline constexpr char kDeviceName[] = "virtual";
+
+// The arguments of any kernel. Each tensor argument is a list, and one that is absent is {nullptr}.
+struct Call {
+  phi::DeviceContext* context;
+  std::vector<std::vector<const DenseTensor*>> inputs;
+  std::vector<phi::Attribute> attributes;
+  std::vector<std::vector<DenseTensor*>> outputs;
+
+  const DenseTensor& In(size_t n) const { return *inputs.at(n).at(0); }
+  DenseTensor* Out(size_t n) const { return outputs.at(n).at(0); }
+  template <class T>
+  const T& Attribute(size_t n) const {
+    return paddle::get<T>(attributes.at(n));
+  }
+};
+using Body = std::function<void(Call)>;
+
+// entry.cc: between Paddle's kernels and bodies.
+bool CanEnter(const phi::KernelArgsDef& signature);
+phi::Kernel AsKernel(const phi::KernelArgsDef& signature, Body body);
+Body AsBody(const phi::Kernel& kernel);
+
+// host.cc
+Body OnHost(Body body);
+
+// widen.cc
+inline bool IsHalf(DataType type) { return type == DataType::FLOAT16 || type == DataType::BFLOAT16; }
+Body Widened(const std::string& name, DataType type, Body body);
+
+// The device's own kernels. Their arguments are in the order of Paddle's headers.
+void SyncBatchNorm(Call call);
+void SyncBatchNormGrad(Call call);
+void ParallelCrossEntropy(Call call);
+void ParallelCrossEntropyGrad(Call call);
+
+// registry.cc
+void RegisterKernels();
+
+}  // namespace virt

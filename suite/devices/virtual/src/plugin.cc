@@ -1,0 +1,82 @@
+// What Paddle calls on loading the plug-in. Memory is the host's, and all work is done by the time that a call returns.
+#include <cstdlib>
+#include <cstring>
+
+#include "collectives.h"
+#include "kernels.h"
+
+namespace virt {
+namespace {
+constexpr size_t kDevices = 16;  // Paddle keeps memory statistics for no more
+constexpr size_t kAlignment = 256;
+constexpr size_t kNominalMemory = size_t{64} << 30;
+thread_local int current_device = 0;
+
+constexpr auto kNothing = [](auto...) { return C_SUCCESS; };
+
+void ProvideDevices(C_DeviceInterface& device) {
+  device.initialize = device.finalize = [] { return C_SUCCESS; };
+  device.init_device = device.deinit_device = device.synchronize_device = kNothing;
+  device.set_device = [](C_Device which) { return current_device = which->id, C_SUCCESS; };
+  device.get_device = [](C_Device which) { return which->id = current_device, C_SUCCESS; };
+  device.get_device_count = [](size_t* count) { return *count = kDevices, C_SUCCESS; };
+  device.get_device_list = [](size_t* ids) {
+    for (size_t id = 0; id < kDevices; ++id) ids[id] = id;
+    return C_SUCCESS;
+  };
+}
+
+void ProvideStreams(C_DeviceInterface& device) {
+  auto create = [](C_Device, auto** handle) { return *reinterpret_cast<void**>(handle) = std::malloc(1), C_SUCCESS; };
+  auto destroy = [](C_Device, auto* handle) { return std::free(handle), C_SUCCESS; };
+  device.create_stream = create, device.destroy_stream = destroy;
+  device.create_event = create, device.destroy_event = destroy;
+  device.synchronize_stream = device.query_stream = kNothing;
+  device.synchronize_event = device.query_event = kNothing;
+  device.record_event = device.stream_wait_event = kNothing;
+  device.stream_add_callback = [](C_Device which, C_Stream stream, C_Callback callback, void* data) {
+    C_Status status = C_SUCCESS;
+    callback(which, stream, data, &status);
+    return status;
+  };
+}
+
+void ProvideMemory(C_DeviceInterface& device) {
+  device.device_memory_allocate = device.host_memory_allocate = [](C_Device, void** data, size_t bytes) {
+    return posix_memalign(data, kAlignment, bytes) ? C_FAILED : C_SUCCESS;
+  };
+  device.device_memory_deallocate =
+      device.host_memory_deallocate = [](C_Device, void* data, size_t) { return std::free(data), C_SUCCESS; };
+  device.device_memory_set = [](C_Device, void* data, unsigned char value, size_t bytes) {
+    return std::memset(data, value, bytes), C_SUCCESS;
+  };
+  device.memory_copy_h2d = device.memory_copy_d2h = device.memory_copy_d2d =
+      [](C_Device, void* to, const void* from, size_t bytes) { return std::memmove(to, from, bytes), C_SUCCESS; };
+  device.device_memory_stats = [](C_Device, size_t* total, size_t* free) {
+    return *total = *free = kNominalMemory, C_SUCCESS;
+  };
+  device.device_min_chunk_size = [](C_Device, size_t* bytes) { return *bytes = kAlignment, C_SUCCESS; };
+}
+
+// Older releases do not ask.
+template <class Interface>
+auto ProvideHalves(Interface& device, int) -> decltype(void(device.is_bfloat16_supported)) {
+  device.is_float16_supported =
+      device.is_bfloat16_supported = [](C_Device, bool* supported) { return *supported = true, C_SUCCESS; };
+}
+void ProvideHalves(C_DeviceInterface&, ...) {}
+}  // namespace
+}  // namespace virt
+
+void InitPlugin(CustomRuntimeParams* params) {
+  PADDLE_CUSTOM_RUNTIME_CHECK_VERSION(params);
+  params->device_type = const_cast<char*>(virt::kDeviceName);
+  params->sub_device_type = const_cast<char*>("host");
+  C_DeviceInterface& device = *params->interface = {sizeof device};
+  virt::ProvideDevices(device);
+  virt::ProvideStreams(device);
+  virt::ProvideMemory(device);
+  virt::ProvideHalves(device, 0);
+  virt::ProvideCollectives(device);
+  virt::RegisterKernels();
+}
