@@ -15,6 +15,7 @@ FILES = {
     "my_model.py": "my_model.py",
     "suite_conf/model/my_model.yaml": "suite_conf/model/my_model.yaml",
     "suite_conf/matrix/gate.yaml": "suite_conf/matrix/gate.yaml",
+    "suite_conf/project.yaml": "suite_conf/project.yaml",
     WORKFLOW: "workflow.yml",
 }
 NEXT = f"""
