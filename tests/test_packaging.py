@@ -1,12 +1,19 @@
-"""`make gate` installs with these pins under every Python that the suite supports."""
+"""What would break an install, and can be seen without making one."""
 
 from importlib import metadata
 
+import tomllib
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from tests.support import REPOSITORY
+
+
+def test_every_package_is_listed():
+    listed = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    found = {".".join(path.parent.relative_to(REPOSITORY).parts) for path in REPOSITORY.glob("suite/**/__init__.py")}
+    assert found ^ set(listed) == {"suite.conf", "suite.models"}
 
 
 def test_no_pin_for_python_3_10_has_dropped_it():
