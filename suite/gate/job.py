@@ -18,7 +18,7 @@ from suite.checks.common import complete
 from suite.checks.drift import packing
 from suite.config.overrides import key_of
 from suite.errors import CannotJudgeError, UsageError
-from suite.gate import repeats, timing, verify
+from suite.gate import repeats, timing, verify, writes
 from suite.gate.choice import Choice, Sources
 from suite.gate.version import Machine
 from suite.record import Record, Timed
@@ -29,6 +29,7 @@ from suite.runtime.launch.servers import Servers
 from suite.tracking import location
 from suite.tracking.tracker import Tracker
 from suite.verdict import CaseVerdict, Outcome
+from suite.views.keeper import Views
 
 NOT_REPRODUCING = {"out", "baseline.missing"}
 
@@ -109,8 +110,11 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep)
     ours, claims = job.sources.ours, Claims(job.folder.path.parent)
     kind, visible = job.case.device, ours.build.devices(job.case.device)
     choice = Choice()
-    with claims.devices(kind, visible, job.case.ranks_per_node if visible else 0) as devices:
-        machine = Machine(servers, devices)
+    with (
+        claims.devices(kind, visible, job.case.ranks_per_node if visible else 0) as devices,
+        writes.kept_apart(job.case, job.folder.path.parents[1]) as views,
+    ):
+        machine = Machine(servers, devices, views)
         with claims.cores(alone=False):
             record = verify.verify(ours, machine, job.folder.save_log, on_step)
         other = job.sources.runnable_other
@@ -136,7 +140,7 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep)
                 choice = job.sources.choose(machine, tracker, job.folder.save_log)
     if choice.baseline:
         job.folder.save(packing.pack(choice.baseline))
-    return _result(job, record, choice)
+    return _result(job, record, choice, views)
 
 
 def _time(job: Job, record: Record, choice: Choice, machine: Machine, tracker: Tracker, claims: Claims) -> Record:
@@ -158,8 +162,9 @@ def _time(job: Job, record: Record, choice: Choice, machine: Machine, tracker: T
         return replace(record, reruns=timing.reruns(ours, machine, suspect.rank)) if suspect else record
 
 
-def _result(job: Job, record: Record, choice: Choice) -> Result:
+def _result(job: Job, record: Record, choice: Choice, views: Views | None) -> Result:
     verdict = judged(job.verdict("error"), record, choice.baseline, choice.absence)
+    verdict = writes.reported(verdict, job.case, views)
     failures = [record.failure, record.resumed.failure if record.resumed else None]
     if any(failure and failure.kind == "killed" for failure in failures):
         return Result(verdict, killed=True)

@@ -9,12 +9,13 @@ from typing import Any
 from suite.case import Case
 from suite.data import pools
 from suite.errors import UnsupportedError, UsageError
-from suite.gate import devices
+from suite.gate import devices, writes
 from suite.messages import Inspected, Mode, Role, Task
 from suite.record import Build, Failure
 from suite.runtime.launch import interrupt
 from suite.runtime.launch.launch import Launch, Listen
 from suite.runtime.launch.servers import Servers
+from suite.views.keeper import Views
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,10 @@ class Machine:
 
     servers: Servers
     devices: Sequence[str] = ()
+    views: Views | None = None
 
     def launch(self, task: Task, roles: Sequence[Role], listen: Listen) -> Launch:
-        return Launch(self.servers.nodes(task.case), task, roles, listen, self.devices)
+        return Launch(self.servers.nodes(task.case), task, roles, listen, self.devices, self.views)
 
 
 def inspect(case: Case, servers: Servers) -> Version:
@@ -52,9 +54,10 @@ def inspect(case: Case, servers: Servers) -> Version:
     build = [server.build for server in servers.nodes(case)][0]  # noqa: RUF015 - every node must import Paddle
     devices.try_once(case, servers)
     answers: list[Inspected] = []
-    machine = Machine(servers, build.devices(case.device)[:1])
-    with machine.launch(Task(case), ["inspector"], lambda worker, answer: answers.append(answer)) as launch:
-        launch.run()
+    with writes.kept_apart(case) as views:
+        machine = Machine(servers, build.devices(case.device)[:1], views)
+        with machine.launch(Task(case), ["inspector"], lambda worker, answer: answers.append(answer)) as launch:
+            launch.run()
     interrupt.check()
     inspected = answers[0] if answers else Inspected()
     if launch.failure and launch.failure.kind == "unsupported":

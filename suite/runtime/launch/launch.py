@@ -19,6 +19,8 @@ from suite.runtime.launch import blame, interrupt
 from suite.runtime.launch.servers import Server
 from suite.runtime.launch.spawn import Spawner
 from suite.runtime.launch.worker import LOST, Worker, worker_name
+from suite.views.keeper import Views
+from suite.views.view import View
 
 POLL = 0.1
 GRACE = 0.4
@@ -36,7 +38,13 @@ Listen = Callable[[Worker, Any], None]
 
 class Launch:
     def __init__(
-        self, nodes: list[Server], task: Task, roles: Sequence[Role], listen: Listen, devices: Sequence[str] = ()
+        self,
+        nodes: list[Server],
+        task: Task,
+        roles: Sequence[Role],
+        listen: Listen,
+        devices: Sequence[str] = (),
+        views: Views | None = None,
     ) -> None:
         self.task, self._nodes, self._listen = task, nodes, listen
         self.checkpoints: dict[int, bytes] = {}
@@ -46,12 +54,16 @@ class Launch:
         self.ranks = [worker for worker in workers if worker.role == "rank"]
         self._inbox: queue.Queue[tuple[Worker, Any]] = queue.Queue()
         self._waiting: list[Worker] = []
+        self._views, self._held = views, contextlib.ExitStack()
+        self._view_of: dict[str, View] = {}
         self._listener = Listener(task.case.launcher.host, self._serve)
         self._spawner = Spawner(task.case, nodes, self._listener.address, list(devices))
 
     def __enter__(self) -> Launch:
         with contextlib.ExitStack() as on_error:
             on_error.push(self)
+            if self._views:
+                self._make_views(self._views)
             if self.ranks:
                 self._spawner.ranks()
             for worker in self.workers.values():
@@ -67,6 +79,18 @@ class Launch:
             if worker.channel:
                 worker.log.closed.wait(1)
                 worker.channel.close()
+        self._held.close()
+        if self._views and self.port_was_taken:
+            self._views.try_again(self._view_of[self.ranks[0].name])
+
+    def _make_views(self, views: Views) -> None:
+        """The ranks share one, and every other worker has its own."""
+        for name, worker in self.workers.items():
+            if worker.role != "rank":
+                self._view_of[name] = self._held.enter_context(views.for_helper(self.task.case))
+        if self.ranks:
+            shared = self._held.enter_context(views.for_ranks(self.task.case, self.task.mode))
+            self._view_of |= {rank.name: shared for rank in self.ranks}
 
     def _serve(self, channel: Channel) -> None:
         hello: Hello = channel.receive()
@@ -142,6 +166,7 @@ class Launch:
     def _handle(self, worker: Worker, message: Any) -> None:
         if isinstance(message, Hello):
             worker.hello = message
+            self.send(worker, self._view_of.get(worker.name))
             self._waiting.append(worker)
         elif isinstance(message, Address):
             self.task = replace(self.task, reference=message)

@@ -10,6 +10,7 @@ import signal
 import sys
 import tempfile
 import traceback
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -21,6 +22,7 @@ from suite.messages import WORKER_VARIABLE, Ended, Hello, Progress, Task
 from suite.record import BEFORE_TRAINING
 from suite.runtime.worker import reaping
 from suite.runtime.worker.boot import mount
+from suite.views import entering
 
 PEER_GONE = re.compile(r"Connection (closed|reset) by peer|Timed out waiting|Broken pipe|Socket (closed|unexpectedly)")
 OURS = str(Path(__file__).parents[2])
@@ -37,12 +39,14 @@ def main() -> NoReturn:
     worker = os.getpid()
     scratch = tempfile.tempdir = os.environ["TMPDIR"] = given["scratch"]
     try:
+        root = entering.enter(control.receive())  # before Paddle's import starts any thread
         from suite.runtime.worker import roles
 
         faulthandler.enable()
         faulthandler.register(signal.SIGUSR1)
         task: Task = control.receive()
         control.send(Progress(BEFORE_TRAINING, 0))
+        task = replace(task, case=entering.moved(task.case, root))
         _enter(task)
         roles.ROLES[role](roles.Assignment(task, rank, control, Path(scratch)))
         ended = Ended()
@@ -81,8 +85,12 @@ def _enter(task: Task) -> None:
     tree = task.case.tree
     sys.dont_write_bytecode = True
     os.chdir(tree.workdir)
+    os.environ["PWD"] = tree.workdir
     if tree.home:
         sys.path[:] = git.relocated(sys.path, Path(tree.home), Path(tree.root))
+        if entries := os.environ.get("PYTHONPATH"):  # for the processes that a script starts
+            moved = git.relocated(entries.split(os.pathsep), Path(tree.home), Path(tree.root))
+            os.environ["PYTHONPATH"] = os.pathsep.join(moved)
     sys.path[:0] = dict.fromkeys([tree.workdir, tree.root, f"{tree.root}/src"])
     mount("suite.models", Path(tree.models))
 
