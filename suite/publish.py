@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shlex
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,15 +26,16 @@ PENDING = "pending.json"
 NO_RESULT = "The case left no result."
 
 
-def _parent(store: Store, sweep: Path) -> str:
+def _parent(store: Store, sweep: Path, started: float | None = None) -> str:
     from suite.tracking import upload  # imports MLflow, so only on the tracker's thread
 
-    return upload.open_sweep(store, sweep)
+    return upload.open_sweep(store, sweep, started)
 
 
 def open_sweep(tracker: Tracker, sweep: Path) -> None:
     gitignore.add(sweep.parents[1], [SWEEPS, *reports.NAMES])
-    tracker.submit(lambda store: _parent(store, sweep))
+    started = time.time()
+    tracker.submit(lambda store: _parent(store, sweep, started))
 
 
 def upload_case(tracker: Tracker, folder: CaseFolder) -> None:
@@ -62,7 +64,7 @@ def finish(
     def close(store: Store) -> None:
         from suite.tracking import upload
 
-        upload.close_sweep(store, _parent(store, sweep), verdict, written, killed)
+        upload.close_sweep(store, sweep, verdict, written, killed)
 
     if not tracker.problem:
         written = reports.write(out, verdict, folders)

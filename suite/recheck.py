@@ -13,7 +13,7 @@ from suite.errors import CannotJudgeError
 from suite.gate import job
 from suite.record import Record
 from suite.results import CaseFolder, Result
-from suite.tracking import promotions
+from suite.tracking import links, promotions
 from suite.verdict import CaseVerdict, Origin, Verdict
 
 if TYPE_CHECKING:
@@ -39,7 +39,8 @@ def recheck(store: Store, run_id: str, baseline_id: str | None, scratch: Path) -
 
 def _as_baseline(store: Store, run: Any) -> Baseline:
     record, run_id = promotions.promotable(store, run), run.info.run_id
-    return make.baseline(record, Origin("run", f"run {run_id[:8]}", record.case.tree.commit, run_id))
+    origin = Origin("run", f"run {run_id[:8]}", record.case.tree.commit, run_id, started=run.info.start_time / 1000)
+    return make.baseline(record, origin)
 
 
 def _again(store: Store, folder: CaseFolder, given: list[Baseline]) -> Result:
@@ -58,7 +59,7 @@ def _again(store: Store, folder: CaseFolder, given: list[Baseline]) -> Result:
         folder.save(baseline)
     with folder.judging():
         verdict = job.judged(result.verdict, record, baseline)
-    link = store.link(str(folder.run_id), baseline.origin.run_id if baseline else None, record)
+    link = links.root(store) + links.case(store, str(folder.run_id), record, baseline)
     return replace(result, verdict=replace(verdict, link=link))
 
 

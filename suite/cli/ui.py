@@ -9,13 +9,15 @@ from typing import NoReturn
 
 from suite.cli.main import Parser
 from suite.errors import UsageError
-from suite.tracking import location
+from suite.tracking import links, location
 from suite.tracking.tracker import Tracker
 
 
 def main(arguments: list[str]) -> int:
     parser = Parser("ui")
-    parser.add_argument("--port", type=int, default=location.UI_PORT, help="reports link to the default, %(default)s")
+    parser.add_argument(
+        "--port", type=int, default=location.UI_PORT, help="later reports link to it; default %(default)s"
+    )
     port, tracker = parser.parse_args(arguments).port, Tracker.here()
     if not tracker.uri.startswith("http"):
         _serve(tracker, port)
@@ -29,7 +31,8 @@ def _serve(tracker: Tracker, port: int) -> NoReturn:
     except (OSError, OverflowError) as error:
         raise UsageError(f"Cannot serve on port {port}: {error}. Choose another with --port.") from None
     experiment = tracker.do(lambda store: store.experiment)  # opening it mends a store that was moved
-    print(f"Serving http://127.0.0.1:{port}/#/experiments/{experiment}/runs until Ctrl-C.", flush=True)
+    tracker.do(lambda store: links.note_port(store, port))
+    print(f"Serving http://127.0.0.1:{port}/{links.runs(experiment)} until Ctrl-C.", flush=True)
     # In the environment, since a URI on the command line would show its password to every user.
     os.environ.update(MLFLOW_BACKEND_STORE_URI=tracker.uri, MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
     os.environ.setdefault("PYTHONWARNINGS", "ignore")

@@ -17,10 +17,11 @@ _MARKS = re.compile(r"[\\`*\[\]|~#$<>&@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=ww
 
 
 def case(verdict: CaseVerdict, compared: list[sides.Row], links: dict[str, str]) -> str:
-    """`links` are addresses by label."""
-    parts = [f"**{verdict.status.upper()}** {_text(verdict.title)}"]
-    parts += map(_text, [*verdict.warnings, *wording.explanation(verdict), *remarks.major(verdict)])
-    parts += [_quoted("To reproduce it:", verdict.command), _links(links)]
+    """`links` are addresses by label. MLflow folds all but the first three lines away."""
+    drift = verdict.finding("drift")
+    headline, *rest = wording.explanation(verdict) or [drift.message if drift else ""]
+    parts = [f"**{verdict.status.upper()}** {_text(headline)}", *map(_text, verdict.warnings), _links(links)]
+    parts += [*map(_text, [*rest, *remarks.major(verdict)]), _quoted("To reproduce it:", verdict.command)]
     parts += [_table(["", "this run", "baseline"], [map(_text, row) for row in compared])]
     parts += [_quoted("The lines of that file that changed:", _ends(wording.changes(verdict)))]
     parts += [_quoted("From the log:", _ends(wording.log(verdict))), *map(_text, remarks.minor(verdict))]
@@ -36,8 +37,9 @@ def sweep(verdict: Verdict, page: Callable[[str], str], links: dict[str, str]) -
 
     red = wording.red(verdict.cases)
     ordered = red + [each for each in verdict.cases if each.status not in ("fail", "error")]
-    parts = [f"**{wording.summary(verdict)}**", *map(_text, [*verdict.problems, *remarks.warnings(verdict)])]
-    parts += [_links(links), _table(wording.COLUMNS, map(cells, ordered)), _text(wording.key(verdict.cases))]
+    parts = [f"**{wording.summary(verdict)}** {_links(links)}".rstrip()]
+    parts += map(_text, [*verdict.problems, *remarks.warnings(verdict)])
+    parts += [_table(wording.COLUMNS, map(cells, ordered)), _text(wording.key(verdict.cases))]
     parts += [f"**{_text(each.title)}**: {_text(line)}" for each in red for line in wording.explanation(each)[:1]]
     return _joined([*parts, *map(_text, remarks.shared(verdict.cases, remarks.of))])
 
@@ -50,6 +52,8 @@ def _text(text: str) -> str:
 
 def _quoted(label: str, text: str) -> str:
     """Indented, since there any line of backticks would end a fence."""
+    if len(text) > LONGEST // 2:
+        return f"{label} too long for this page, and in the sweep's report.html."
     return text and f"{label}\n\n{textwrap.indent(wording.clean(text), '    ')}"
 
 

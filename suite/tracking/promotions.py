@@ -19,6 +19,7 @@ from suite.baseline import Baseline
 from suite.baselines import files, make
 from suite.errors import UsageError
 from suite.record import Record
+from suite.tracking import marks
 from suite.verdict import Origin
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Promotion:
             reason=version.description or "",
             at=at,
             waived=tags.get("waived", "").split(),
-            revoked_by=tags.get("revoked_by"),
+            revoked_by=tags.get(marks.REVOKED),
             revoked_reason=tags.get("revoked_reason"),
         )
 
@@ -118,31 +119,30 @@ def register(store: Store, run: Any, record: Record, reason: str) -> Promotion:
         if getattr(error, "error_code", None) != "RESOURCE_ALREADY_EXISTS":
             raise
     waived = run.data.tags.get("suite.failed", "")
-    tags = {"by": _user(), "commit": record.case.tree.commit or "", "hardware": record.hardware, "waived": waived}
-    source = f"runs:/{run_id}/record.json"
-    return Promotion.of(store.client.create_model_version(name, source, run_id, tags, description=reason))
+    tags = {"by": _user(), "commit": record.case.tree.commit, "hardware": record.hardware, "waived": waived}
+    filled, source = {key: value for key, value in tags.items() if value}, f"runs:/{run_id}/record.json"
+    promotion = Promotion.of(store.client.create_model_version(name, source, run_id, filled, description=reason))
+    marks.refresh(store, name)
+    return promotion
 
 
 def revoke(store: Store, run_id: str, reason: str) -> list[Promotion]:
     _check_reason(reason)
-    found = [each for run in store.cases(run_id) for each in _versions(store, f"run_id = '{run.info.run_id}'")]
-    live = [promotion for promotion in found if not promotion.revoked_by]
+    found = [each for run in store.cases(run_id) for each in marks.versions(store, f"run_id = '{run.info.run_id}'")]
+    live = [version for version in found if marks.REVOKED not in version.tags]
     if not live:
         raise UsageError(f"Run {run_id} is not a baseline.")
-    for promotion in live:
-        for key, value in ("revoked_reason", reason), ("revoked_by", _user()):
-            store.client.set_model_version_tag(promotion.name, promotion.version, key, value)
-    return live
+    for version in live:
+        for key, value in ("revoked_reason", reason), (marks.REVOKED, _user()):
+            store.client.set_model_version_tag(version.name, version.version, key, value)
+    for name in {version.name for version in live}:
+        marks.refresh(store, name)
+    return [Promotion.of(version) for version in live if marks.RESTORES not in version.tags]
 
 
 def _versions(store: Store, condition: str) -> Iterator[Promotion]:
     """Newest first within each case."""
-    token = None
-    while True:
-        page = store.client.search_model_versions(condition, PAGE, ["name", "version_number DESC"], token)
-        yield from map(Promotion.of, page)
-        if not (token := page.token):
-            return
+    return (Promotion.of(each) for each in marks.versions(store, condition) if marks.RESTORES not in each.tags)
 
 
 def everything(store: Store) -> list[Promotion]:
@@ -172,6 +172,7 @@ def load(store: Store, promotion: Promotion) -> Baseline | None:
     if run is None or run.info.lifecycle_stage != "active":
         return None
     origin = Origin("run", f"run {run_id[:8]}", promotion.commit, run_id, promotion.reason, promotion.by)
+    origin = replace(origin, started=run.info.start_time / 1000)
     with store.record(run) as record:
         if record is None:
             raise UsageError(f"Baseline run {run_id} has lost its record. Revoke it, or restore its artifacts.")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import logging
 import os
 import re
@@ -12,7 +11,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
 
 import sqlalchemy
 from filelock import FileLock
@@ -27,12 +25,16 @@ from suite.tracking import location, schema
 from suite.tracking.schema import BESIDE_DATABASE
 
 EXPERIMENT = "paddle-regression-suite"
-FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
-"""Without it, MLflow's pages open on traces, of which there are none."""
+FOR_TRAINING = {
+    "mlflow.experimentKind": "custom_model_development",
+    "mlflow.note.content": "To see the runs, choose Model training at the top left.",
+}
+"""MLflow's pages open on traces, of which there are none. Older ones heed the first tag."""
 PARENT = "mlflow.parentRunId"
+NUMBER = "suite.number"
+"""A case's place in its sweep, which under a parallel launcher is not the order in which cases start."""
 DATABASE = re.compile(r"(sqlite|postgresql|mysql)\b")
 PAGE = 1000
-MOST_CURVES = 8
 
 
 class Store:
@@ -107,7 +109,8 @@ class Store:
         run = self.run(run_id)
         if run.data.tags.get("suite.kind") != "sweep":
             return [run]
-        return list(self.search(f"tags.`{PARENT}` = '{run.info.run_id}'"))[::-1]
+        oldest_first = list(self.search(f"tags.`{PARENT}` = '{run.info.run_id}'"))[::-1]
+        return sorted(oldest_first, key=lambda case: case.data.tags.get(NUMBER, ""))
 
     def search(self, condition: str, most: int = 100_000) -> Iterator[Any]:
         """Newest first."""
@@ -137,14 +140,3 @@ class Store:
         runs = self.search(f"tags.`suite.key` = '{key}' and tags.`suite.verdict` = 'pass'", most=40)
         same = [run.data.metrics for run in runs if run.data.tags.get("suite.hardware") == hardware]
         return [metrics["timed_step_time"] for metrics in same if "timed_step_time" in metrics][:20]
-
-    def link(self, run_id: str, baseline: str | None, record: Record | None) -> str:
-        """To each rank's loss curve beside the baseline's if the store has that run, else to the run's own page."""
-        losses = [f"rank{rank}/loss" for rank in record.trace.losses][:MOST_CURVES] if record else []
-        if not (losses and baseline != run_id and self.find(baseline)):
-            return f"{location.ui(self.uri)}/#/experiments/{self.experiment}/runs/{run_id}"
-        # MLflow's page for comparing runs shows only last values. This one draws their curves.
-        chosen: dict[str, object] = {"runs": [run_id, baseline], "experiments": [self.experiment]}
-        chosen |= {"metric": losses[0], "plot_metric_keys": losses}
-        query = urlencode({name: json.dumps(value, separators=(",", ":")) for name, value in chosen.items()})
-        return f"{location.ui(self.uri)}/#/metric?{query}&x_axis=step&show_point=true"

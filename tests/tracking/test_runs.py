@@ -1,5 +1,6 @@
 """What a run holds in MLflow. One sweep serves, made under awkward conditions that must not matter."""
 
+import html
 import json
 import shutil
 
@@ -67,6 +68,36 @@ def test_params_and_tags_say_what_ran(swept, runs):
     assert all(good.tags[f"suite.{name}"] for name in ("paddle", "hardware", "shims", "key"))
     assert (bad.tags["suite.verdict"], bad.tags["suite.fault"]) == ("fail", "summed")
     assert "gradients" in bad.tags["suite.failed"].split()
+
+
+def test_times_are_those_of_the_training(swept, runs):
+    client, (first, second) = swept[0].client(), (run.info for run in runs)
+    sweep = client.get_run(swept[1].verdict["run_id"]).info
+    stamps = [point.timestamp for point in client.get_metric_history(first.run_id, "loss")]
+    times = [sweep.start_time, first.start_time, *stamps, first.end_time, second.start_time, second.end_time]
+    assert times == sorted(times)
+    assert (len(set(stamps)), sweep.end_time) == (4, second.end_time)
+    result = json.loads((artifacts(swept[0], first.run_id) / "result.json").read_text())
+    assert [first.start_time, first.end_time] == [int(result[end] * 1000) for end in ("started", "ended")]
+
+
+def test_a_runs_page_says_what_happened(swept, runs):
+    client, done = swept[0].client(), swept[1]
+    good, bad = (run.data.tags for run in runs)
+    described = html.unescape(bad["mlflow.note.content"])
+    assert described.startswith("**FAIL** gradients, step 0")
+    assert all(part in described for part in (done.cases[1]["findings"][0]["message"], "To reproduce it: too long"))
+    table = client.get_run(done.verdict["run_id"]).data.tags["mlflow.note.content"]
+    assert all(f"/runs/{case['run_id']}?workflowType=machine_learning)" in table for case in done.cases)
+    assert good["mlflow.runName"].startswith(f"{runs[0].info.run_id[:4]} baseline ")
+    assert bad["mlflow.runName"].startswith(f"{runs[1].info.run_id[:4]} fault=summed ")
+    assert all(good.values()) and all(client.search_model_versions()[0].tags.values())
+
+
+def test_a_failing_check_has_its_error_at_each_step(swept, runs):
+    points = swept[0].client().get_metric_history(runs[1].info.run_id, "step_error/gradients")
+    assert {point.step: point.value for point in points} == pytest.approx(dict.fromkeys(range(4), 1), rel=1e-3)
+    assert not any(name.startswith("step_error/") for name in runs[0].data.metrics)
 
 
 def test_artifacts_hold_the_evidence_and_the_reports(swept, runs):

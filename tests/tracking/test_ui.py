@@ -2,52 +2,83 @@
 
 import os
 import re
-import shutil
 import socket
 
 import pytest
 
-from suite.tracking.location import UI_PORT
 from tests.support import SUITE, wait_for
-from tests.tracking.servers import answers, require, serving
+from tests.tracking.servers import answers, chromium, mlflow_server, serving
 from tests.tracking.support import free_port
 
-OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+CASE = "device=cpu", "steps=20", "timing.enabled=false"
 
 
-@pytest.mark.slow
-def test_the_reports_link_shows_each_ranks_curve_in_both_runs(project):
-    """SUITE_SCREENSHOT=docs/images/mlflow.png also saves the page."""
-    from playwright.sync_api import expect, sync_playwright
+@pytest.fixture(params=["default", "shared"])
+def served(request, project, tmp_path):
+    """The address of the project's store, on a port of its own."""
+    port = free_port()
+    if request.param == "default":
+        command = [SUITE, "ui", "--port", str(port)]
+        server = serving(command, lambda: answers(port), cwd=project.path, env=project.environment)
+    else:
+        server = mlflow_server(f"sqlite:///{tmp_path}/shared.db", port, tmp_path)
+        project.environment["MLFLOW_TRACKING_URI"] = f"http://127.0.0.1:{port}"
+    with server:
+        yield f"http://127.0.0.1:{port}/"
 
-    chromium, port = require("Chromium", shutil.which("chromium") or shutil.which("chromium-browser")), free_port()
-    case = "device=cpu", "steps=20", "timing.enabled=false"
-    baseline = project.suite("run", *case, "baseline.missing=record").case
-    done = project.suite("run", *case, "fault=bypassed")
-    (link,) = re.findall(r"\]\((http.*?)\)", (done.out / "report.md").read_text())
-    names = [project.client().get_run(each["run_id"]).info.run_name for each in (done.case, baseline)]
-    assert len(set(names)) == 2
 
-    command = [SUITE, "ui", "--port", str(port)]
-    with (
-        serving(command, lambda: answers(port), cwd=project.path, env=project.environment),
-        sync_playwright() as playwright,
-    ):
-        browser = playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
-        page = browser.new_page(viewport={"width": 1400, "height": 860})
-        page.goto(link.replace(f":{UI_PORT}/", f":{port}/"), timeout=120_000)
-        for label in (f"{name} (rank{rank}/loss)" for name in names for rank in (0, 1)):
-            expect(page.get_by_text(label)).to_be_visible(timeout=120_000)
+@pytest.mark.long
+def test_from_a_reports_link_and_from_the_front_page(project, served):
+    """SUITE_SCREENSHOTS=docs/images also saves the README's pictures."""
+    baseline = project.suite("run", *CASE, "baseline.missing=record").case["run_id"]
+    done = project.suite("run", "-m", "fault=bypassed,crash", *CASE)
+    link, _ = re.findall(r"\]\((http.*?)\)", (done.out / "report.md").read_text())
+    assert link.startswith(served)
+    bypassed, crashed = (case["run_id"][:4] for case in done.cases)
 
-        def curves():
-            return {line.get_attribute("d") for line in page.locator(".scatterlayer .js-line").all()}
+    with chromium(width=1400, height=860) as page:
+        page.goto(link)
+        for name in f"{baseline[:4]} baseline", f"{bypassed} fault=bypassed":
+            for rank in 0, 1:
+                page.get_by_text(f"{name} mnist_cnn data_parallel x2 (rank{rank}/loss)").wait_for()
+        wait_for(lambda: len({line.get_attribute("d") for line in page.locator(".scatterlayer .js-line").all()}) == 4)
+        for close in page.get_by_role("button", name="Close", exact=True).all():  # MLflow's side panel
+            close.click()
+        save(page, "mlflow.png")
 
-        wait_for(lambda: len(curves()) == 4)
-        if path := os.environ.get("SUITE_SCREENSHOT"):
-            for close in page.get_by_role("button", name="Close", exact=True).all():  # MLflow's side panel
-                close.click()
-            page.wait_for_timeout(2000)
-            page.screenshot(path=path)
+        page.goto(served)
+        page.get_by_text("Model training", exact=True).first.click()
+        page.get_by_role("link", name="paddle-regression-suite").first.click()
+        page.get_by_role("link", name="sweep: 2 failed").click()
+        page.get_by_text("Show more").click()
+        page.get_by_role("cell", name="no: completion").wait_for()
+        page.get_by_role("link", name=f"{crashed} fault=crash").click()
+        page.get_by_text("rank 1 raised RuntimeError: an injected crash").wait_for()
+        assert baseline in page.get_by_role("link", name="The baseline's run").get_attribute("href")
+
+        page.goto(served + page.get_by_role("link", name="The sweep's report").get_attribute("href"))
+        report = page.frame_locator("iframe.mlflow-html-iframe")
+        for width in 1400, 390:
+            page.set_viewport_size({"width": width, "height": 860})
+            report.locator(".cases a").nth(1).dispatch_event("click")
+            assert report.locator("#case1").evaluate("each => Math.abs(each.getBoundingClientRect().top)") < 2
+        assert report.locator(".address").first.inner_text() == link
+        assert report.get_by_text("baseline, rank 0").count() == 2
+
+        page.goto((done.out / "report.html").as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        with page.context.expect_page() as opened:
+            page.get_by_role("link", name="Compare with the baseline").first.click()
+        opened.value.get_by_text(f"{baseline[:4]} baseline").first.wait_for(state="attached")
+        page.set_viewport_size({"width": 1100, "height": 800})
+        page.locator("#case0").evaluate("each => each.scrollIntoView()")
+        save(page, "report.png")
+
+
+def save(page, name):
+    if folder := os.environ.get("SUITE_SCREENSHOTS"):
+        page.wait_for_timeout(2000)
+        page.screenshot(path=f"{folder}/{name}")
 
 
 def test_a_port_in_use_is_refused(project):
