@@ -59,7 +59,8 @@ def _again(store: Store, folder: CaseFolder, given: list[Baseline]) -> Result:
         folder.save(baseline)
     with folder.judging():
         verdict = job.judged(result.verdict, record, baseline)
-    link = links.root(store) + links.case(store, str(folder.run_id), record, baseline)
+    stored = baseline and store.find(baseline.origin.run_id)
+    link = links.root(store) + links.case(store, str(folder.run_id), record, baseline, stored)
     return replace(result, verdict=replace(verdict, link=link))
 
 

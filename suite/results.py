@@ -17,6 +17,9 @@ from suite.verdict import CaseVerdict
 
 LARGEST_COUNT = 10_000_000
 """Beyond what a config allows. It keeps a damaged count from filling memory."""
+LARGEST_PLAIN = 2 * 2**20
+"""A record of more bytes is compressed. MLflow's pages can show a smaller one as it is."""
+COMPRESSED_RECORD = f"record.json{storage.GZIP}"
 T = TypeVar("T")
 
 
@@ -57,7 +60,11 @@ class CaseFolder:
         return self.path / "config.yaml"
 
     def save(self, value: Result | Record | Baseline) -> None:
-        storage.save(self._file(type(value)), value)
+        text, before = storage.as_json(value), self._file(type(value))
+        large = isinstance(value, Record) and len(text) > LARGEST_PLAIN
+        storage.write_text(self.path / COMPRESSED_RECORD if large else before, text)
+        if large and before.name != COMPRESSED_RECORD:
+            before.unlink(missing_ok=True)
 
     def save_log(self, name: str, text: str) -> None:
         (self.path / "logs").mkdir(exist_ok=True)
@@ -88,6 +95,8 @@ class CaseFolder:
         return storage.load(self._file(kind), kind, name=self._name(kind)) if self._file(kind).exists() else None
 
     def _file(self, kind: type) -> Path:
+        if kind is Record and (self.path / COMPRESSED_RECORD).exists():
+            return self.path / COMPRESSED_RECORD
         return self.path / f"{kind.__name__.lower()}.json"
 
     def _name(self, kind: type) -> str:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import gzip
 import json
 import os
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from types import GenericAlias
@@ -14,6 +16,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from suite.errors import UsageError
 
+GZIP = ".gz"
 Content = dict[str, Any]
 T = TypeVar("T")
 
@@ -59,16 +62,31 @@ def require_folder(out: Path) -> None:
 
 def write_text(path: Path, text: str) -> None:
     """Replace a file in one move, so that a full disk or a kill never leaves half of one."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial, content = path.with_name(f".{path.name}.partial"), text.encode(errors="backslashreplace")
     try:
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="\n")
+        partial.write_bytes(gzip.compress(content, compresslevel=4) if path.suffix == GZIP else content)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
+def as_json(value: Any) -> str:
+    return json.dumps(plain(value) | {"format": newest(type(value))})
+
+
 def save(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(plain(value) | {"format": newest(type(value))}))
+    write_text(path, as_json(value))
+
+
+def _read(path: Path, max_bytes: int, name: str) -> bytes:
+    """A compressed file is held to the limit as it unpacks."""
+    content = bytearray()
+    with gzip.open(path) if path.suffix == GZIP else path.open("rb") as file:
+        while block := file.read(2**20):
+            content += block
+            if max(len(content), path.stat().st_size) > max_bytes:
+                raise UsageError(f"{name} is larger than the limit of {max_bytes >> 20} MiB.")
+    return bytes(content)
 
 
 def load(
@@ -80,9 +98,7 @@ def load(
     """
     name = name or str(path)
     try:
-        if path.stat().st_size > max_bytes:
-            raise UsageError(f"{name} is larger than the limit of {max_bytes >> 20} MiB.")
-        content = json.loads(path.read_bytes())
+        content = json.loads(_read(path, max_bytes, name))
         version = content.get("format") if isinstance(content, dict) else None
         if type(version) is not int or version < 1:
             raise UsageError(f"{name} is damaged: it has no format number.")
@@ -96,7 +112,7 @@ def load(
     except ValidationError as error:
         first = error.errors()[0]
         raise UsageError(f"{name} is damaged: {'.'.join(map(str, first['loc'][1:]))}: {first['msg']}.") from None
-    except (ValueError, RecursionError) as error:
+    except (ValueError, RecursionError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise UsageError(f"{name} is damaged: it is not JSON ({error}).") from None
     except OSError as error:
         raise UsageError(f"{name} cannot be read: {error.strerror}.") from None

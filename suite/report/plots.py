@@ -38,8 +38,10 @@ class Plots:
 def of(case: CaseVerdict, record: Record, baseline: Baseline | None) -> Plots:
     failures = [finding for finding in case.findings if finding.status == "fail"]
     red_step = failures[0].step if failures else None
-    charts = [_losses(record, baseline, red_step), _change(record, baseline, red_step)]
-    return Plots(list(filter(None, charts)), _timing(case, record), _grid(failures, record, baseline))
+    moved = baseline is not None and (failures or baseline.trace.digests != record.trace.digests)
+    drift = errors.measured("drift", record, baseline) if moved else []
+    charts = [_losses(record, baseline, red_step), _change(drift, record.case.steps, red_step)]
+    return Plots(list(filter(None, charts)), _timing(case, record), _grid(failures, record, drift))
 
 
 def _losses(record: Record, baseline: Baseline | None, red_step: int | None) -> Chart | None:
@@ -53,24 +55,22 @@ def _losses(record: Record, baseline: Baseline | None, red_step: int | None) -> 
     return Chart.of("Loss", curves, record.case.steps, red_step) if curves else None
 
 
-def _change(record: Record, baseline: Baseline | None, red_step: int | None) -> Chart | None:
+def _change(drift: list[errors.Measured], steps: int, red_step: int | None) -> Chart | None:
     """A change that fails is often far too small to see in the loss itself."""
-    if baseline is None or baseline.trace.digests == record.trace.digests:
-        return None
-    worst = errors.worst_by_step([each for each in errors.measured("drift", record, baseline) if each.kind == "loss"])
+    worst = errors.worst_by_step([each for each in drift if each.kind == "loss"])
     curves = [
         Curve("limit", "limit", {step: each.limit for step, each in worst.items()}),
         Curve("worst rank", "c0", {step: each.error for step, each in worst.items()}),
     ]
     title = "Difference from the baseline's loss"
-    return Chart.of(title, curves, record.case.steps, red_step, log=True) if worst else None
+    return Chart.of(title, curves, steps, red_step, log=True) if any(each.error for each in worst.values()) else None
 
 
-def _grid(failures: list[Finding], record: Record, baseline: Baseline | None) -> Grid | None:
+def _grid(failures: list[Finding], record: Record, drift: list[errors.Measured]) -> Grid | None:
     """Of the first failing check that measures layers, else of the gradients."""
     wrong_first = sorted(failures, key=lambda finding: finding.check == "drift")
     for check in dict.fromkeys([*(each.check for each in wrong_first), "gradients", "reduction"]):
-        if check in BY_LAYER and (found := errors.measured(check, record, baseline)):
+        if check in BY_LAYER and (found := drift if check == "drift" else errors.measured(check, record, None)):
             named = next(((each.step, each.tensor) for each in failures if each.check == check), None)
             return Grid.of(f"{BY_LAYER[check]}, by layer and step", found, named)
     return None

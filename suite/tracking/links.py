@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 from suite.tracking import location
@@ -40,13 +40,13 @@ def run(experiment: str, run_id: str, tab: str = "") -> str:
     return f"#/experiments/{experiment}/runs/{run_id}{tab}?{FOR_TRAINING}"
 
 
-def case(store: Store, run_id: str, record: Record | None, baseline: Baseline | None) -> str:
-    """To each rank's loss curve beside the baseline's if the store has both, else to the run's own page."""
+def case(store: Store, run_id: str, record: Record | None, baseline: Baseline | None, stored: Any) -> str:
+    """To each rank's loss curve beside the baseline's, else to the run's page. `stored` is the baseline's run."""
     losses = [f"rank{rank}/loss" for rank in record.trace.losses][:MOST_CURVES] if record else []
     if not (losses and baseline) or baseline.origin.run_id == run_id:
         return run(store.experiment, run_id)
-    if other := store.find(baseline.origin.run_id):  # first, since a long legend shows only its first entries
-        return _curves([store.experiment, other.info.experiment_id], [other.info.run_id, run_id], losses)
+    if stored:  # first, since a long legend shows only its first entries
+        return _curves([store.experiment, stored.info.experiment_id], [stored.info.run_id, run_id], losses)
     return _curves([store.experiment], [run_id], losses + [f"baseline/{name}" for name in losses])
 
 

@@ -1,4 +1,4 @@
-"""Bringing the suite's own SQLite store up to the schema of the installed MLflow, which refuses an older one."""
+"""Giving the suite's own SQLite store the schema of the installed MLflow, which refuses an older one."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import os
 import sqlite3
 import tempfile
+import uuid
 from pathlib import Path
 
 import mlflow.db
@@ -23,6 +24,9 @@ def upgrade(database: Path, default: bool) -> None:
     with _connect(database) as store:
         versioned = store.execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").fetchone()
         row = store.execute("SELECT version_num FROM alembic_version").fetchone() if versioned else None
+        if store.execute("SELECT 1 FROM sqlite_master").fetchone() is None:
+            _create(store)
+            return
         newest, *older = (each.revision for each in ScriptDirectory(str(MIGRATIONS)).walk_revisions())
         if row is None or row[0] == newest:
             return
@@ -33,6 +37,14 @@ def upgrade(database: Path, default: bool) -> None:
             )
         if (default or _only_ours(store)) and os.access(database.parent, os.W_OK):
             _migrate(store, database.with_name(f"{database.name}.{row[0]}.backup"))
+
+
+def _create(store: sqlite3.Connection) -> None:
+    """In memory: on disk each of MLflow's many statements would wait, and a kill would leave half a store."""
+    name = f"file:{uuid.uuid4().hex}?mode=memory&cache=shared"
+    with contextlib.closing(sqlite3.connect(name, uri=True)) as made:
+        mlflow.db.upgrade.callback(f"sqlite:///{name}&uri=true")
+        made.backup(store)
 
 
 def _only_ours(store: sqlite3.Connection) -> bool:

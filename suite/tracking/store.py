@@ -17,7 +17,7 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
-from suite import gitignore
+from suite import gitignore, storage
 from suite.errors import UsageError
 from suite.record import Record
 from suite.results import CaseFolder
@@ -123,7 +123,7 @@ class Store:
     def download(self, run: Any, folder: Path, names: tuple[str, ...] = ("record.json",)) -> CaseFolder:
         folder.mkdir(parents=True, exist_ok=True)
         for artifact in self.client.list_artifacts(run.info.run_id):
-            if artifact.path in names:
+            if artifact.path.removesuffix(storage.GZIP) in names:
                 self.client.download_artifacts(run.info.run_id, artifact.path, str(folder))
         return CaseFolder(folder, run.info.run_id)
 

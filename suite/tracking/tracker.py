@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import queue
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -52,7 +54,8 @@ class Tracker:
                 if self.problem:
                     raise CannotJudgeError(self.problem)
                 if store is None:
-                    from suite.tracking.store import Store
+                    with _without_extras():
+                        from suite.tracking.store import Store
 
                     store = Store(self.uri, self._workdir)
                 future.set_result(work(store))
@@ -62,3 +65,21 @@ class Tracker:
                 cause = " ".join(str(error).split())[:300] or type(error).__name__
                 self.problem = location.redacted(f"The store at {self.uri} cannot be used: {cause}")
                 future.set_exception(CannotJudgeError(self.problem))
+
+
+@contextlib.contextmanager
+def _without_extras() -> Iterator[None]:
+    """MLflow imports these if it finds them, for data sets and models. They are a quarter of its import time."""
+    thread = threading.current_thread()
+
+    class Hiding:
+        def find_spec(self, name: str, path: object, target: object = None) -> None:
+            if name in ("pandas", "pyarrow", "scipy") and threading.current_thread() is thread:
+                raise ModuleNotFoundError(name=name)
+
+    # New lists, since another thread may be going through the old one.
+    sys.meta_path = [hiding := Hiding(), *sys.meta_path]
+    try:
+        yield
+    finally:
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not hiding]

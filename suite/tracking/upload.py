@@ -27,6 +27,9 @@ from suite.verdict import CaseVerdict, Verdict
 
 LONGEST_PARAM = 6000
 METRICS_PER_BATCH = 1000
+FIRST_BATCH = 900
+"""The params go with it."""
+YAML = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 NAME, DESCRIPTION = "mlflow.runName", "mlflow.note.content"
 REPORT = "/artifacts/report.html"
 RUN_STATUS = {"pass": "FINISHED", "unsupported": "FINISHED", "fail": "FAILED", "error": "FAILED"}
@@ -71,7 +74,8 @@ def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
     record, baseline, verdict = folder.record(), folder.baseline(), result.verdict
     started, ended = _span(folder, result)
     run_id = _create(store, verdict.title, {PARENT: parent, "suite.kind": "case", NUMBER: folder.path.name}, started)
-    link = links.case(store, run_id, record, baseline)
+    stored = baseline and store.find(baseline.origin.run_id)
+    link = links.case(store, run_id, record, baseline, stored)
     verdict = replace(verdict, run_id=run_id, link=links.root(store) + link)
     first = bool(result.promote and record and _is_first(store, record))
     if result.promote:
@@ -81,14 +85,14 @@ def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
     folder.save(result)
 
     pages = {}
-    if stored := baseline and store.find(baseline.origin.run_id):
+    if stored:
         marks.name_as_baseline(store, stored)
         pages["The baseline's run"] = links.run(stored.info.experiment_id, stored.info.run_id)
     if link != links.run(store.experiment, run_id):
         pages["Loss beside the baseline's"] = link
     pages["The sweep's report"] = links.run(store.experiment, parent, REPORT)
     points = _points(record, verdict, baseline, bool(stored), started, ended) if record else iter(())
-    store.client.log_batch(run_id, params=_params(folder, result))
+    store.client.log_batch(run_id, list(itertools.islice(points, FIRST_BATCH)), _params(folder, result))
     while batch := list(itertools.islice(points, METRICS_PER_BATCH)):
         store.client.log_batch(run_id, batch)
     store.client.log_artifacts(run_id, str(folder.path))
@@ -149,7 +153,7 @@ def _points(
 
 def _params(folder: CaseFolder, result: Result) -> list[Any]:
     """A long value is cut short here, and whole in the `config.yaml` artifact."""
-    config = yaml.safe_load(folder.config.read_text(encoding="utf-8"))
+    config = yaml.load(folder.config.read_text(encoding="utf-8"), YAML)
     case = result.verdict
     chosen = {"model": case.model, "strategy": case.strategy, "data": config["data"]["name"], "device": case.device}
     values = {re.sub(r"[^\w. -]", "_", key)[:250]: value for key, value in flatten(config)} | chosen

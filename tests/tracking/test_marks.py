@@ -13,7 +13,8 @@ from suite.tracking import links, marks, promotions, upload
 from suite.tracking.store import Store
 from suite.verdict import Origin
 from tests import records
-from tests.support import REPOSITORY
+from tests.support import REPOSITORY, finding
+from tests.tracking.support import check
 
 
 @pytest.fixture
@@ -85,3 +86,11 @@ def test_a_folder_of_release_1_gets_its_times_from_its_files(store, tmp_path):
     run = store.run(folder.result().verdict.run_id).info
     stamps = [point.timestamp for point in store.client.get_metric_history(run.run_id, "loss")]
     assert run.start_time <= stamps[0] < stamps[-1] <= run.end_time
+
+
+def test_a_compressed_record_can_be_promoted_and_checked(store, tmp_path, project, monkeypatch):
+    monkeypatch.setattr("suite.results.LARGEST_PLAIN", 0)
+    run_id = uploaded(store, tmp_path, 0).run_id
+    assert "record.json.gz" in {artifact.path for artifact in store.client.list_artifacts(run_id)}
+    promotions.promote(store, run_id, "as intended")
+    assert finding(check(project, run_id).case, "drift")["message"] == f"identical to run {run_id[:8]}"
