@@ -10,11 +10,11 @@ import paddle
 import paddle.distributed as dist
 import paddle.nn.functional as F
 from numpy.testing import assert_allclose, assert_array_equal
-from paddle.distributed.fleet.layers.mpu.mp_ops import _c_softmax_with_cross_entropy
+from paddle.distributed.fleet.layers.mpu import mp_ops
 from paddle.distributed.utils.moe_utils import global_gather, global_scatter
 
 from suite.devices import trials
-from suite.devices.virtual.kernel_proofs import on_cpu, values
+from suite.devices.virtual.kernel_proofs import HALVES, on_cpu, values
 
 # A proof makes all of its calls before it asserts, so that a rank that fails leaves no other waiting.
 
@@ -52,6 +52,24 @@ def unequal_parts() -> None:
     assert_array_equal(got, np.repeat(range(size), rank + 1))
 
 
+def slices() -> None:
+    """Each layer of tensor parallelism, out and back: a rank's slice of the whole, and the ranks' slices joined."""
+    world, found = dist.get_group(), {}
+    whole, table = values(2, 3 * world.nranks), values(2 * world.nranks, 3)
+    for dtype in "float64", "float32", *HALVES:
+        x = mp_ops._c_split(paddle.to_tensor(whole).astype(dtype), world)
+        rows = paddle.to_tensor(table[2 * world.rank : 2 * world.rank + 2]).astype(dtype)
+        x.stop_gradient = rows.stop_gradient = False
+        joined = mp_ops._c_concat(mp_ops._c_identity(x, world), world)
+        looked_up = mp_ops._c_lookup_table(rows, paddle.arange(len(table))[None], 2 * world.rank, len(table))
+        looked_up = mp_ops._mp_allreduce(looked_up, group=world)[0]
+        paddle.autograd.backward([joined, looked_up], [joined.detach(), looked_up.detach()])
+        found[dtype] = [each.astype("float64") for each in (joined, x.grad, looked_up, rows.grad - rows)]
+    for dtype, got in found.items():
+        for ours, wanted in zip(got, [whole, sum(np.split(whole, world.nranks, 1)), table, 0], strict=True):
+            assert_allclose(ours, wanted, rtol=0, atol=8 * world.nranks * HALVES.get(dtype, 0), err_msg=dtype)
+
+
 def _with_gradient(function: Callable[[paddle.Tensor], paddle.Tensor], given: Any, upstream: Any) -> list[Any]:
     x = paddle.to_tensor(given, "float32", stop_gradient=False)
     y = function(x)
@@ -79,7 +97,9 @@ def parallel_cross_entropy() -> None:
     rank, size = dist.get_rank(), dist.get_world_size()
     x, upstream, own = values(4, 3 * size), values(4, 1), slice(3 * rank, 3 * rank + 3)
     labels = [[0], [3 * size - 1], [-100], [2]]
-    got = _with_gradient(lambda x: _c_softmax_with_cross_entropy(x, paddle.to_tensor(labels)), x[:, own], upstream)
+    got = _with_gradient(
+        lambda x: mp_ops._c_softmax_with_cross_entropy(x, paddle.to_tensor(labels)), x[:, own], upstream
+    )
     loss, dx = on_cpu(
         _with_gradient, lambda x: F.cross_entropy(x, paddle.to_tensor(labels), reduction="none"), x, upstream
     )
@@ -104,6 +124,7 @@ PROOFS: dict[str, Callable[[], None]] = {
     "max, min, product and average": reductions,
     "batched sends and receives": sends,
     "alltoall with unequal parts": unequal_parts,
+    "slices of tensor parallelism": slices,
     "sync_batch_norm": sync_batch_norm,
     "parallel cross entropy": parallel_cross_entropy,
     "tokens to experts and back": experts,

@@ -50,6 +50,12 @@ Body Widened(const std::string& name, DataType type, Body body);
 // The device's own kernels. Their arguments are in the order of Paddle's headers.
 void SyncBatchNorm(Call call);
 void SyncBatchNormGrad(Call call);
+void Identity(Call call);
+void SumOverRanks(Call call);
+void TakeSlice(Call call);
+void JoinSlices(Call call);
+void LookUp(Call call);
+void LookUpGrad(Call call);
 void ParallelCrossEntropy(Call call);
 void ParallelCrossEntropyGrad(Call call);
 

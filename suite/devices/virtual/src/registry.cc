@@ -9,6 +9,7 @@ namespace {
 using phi::Backend;
 constexpr auto kAnyLayout = phi::DataLayout::ALL_LAYOUT;
 constexpr DataType kHalves[] = {DataType::FLOAT16, DataType::BFLOAT16};
+constexpr DataType kFloats[] = {DataType::FLOAT16, DataType::BFLOAT16, DataType::FLOAT32, DataType::FLOAT64};
 
 // These share memory, follow strides or read bits, which a wide copy would not keep.
 const std::set<std::string> kNeverWidened = {
@@ -44,7 +45,7 @@ Backend Device() { return paddle::experimental::StringToBackend(kDeviceName); }
 
 phi::KernelArgsDef OnDevice(phi::KernelArgsDef signature, DataType from, DataType to) {
   auto move = [&](phi::TensorArgDef& argument) {
-    if (argument.backend == Backend::CPU) argument.backend = Device();
+    if (argument.backend == Backend::CPU || argument.backend == Backend::CUSTOM) argument.backend = Device();
     if (argument.dtype == from) argument.dtype = to;
   };
   for (auto& argument : signature.input_defs()) move(argument);
@@ -86,10 +87,22 @@ void Adopt(const std::string& name, phi::KernelKeyMap& kernels) {
   }
 }
 
+// Adds the types that one of Paddle's kernels for custom devices lacks.
+void Complete(const std::string& name, Body body) {
+  auto& kernels = phi::KernelFactory::Instance().kernels()[name];
+  const auto single = kernels.find({Backend::CUSTOM, kAnyLayout, DataType::FLOAT32});
+  if (single == kernels.end()) return;
+  const phi::KernelArgsDef signature = single->second.args_def();
+  for (DataType type : kFloats) {
+    if (kernels.count({Backend::CUSTOM, kAnyLayout, type})) continue;
+    kernels[{Device(), kAnyLayout, type}] = AsKernel(OnDevice(signature, DataType::FLOAT32, type), body);
+  }
+}
+
 // `inputs` has a T for each tensor, and a ? for each that is optional.
 void Define(const std::string& name, Body body, const std::string& inputs,
             const std::vector<phi::AttributeType>& attributes, int outputs) {
-  for (DataType type : {DataType::FLOAT16, DataType::BFLOAT16, DataType::FLOAT32, DataType::FLOAT64}) {
+  for (DataType type : kFloats) {
     phi::KernelArgsDef signature;
     for (char kind : inputs) {
       const auto& id = kind == '?' ? typeid(paddle::optional<DenseTensor>) : typeid(DenseTensor);
@@ -106,6 +119,12 @@ void RegisterKernels() {
   for (auto& [name, kernels] : phi::KernelFactory::Instance().kernels()) {
     if (!kNeverAdopted.count(name)) Adopt(name, kernels);
   }
+  Complete("c_identity", Identity);
+  Complete("mp_allreduce_sum", SumOverRanks);
+  Complete("c_split", TakeSlice);
+  Complete("c_concat", JoinSlices);
+  Complete("c_embedding", LookUp);
+  Complete("c_embedding_grad", LookUpGrad);  // the CPU's is wrong in float64
   using A = phi::AttributeType;
   Define("sync_batch_norm", SyncBatchNorm, "TTTTT", {A::BOOL, A::FLOAT32, A::FLOAT32, A::STRING, A::BOOL, A::BOOL}, 6);
   Define("sync_batch_norm_grad", SyncBatchNormGrad, "TTTTT?T",
