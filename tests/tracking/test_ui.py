@@ -30,6 +30,8 @@ def served(request, project, tmp_path):
 @pytest.mark.long
 def test_from_a_reports_link_and_from_the_front_page(project, served):
     """SUITE_SCREENSHOTS=docs/images also saves the README's pictures."""
+    project.commit("start")
+    project.git("config", "user.name", "ci")
     baseline = project.suite("run", *CASE, "baseline.missing=record").case["run_id"]
     done = project.suite("run", "-m", "fault=bypassed,crash", *CASE)
     link, _ = re.findall(r"\]\((http.*?)\)", (done.out / "report.md").read_text())
@@ -70,7 +72,7 @@ def test_from_a_reports_link_and_from_the_front_page(project, served):
         with page.context.expect_page() as opened:
             page.get_by_role("link", name="Compare with the baseline").first.click()
         opened.value.get_by_text(f"{baseline[:4]} baseline").first.wait_for(state="attached")
-        page.set_viewport_size({"width": 1100, "height": 800})
+        page.set_viewport_size({"width": 1100, "height": 815})
         page.locator("#case0").evaluate("each => each.scrollIntoView()")
         save(page, "report.png")
 
