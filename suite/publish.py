@@ -15,7 +15,7 @@ from suite.report import files as reports
 from suite.results import CaseFolder
 from suite.runtime.launch import interrupt
 from suite.tracking.tracker import Tracker
-from suite.verdict import CaseVerdict, Verdict
+from suite.verdict import Verdict
 
 if TYPE_CHECKING:
     from suite.tracking.store import Store
@@ -47,18 +47,16 @@ def upload_case(tracker: Tracker, folder: CaseFolder) -> None:
     tracker.submit(work)
 
 
-def finish(
-    tracker: Tracker, sweep: Path, out: Path, planned: list[CaseVerdict], problems: tuple[str, ...] = ()
-) -> Verdict:
-    """`planned` stands in for each case that left no result."""
-    folders = [CaseFolder.of(sweep, number) for number in range(len(planned))]
+def finish(tracker: Tracker, sweep: Path, out: Path, planned: Verdict) -> Verdict:
+    """`planned` holds what was known before any training, and a stand-in for each case that left no result."""
+    folders = [CaseFolder.of(sweep, number) for number in range(len(planned.cases))]
     parent = None
     with contextlib.suppress(CannotJudgeError):
         parent = tracker.do(lambda store: _parent(store, sweep))  # after every upload
     results = [folder.result() for folder in folders]
-    cases = [result.verdict if result else blank for result, blank in zip(results, planned, strict=True)]
-    found = [*problems, interrupt.reason(), *(result.problem for result in results if result)]
-    verdict = Verdict.of(cases, list(dict.fromkeys(filter(None, found))), parent)
+    cases = [result.verdict if result else blank for result, blank in zip(results, planned.cases, strict=True)]
+    found = [*planned.problems, interrupt.reason(), *(result.problem for result in results if result)]
+    verdict = replace(Verdict.of(cases, list(dict.fromkeys(filter(None, found))), parent), lost=planned.lost)
     killed = bool(interrupt.reason()) or any(result and result.killed for result in results)
 
     def close(store: Store) -> None:
@@ -73,7 +71,7 @@ def finish(
     if tracker.problem:
         storage.save(sweep / PENDING, verdict)
         remedy = f"The results are on disk. Upload them later with: {shlex.join(['suite', 'upload', str(out)])}"
-        verdict = Verdict.of(cases, [*verdict.problems, tracker.problem, remedy], parent)
+        verdict = replace(Verdict.of(cases, [*verdict.problems, tracker.problem, remedy], parent), lost=planned.lost)
         reports.write(out, verdict, folders)
     else:
         (sweep / PENDING).unlink(missing_ok=True)
@@ -90,8 +88,8 @@ def upload_pending(tracker: Tracker, out: Path) -> list[Verdict]:
             upload_case(tracker, CaseFolder.of(sweep, number))
         # The reports in `out` are the newest sweep's. An earlier one's go in its own folder.
         newest = sweep == max((out / SWEEPS).iterdir())
-        planned = [replace(case, run_id=None) for case in waiting.cases]
-        verdicts.append(finish(tracker, sweep, out if newest else sweep, planned, tuple(waiting.problems)))
+        planned = replace(waiting, cases=[replace(case, run_id=None) for case in waiting.cases])
+        verdicts.append(finish(tracker, sweep, out if newest else sweep, planned))
         if tracker.problem:
             raise CannotJudgeError(tracker.problem)
     return verdicts

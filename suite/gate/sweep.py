@@ -54,7 +54,7 @@ def run(
     servers.close()
     _tidy(sweep)
     planned = [each.verdict("error", reason=publish.NO_RESULT) for each in jobs]
-    return publish.finish(tracker, sweep, out, planned, tuple(others.problems)), out
+    return publish.finish(tracker, sweep, out, Verdict("error", planned, others.problems, lost=others.lost)), out
 
 
 def _tidy(sweep: Path) -> None:

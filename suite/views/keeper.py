@@ -6,7 +6,6 @@ import contextlib
 import itertools
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from pathlib import Path
 from suite import git
 from suite.case import Case
 from suite.views import copies, leftovers, mounts
+from suite.views.spares import Spares
 from suite.views.survey import Survey, changed, survey, with_folders
 from suite.views.view import View
 
@@ -42,7 +42,7 @@ class Views:
         self._numbers, self._ours = itertools.count(), {store, Path(tempfile.gettempdir()), *ours}
         self._tracked = with_folders(git.listing(self._home, "ls-files", "-z", "--recurse-submodules"))
         self._leftovers = leftovers.find(self._home) - self._tracked
-        self.writes = Writes()
+        self.writes, self._spares = Writes(), Spares()
         self._verified: View | None = None
         self._before = View(store, store / "before", self._home)
         self._before.origin.parent.mkdir()
@@ -76,7 +76,7 @@ class Views:
             self.writes.escaped.update(view.logged("wrote outside"))
             if view is not self._verified:
                 self.writes.leaked.update(view.logged("read outside") if not self._discard else ())
-                shutil.rmtree(view.folder, ignore_errors=True)
+                self._spares.give_back(view)
 
     @contextlib.contextmanager
     def _for_candidate(self, case: Case) -> Iterator[View]:
@@ -104,6 +104,7 @@ class Views:
         for name in written:
             if copies.is_ours(view, view.root / name) and (view.root / name).parent.resolve().is_relative_to(view.root):
                 (view.root / name).unlink()  # written past the hook: better gone than seen
+        self._spares = Spares()  # one may link to a file that has just been dropped
         made = {name for name in with_folders(written) - {"."} if not _existed(view, name, self._found)}
         leftovers.remember(self._home, self._leftovers | made)
         return written
@@ -118,11 +119,17 @@ class Views:
         return found
 
     def _new(self) -> View:
-        folder = self._before.store / str(next(self._numbers))
-        return replace(self._before, folder=folder, noted=frozenset(() if self._discard else self.writes.written))
+        return replace(self._before, folder=self._before.store / str(next(self._numbers)))
 
     def _of(self, case: Case) -> View:
         """The case's version, with the untracked files as they were before the first launch."""
+        # An untracked file that the case names by its absolute path is the same for both versions.
+        paths = re.findall(rf"{re.escape(str(self._home))}/([^\s,'\"\\]+)", str([case.data, case.model.options]))
+        named = frozenset(map(os.path.normpath, paths if case.tree.home else ())) - self._tracked
+        view = self._spares.take((case.tree.root, named), lambda: self._make(case, named))
+        return replace(view, noted=frozenset(() if self._discard else self.writes.written))
+
+    def _make(self, case: Case, named: frozenset[str]) -> View:
         view, source = self._new(), self._before.root
         if case.tree.home:
             source = view.folder.with_suffix(".checkout")  # so that links to its large files are ours too
@@ -131,10 +138,8 @@ class Views:
         for child in source.iterdir():
             copies.clone(Path(child.name), source, view, self._before)
         if case.tree.home:
-            # An untracked file that the case names by its absolute path is the same for both versions.
-            named = re.findall(rf"{re.escape(str(self._home))}/([^\s,'\"\\]+)", str([case.data, case.model.options]))
-            for name in map(os.path.normpath, named):
-                if not (name in self._tracked or name.startswith("..") or os.path.lexists(view.root / name)):
+            for name in sorted(named):
+                if not (name.startswith("..") or os.path.lexists(view.root / name)):
                     copies.detach(view, (view.root / name).parent)
                     (view.root / name).parent.mkdir(parents=True, exist_ok=True)
                     copies.clone(Path(name), self._before.root, view, self._before)
@@ -148,7 +153,7 @@ class Views:
             for holder in self._verified.folder.glob(f"{mounts.HOLDER}*"):
                 holder.unlink()
             return self._verified
-        view = replace(self._new(), noted=frozenset())
+        view = self._new()
         self._snapshot(view)
         return copies.with_neighbours(view)
 

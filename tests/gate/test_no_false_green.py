@@ -113,3 +113,9 @@ def test_resuming_from_an_earlier_runs_checkpoint_is_red_with_a_hint(gated):
 def test_a_case_that_the_other_version_cannot_run_is_not_judged(gated):
     case = gated[2]["broken"]
     assert case["status"] == "error" and "no_such_module" in case["reason"]
+
+
+def test_a_dropped_row_is_named(gated):
+    done = gated[1]
+    assert done.verdict["lost"] == ["script single x1 model.file=dropped.py"]
+    assert "dropped.py" in done.stdout and "dropped.py" in (done.out / "report.md").read_text()

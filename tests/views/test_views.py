@@ -141,6 +141,13 @@ def test_no_launch_sees_what_another_wrote_but_one_that_resumes(site, discard):
     assert "cache/next.bin" not in verdict.written
 
 
+def test_a_view_is_restored_before_it_is_used_again(site):
+    site.job(discard=True)
+    site.launch("pass")
+    adding = "print(os.listdir('cache'), os.stat('train.py').st_ino); os.makedirs('cache/a/b'); open('cache/a/c', 'w')"
+    assert site.launch(adding, "timed") == site.launch(adding, "timed")
+
+
 def test_large_files_are_read_in_place(site):
     site.job(discard=True)
     inodes = site.launch("print(os.stat('cache/large.bin').st_ino, os.stat('many/1/sample.txt').st_ino)")
