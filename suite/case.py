@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from suite.trace.mesh import Mesh
+
 
 @dataclass(frozen=True)
 class Data:
@@ -101,16 +103,6 @@ class Component:
 
 
 @dataclass(frozen=True)
-class Mesh:
-    """Degrees of data, tensor and pipeline parallelism."""
-
-    dp: int = 1
-    mp: int = 1
-    pp: int = 1
-    micro_batches: int = 1
-
-
-@dataclass(frozen=True)
 class Plan:
     """How a model may be cut up. Entries are sublayer names, in which `*` matches anything."""
 
@@ -143,6 +135,8 @@ class Case(Settings):
     strategy: Component
     fault: Component | None
     mesh: Mesh
+    micro_batches: int = 1
+    """How many a pipeline, or gradient merge, cuts each of the `accumulate` batches into."""
     plan: Plan
     environment: dict[str, str]
     """Variables that must be set before Paddle is imported."""
@@ -168,9 +162,9 @@ class Case(Settings):
         return self.world_size // self.nodes
 
     @property
-    def pieces(self) -> int:
+    def passes(self) -> int:
         """Forward passes per rank and step."""
-        return self.accumulate * self.mesh.micro_batches
+        return self.accumulate * self.micro_batches
 
     @property
     def verified_steps(self) -> int:
@@ -193,9 +187,10 @@ class Case(Settings):
     def numerics(self) -> dict[str, Any]:
         """The settings on which a baseline must match. A null one is left out, so a new key need not void any."""
         scalars = "world_size", "device", "precision", "steps", "seed", "batch_size", "accumulate", "loss_factor"
-        mesh = {key: value for key, value in asdict(self.mesh).items() if value > 1}
-        cut = self.mesh.mp * self.mesh.pp > 1
-        plan = {key: value for key, value in asdict(self.plan).items() if value and cut}
+        mesh = {
+            key: value for key, value in (self.mesh.axes | {"micro_batches": self.micro_batches}).items() if value > 1
+        }
+        plan = {key: value for key, value in asdict(self.plan).items() if value and self.mesh.splits_model}
         nested = {
             "model": {"name": self.model.name, **self.model.options, "plan": plan},
             "strategy": {"name": self.strategy.name, **self.strategy.options, **mesh},

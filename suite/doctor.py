@@ -31,7 +31,7 @@ def strategies(composer: Composer, typed: list[str], servers: Servers) -> Iterat
         case, _ = composer.case([f"strategy={name}", *EXAMPLES.get(name, []), *typed])
         version = inspect(case, servers)
         why = version.failure.message if version.failure else version.inspected.unsupported
-        yield Support(name, version.case.device, version.inspected.promise.shims, why)
+        yield Support(name, version.case.device, version.inspected.setup.shims, why)
 
 
 def advice(device: str, build: Build, answers: dict[str, dict[str, str]]) -> Iterator[str]:

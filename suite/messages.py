@@ -7,7 +7,8 @@ from typing import Literal
 
 from suite.case import Case
 from suite.channel import Address
-from suite.record import Comparison, Place, Promise
+from suite.record import Comparison, Setup
+from suite.trace.mesh import Position
 
 Role = Literal["rank", "reference", "twin", "inspector"]
 Mode = Literal["verified", "resumed", "timed", "profiled", "diagnosis"]
@@ -45,7 +46,7 @@ class Hello:
 @dataclass(frozen=True)
 class Task:
     case: Case
-    promise: Promise = Promise()
+    setup: Setup = Setup()
     pool: Pool | None = None
     mode: Mode = "verified"
     reference: Address | None = None
@@ -61,7 +62,7 @@ class Task:
 class Inspected:
     """What can be known of a case without training it."""
 
-    promise: Promise = Promise()
+    setup: Setup = Setup()
     input_shape: tuple[int, ...] = ()
     unsupported: str = ""
     refused: str = ""
@@ -78,9 +79,9 @@ class Progress:
 @dataclass(frozen=True)
 class Digests:
     step: int
-    place: Place
-    tensors: dict[tuple[str, str], tuple[int | None, str]]
-    """By kind and name: the slice that the rank holds, or None if no other rank need match it, and its digest."""
+    position: Position
+    tensors: dict[tuple[str, str], tuple[str | None, str]]
+    """By kind and name: the part that the rank holds, or None if no other rank need match it, and its digest."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,6 @@ class Compared:
     comparisons: list[Comparison]
     sketches: dict[str, tuple[float, ...]] = field(default_factory=dict)
     streamed: int = 0
-    remarks: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -102,18 +102,17 @@ class TwinStep:
 
 
 @dataclass(frozen=True)
-class Remark:
-    check: str
-    text: str
-
-
-@dataclass(frozen=True)
 class Tried:
     """A collective in one dtype or, with no dtype, a part of the virtual device's conformance test."""
 
     name: str
     dtype: str | None
     answer: str
+
+
+@dataclass(frozen=True)
+class Patched:
+    targets: dict[str, list[str]]
 
 
 @dataclass(frozen=True)

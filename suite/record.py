@@ -2,42 +2,88 @@
 
 from __future__ import annotations
 
+import enum
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from suite.case import Case, fingerprint
+from suite.trace.mesh import Position
 
 BEFORE_TRAINING = -1
 """The step number of what is measured before step 0."""
 
 
 @dataclass(frozen=True)
-class Place:
-    """A rank's position in the mesh."""
+class Method:
+    """How the reference repeats a step."""
 
-    dp: int = 0
-    mp: int = 0
-    pp: int = 0
+    mode: Literal["per_shard", "global_batch", "none"] = "per_shard"
+    dropout: bool = True
+    """False where the reference could not draw the ranks' masks, so that both run without."""
+    twins: bool = True
+    """Whether the model can also be trained freely, to see how far rounding alone moves it."""
 
 
 @dataclass(frozen=True)
-class Promise:
-    """What a case claims of its arithmetic, and so how the reference must repeat it."""
+class Arithmetic:
+    """How the ranks' arithmetic differs from the reference's. The limits follow from it."""
 
-    reference: Literal["per_shard", "global_batch", "observed", "none"] = "per_shard"
-    same_arithmetic: bool = True
+    same: bool = True
+    """They do the same operations in the same order."""
     wire: str | None = None
     """The precision in which gradients travel, if narrower than their own."""
     float32_scalars: bool = False
     """A static program keeps every constant, such as one over the number of ranks, in float32."""
-    dropout: bool = True
-    """False where the reference could not draw the ranks' masks, so that both run without."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a program does, and so which checks apply to it."""
+
     shared_buffers: bool = False
     evaluates: bool = False
+    exchanges_unaided: bool = False
+    """Its exchange of gradients is the user's own doing, and is checked by itself, as `reduction`."""
     batch_size: int | None = None
     """Set where the model brings its own data, in batches of its own."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What inspecting a case settles, before any rank starts."""
+
+    reference: Method = Method()
+    arithmetic: Arithmetic = Arithmetic()
+    traits: Traits = Traits()
     shims: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+
+
+class Effect(enum.Enum):
+    """What a note does to the checks that it names."""
+
+    SKIPS = "skips"
+    """It is why they have nothing to judge."""
+    WAIVES = "waives"
+    """A difference is no evidence of a fault: they pass, or are skipped."""
+    EXCUSES = "excuses"
+    """The same, but they pass or are inconclusive."""
+    BLOCKS = "blocks"
+    """They are inconclusive."""
+    EXPLAINS = "explains"
+    """If they fail, it is the cause."""
+    INFORMS = "informs"
+    """Nothing: it is for the reader of the report."""
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that a rank or the reference noticed."""
+
+    effect: Effect
+    text: str
+    checks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -93,7 +139,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Rank:
-    place: Place = Place()
+    position: Position = Position()
     steps: list[Step] = field(default_factory=list)
     finished: bool = False
 
@@ -123,11 +169,19 @@ class Comparison:
     size: int = 1
     parts: float = 0.0
     """The summed norms of the terms that were added up: rounding scales with them, not with their sum."""
-    twin: float = 0.0
-    """The reference's distance from its float64 twin or, for an update, from one clipped a hair differently."""
+    rounding: float = 0.0
+    """How far the reference moves when only its rounding differs: in float64, say, or clipped a hair differently."""
     noise: float | None = None
     """Set where the true value is zero: the distance within which it is only noise."""
     hint: str = ""
+    precision: str | None = None
+    """That of the arithmetic behind it, where a script chooses another than the case's."""
+
+    def relative_to(self, scale: float) -> float:
+        if self.distance == 0:
+            return 0.0
+        relative = self.distance / scale if scale else math.inf
+        return math.inf if math.isnan(relative) else relative
 
 
 @dataclass(frozen=True)
@@ -221,7 +275,7 @@ class Resumed:
 class Record:
     case: Case
     build: Build
-    promise: Promise
+    setup: Setup
     settings: dict[str, Any]
     """What a baseline must match."""
     ranks: list[Rank]
@@ -231,8 +285,9 @@ class Record:
     divergences: list[Divergence] = field(default_factory=list)
     replicated: int = 0
     """How many times a tensor's digest was compared between ranks."""
-    remarks: dict[str, str] = field(default_factory=dict)
-    """What ranks and the reference noticed that bears on a check, by the check's name."""
+    notes: list[Note] = field(default_factory=list)
+    patches: dict[str, list[str]] = field(default_factory=dict)
+    """What the ranks had replaced or wrapped in Paddle, by purpose: a shim's name, or `capture`."""
     rewrites: list[Rewrite] = field(default_factory=list)
     trace: Trace = Trace()
     single_losses: list[float] = field(default_factory=list)
@@ -258,6 +313,13 @@ class Record:
     @property
     def hardware(self) -> str:
         return self.build.hardware(self.case.device)
+
+    @property
+    def promise(self) -> Any:
+        return __import__("types").SimpleNamespace(batch_size=self.setup.traits.batch_size, shims=self.setup.shims)
+
+    def noted(self, effect: Effect, check: str) -> str | None:
+        return next((note.text for note in self.notes if note.effect is effect and check in note.checks), None)
 
     def by_step(self) -> list[list[Step]]:
         """The steps that every rank reported, each as a list by rank."""

@@ -40,7 +40,7 @@ class Result:
 
 def _plausible(record: Record) -> bool:
     case = record.case
-    counts = case.steps, case.world_size, record.promise.batch_size or case.batch_size
+    counts = case.steps, case.world_size, record.setup.traits.batch_size or case.batch_size
     timed = all(0 < value < math.inf for value in [*record.timed.ratios, *record.timed.recent])
     return timed and all(0 < count <= LARGEST_COUNT for count in counts) and len(record.ranks) == case.world_size
 

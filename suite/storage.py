@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from suite import migrations
 from suite.errors import UsageError
 
 GZIP = ".gz"
@@ -21,12 +22,10 @@ Content = dict[str, Any]
 T = TypeVar("T")
 
 
-def _fewer_kinds(content: Content) -> Content:
-    trace = content.get("trace", {})
-    return content | {"trace": trace | {"all_kinds": False}} if isinstance(trace, dict) else content
-
-
-MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {"Baseline": [_fewer_kinds], "Record": [_fewer_kinds]}
+MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {
+    "Baseline": [migrations.baseline_2],
+    "Record": [migrations.record_2],
+}
 """By class: the function that turns format 1 into 2, then 2 into 3, and so on. Other classes are in format 1."""
 
 
@@ -107,7 +106,10 @@ def load(
         if objection := damage(content):
             raise UsageError(f"{name} is damaged: {objection}.")
         for migrate in MIGRATIONS.get(kind.__name__, [])[version - 1 :]:
-            content = migrate(content)
+            try:
+                content = migrate(content)
+            except (LookupError, TypeError, AttributeError, ValueError) as error:
+                raise UsageError(f"{name} is damaged: it does not fit format {version} ({error!r}).") from None
         return adapter(cast(type, kind)).validate_python([content])[0]
     except ValidationError as error:
         first = error.errors()[0]

@@ -6,7 +6,8 @@ from dataclasses import replace
 from suite.baselines import make
 from suite.config import tree
 from suite.config.composer import Composer
-from suite.record import Build, Comparison, Place, Promise, Rank, Record, Step, Summary, Trace
+from suite.record import Build, Comparison, Rank, Record, Setup, Step, Summary, Trace
+from suite.trace.mesh import Position
 from suite.verdict import Origin
 from tests.support import REPOSITORY
 
@@ -32,7 +33,9 @@ def comparison(check, number=0, **changes):
 def healthy(*overrides, **changes):
     """Two ranks, ten steps, and nothing wrong."""
     case = composed(*overrides)
-    ranks = [Rank(Place(dp=rank), [step(n, rank) for n in range(STEPS)], finished=True) for rank in range(2)]
+    ranks = [
+        Rank(Position(rank, {"dp": rank}), [step(n, rank) for n in range(STEPS)], finished=True) for rank in range(2)
+    ]
     trace = Trace(
         digests=[f"digest{n}" for n in range(STEPS)],
         losses={number: [each.loss for each in rank.steps] for number, rank in enumerate(ranks)},
@@ -41,7 +44,7 @@ def healthy(*overrides, **changes):
     )
     comparisons = [comparison(check, n) for n in range(STEPS) for check in ("loss", "gradients", "buffers", "update")]
     build = Build("3.3.1", "3.11.7", "a processor", 4)
-    record = Record(case, build, Promise(), case.numerics(), ranks, None, comparisons, STEPS, replicated=1, trace=trace)
+    record = Record(case, build, Setup(), case.numerics(), ranks, None, comparisons, STEPS, replicated=1, trace=trace)
     return replace(record, **changes)
 
 

@@ -1,4 +1,4 @@
-_target_: suite.adapters.runner.Runner
+_target_: suite.programs.runner.Runner
 file: ??? # a file that hands a class to runtime_main
 reads: mnist # what data.root holds
 environment:

@@ -1,4 +1,4 @@
-_target_: suite.strategies.hybrid.Hybrid
+_target_: suite.programs.hybrid.Hybrid
 dp: 1
 mp: 1
 pp: 1

@@ -1,2 +1,2 @@
-_target_: suite.strategies.single.Single
+_target_: suite.programs.single.Single
 world_size: 1

@@ -1,2 +1,2 @@
-_target_: suite.strategies.sync_batch_norm.SyncBatchNorm
+_target_: suite.programs.sync_batch_norm.SyncBatchNorm
 dp: ${world_size}

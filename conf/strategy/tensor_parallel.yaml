@@ -1,2 +1,2 @@
-_target_: suite.strategies.hybrid.Hybrid
+_target_: suite.programs.hybrid.Hybrid
 mp: ${world_size}

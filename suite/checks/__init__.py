@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from suite.baseline import Absence, Baseline
 from suite.checks import anchored, drift, integrity, memory, step_time, straggler
-from suite.record import Record
+from suite.record import Effect, Record
 from suite.verdict import ADVISORY, Finding, Outcome
 
 MOST_PER_CHECK = 200
@@ -38,7 +38,7 @@ def judge(record: Record, baseline: Baseline | None, absence: Absence = Absence(
 
 def _explained(record: Record, found: list[Finding]) -> list[Finding]:
     """Add to a check's first failure what the ranks saw that would cause it."""
-    if found and found[0].status == "fail" and (cause := record.remarks.get(f"cause of {found[0].check}")):
+    if found and found[0].status == "fail" and (cause := record.noted(Effect.EXPLAINS, found[0].check)):
         stop = "" if found[0].message.endswith("?") else "."
         return [replace(found[0], message=f"{found[0].message}{stop} {cause}"), *found[1:]]
     return found

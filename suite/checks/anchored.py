@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from suite import limits
+from suite.checks import limits
 from suite.checks.common import count, ranks, thinned
-from suite.record import Comparison, Record
+from suite.record import Comparison, Effect, Record
 from suite.verdict import Finding, Status
-
-REPLAYED = "loss", "gradients", "buffers"
 
 
 def check(record: Record, name: str) -> list[Finding]:
@@ -17,9 +15,11 @@ def check(record: Record, name: str) -> list[Finding]:
     if reason := _why_skipped(record, name, comparisons):
         return [Finding(name, "skipped", reason)]
     real = sorted((c for c in comparisons if not limits.is_noise(c)), key=limits.error, reverse=True)
-    limited = [(c, limits.limit(c, record.case.precision, record.promise)) for c in real]
+    limited = [(c, limits.Tolerance.of(record).limit(c)) for c in real]
     wrong = [(comparison, limit) for comparison, limit in limited if limits.error(comparison) > limit]
-    if obstacle := _obstacle(record, name, bool(wrong)):
+    if wrong and (reason := record.noted(Effect.WAIVES, name)):
+        return [Finding(name, "skipped", reason)]
+    if obstacle := record.noted(Effect.BLOCKS, name) or (wrong and record.noted(Effect.EXCUSES, name)):
         return [Finding(name, "inconclusive", obstacle)]
     if wrong:
         wrong.sort(key=lambda pair: (pair[0].kind != "learning rate", pair[0].kind != "update"))
@@ -40,29 +40,18 @@ def check(record: Record, name: str) -> list[Finding]:
 
 def _applies(record: Record, name: str) -> bool:
     if name == "reduction":
-        return record.promise.reference == "observed"
-    return name != "inference" or record.promise.evaluates
+        return record.setup.traits.exchanges_unaided
+    return name != "inference" or record.setup.traits.evaluates
 
 
 def _why_skipped(record: Record, name: str, comparisons: list[Comparison]) -> str | None:
-    if record.promise.reference == "none":
+    if record.setup.reference.mode == "none":
         return "the case has no reference"
-    if record.promise.reference == "observed" and name in REPLAYED:
-        return "a script cannot be replayed by the reference"
-    if not comparisons and name in record.remarks:
-        return record.remarks[name]
+    if not comparisons and (reason := record.noted(Effect.SKIPS, name)):
+        return reason
     if name == "buffers" and not comparisons and record.compared_steps:
         return "the model has no buffers"
     return None
-
-
-def _obstacle(record: Record, name: str, differs: bool) -> str | None:
-    """What the reference could not repeat, so that a difference from it is no evidence of a fault."""
-    if name not in (*REPLAYED, "inference"):
-        return None
-    if (call := record.remarks.get("collective")) and (differs or name == "gradients"):
-        return f"the model calls {call}, which a per-shard reference cannot repeat: set verify.reference=global_batch"
-    return record.remarks.get("random") if differs else None
 
 
 def _subject(comparison: Comparison) -> str:

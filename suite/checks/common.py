@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 from suite.record import Record
+from suite.trace.mesh import DATA_AXES
 from suite.verdict import Finding
 
 
@@ -15,11 +16,12 @@ def count(number: int, noun: str) -> str:
 
 def ranks(record: Record, numbers: Sequence[int]) -> str:
     """`rank 1`, with its place in the mesh where the mesh has more than a data-parallel axis."""
-    mesh = record.case.mesh
     if len(numbers) > 1:
         return f"ranks {', '.join(map(str, numbers[:8]))}{' and more' if len(numbers) > 8 else ''}"
-    place = record.ranks[numbers[0]].place
-    where = f" (dp {place.dp}, mp {place.mp}, pp {place.pp})" if mesh.mp * mesh.pp > 1 else ""
+    along = record.ranks[numbers[0]].position.coordinates
+    where = (
+        f" ({', '.join(f'{axis} {index}' for axis, index in along.items())})" if along.keys() - set(DATA_AXES) else ""
+    )
     return f"rank {numbers[0]}{where}"
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from suite import limits
 from suite.baseline import Baseline
-from suite.checks import drift
+from suite.checks import drift, limits
 from suite.record import Record
 
 
@@ -30,9 +29,9 @@ def measured(check: str, record: Record, baseline: Baseline | None) -> list[Meas
     """In the model's order within a step. Empty for a check that measures no error."""
     if check == "drift":
         return _drift(record, baseline) if baseline else []
-    precision, promise = record.case.precision, record.promise
+    tolerance = limits.Tolerance.of(record)
     return [
-        Measured(each.step, each.kind, each.tensor, limits.error(each), limits.limit(each, precision, promise))
+        Measured(each.step, each.kind, each.tensor, limits.error(each), tolerance.limit(each))
         for each in record.comparisons
         if each.check == check and each.step is not None and not limits.is_noise(each)
     ]

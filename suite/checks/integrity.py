@@ -7,11 +7,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from suite.checks.common import complete, count, ranks, thinned
-from suite.record import Record, Step
+from suite.record import Effect, Record, Step
 from suite.verdict import Finding
 
 
 def completion(record: Record) -> list[Finding]:
+    if why := record.noted(Effect.BLOCKS, "completion"):
+        return [Finding("completion", "inconclusive", why)]
     if complete(record):
         return [Finding("completion", "pass", f"every rank took {count(record.case.steps, 'step')}")]
     reported = [_first_missing(rank.steps) for rank in record.ranks] or [0]
@@ -72,7 +74,7 @@ def _data_faults(record: Record, by_rank: list[Step]) -> Iterator[Finding]:
     number = by_rank[0].step
     leaders: dict[int, int] = {}
     for rank, step in enumerate(by_rank):
-        leader = leaders.setdefault(record.ranks[rank].place.dp, rank)
+        leader = leaders.setdefault(record.ranks[rank].position.shard, rank)
         if step.inputs != by_rank[leader].inputs:
             message = f"{ranks(record, [rank])} was fed other data than rank {leader}, with which it shares a model"
             yield Finding("data", "fail", message, number, rank)
@@ -86,7 +88,7 @@ def _data_faults(record: Record, by_rank: list[Step]) -> Iterator[Finding]:
             return
     if by_rank[0].samples is not None:
         read = Counter(sample for rank in leaders.values() for sample in by_rank[rank].samples or ())
-        size = record.promise.batch_size or record.case.batch_size
+        size = record.setup.traits.batch_size or record.case.batch_size
         if read != Counter(range(number * size, (number + 1) * size)):
             message = f"the ranks read {count(sum(read.values()), 'sample')} that are not the global batch of {size}"
             yield Finding("data", "fail", message, number)
@@ -94,13 +96,17 @@ def _data_faults(record: Record, by_rank: list[Step]) -> Iterator[Finding]:
 
 def replicas(record: Record) -> list[Finding]:
     failures = []
-    for divergence in sorted(record.divergences, key=lambda each: (each.step, each.kind != "weight")):
+    for divergence in sorted(
+        record.divergences, key=lambda each: (each.step, each.kind != "learning rate", each.kind != "weight")
+    ):
         most, odd = divergence.groups[0], divergence.groups[-1]
         label = _label(divergence.kind, divergence.tensor)
         message = f"the {label} on {ranks(record, odd)} differs from {ranks(record, most)}"
         if divergence.step < 0:
             message += " before step 0: initial weights not broadcast?"
-        failures.append(Finding("replicas", "fail", message, max(divergence.step, 0), odd[0], divergence.tensor))
+        failures.append(
+            Finding("replicas", "fail", message, max(divergence.step, 0), odd[0], divergence.tensor or None)
+        )
     if failures:
         return thinned(failures)
     if not record.replicated:
@@ -121,7 +127,7 @@ def rewrite(record: Record) -> list[Finding]:
 def resume(record: Record) -> list[Finding]:
     resumed = record.resumed
     if resumed is None and record.case.verify.resume and complete(record):
-        why = record.remarks.get("resume", "the run wrote no checkpoint")
+        why = record.noted(Effect.SKIPS, "resume") or "the run wrote no checkpoint"
         return [Finding("resume", "inconclusive", f"verify.resume=true cannot be honoured: {why}")]
     if resumed is None:
         reason = "the unbroken run did not finish" if record.case.verify.resume else "verify.resume is off"

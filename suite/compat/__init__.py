@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterable
 import paddle
 
 from suite.case import Case
-from suite.compat import engine, gloo, kernels, old_ir, static
+from suite.compat import engine, gloo, kernels, old_ir, static_gloo
+from suite.patches import Patches
 
-SHIMS: dict[str, Callable[[], None]] = {
+SHIMS: dict[str, Callable[[Patches], None]] = {
     "gloo_groups": gloo.groups,
     "gloo_p2p": gloo.point_to_point,
-    "gloo_fp16_sum": static.fp16_sum,
-    "static_gloo": static.gloo_ring,
+    "gloo_fp16_sum": static_gloo.fp16_sum,
+    "static_gloo": static_gloo.gloo_ring,
     "old_ir_operators": old_ir.operators,
     "engine_gloo": engine.gloo_groups,
     "engine_p2p": engine.point_to_point,
@@ -38,4 +39,4 @@ def in_use(case: Case, wanted: Iterable[str]) -> tuple[str, ...]:
 
 def apply(names: Iterable[str]) -> None:
     for name in names:
-        SHIMS[name]()
+        SHIMS[name](Patches(name))

@@ -8,10 +8,11 @@ import paddle
 from paddle.distributed.auto_parallel.static import dist_loader, process_group
 from paddle.distributed.fleet import auto
 
-from suite.compat.static import gloo_context, operators
+from suite.compat.static_gloo import gloo_context, operators
+from suite.patches import Patches
 
 
-def gloo_groups() -> None:
+def gloo_groups(patches: Patches) -> None:
     """The Engine knows only NCCL-like communicators."""
 
     def instantiate(group: Any) -> None:
@@ -20,10 +21,10 @@ def gloo_groups() -> None:
             gloo_context(group.id, group.local_rank(rank), group.nranks)
         group._is_instantiate = True
 
-    process_group.ProcessGroup.instantiate = instantiate
+    patches.set(process_group.ProcessGroup, "instantiate", instantiate)
 
 
-def point_to_point() -> None:
+def point_to_point(patches: Patches) -> None:
     """With no CPU kernel for sending, broadcast instead, which is the same thing between two ranks."""
     partition, save = auto.Engine._parallel, auto.Engine.save
     as_partitioned = {}
@@ -51,10 +52,11 @@ def point_to_point() -> None:
         save(engine, path, training)
         programs[rank] = running
 
-    auto.Engine._parallel, auto.Engine.save = partitioned, save_as_partitioned
+    patches.set(auto.Engine, "_parallel", partitioned)
+    patches.set(auto.Engine, "save", save_as_partitioned)
 
 
-def iterable_datasets() -> None:
+def iterable_datasets(patches: Patches) -> None:
     """The Engine gives every data set a batch sampler, which an iterable one refuses."""
     loader = dist_loader.DistributedDataLoader
     construct, length = loader.__init__, loader.__len__
@@ -68,5 +70,7 @@ def iterable_datasets() -> None:
         else:
             construct(self, dataset, **options)
 
-    loader.__init__ = __init__
-    loader.__len__ = lambda self: length(self) if self.iterable_batches is None else self.iterable_batches
+    patches.set(loader, "__init__", __init__)
+    patches.set(
+        loader, "__len__", lambda self: length(self) if self.iterable_batches is None else self.iterable_batches
+    )

@@ -10,6 +10,8 @@ import paddle
 import paddle.distributed as dist
 from paddle.distributed import collective, fleet
 
+from suite.patches import Patches
+
 core = paddle.base.core
 STORE_SECONDS = 900
 _stores: list[Any] = []  # a group does not keep its store alive
@@ -32,7 +34,7 @@ def _private_store(name: str, hosts: bool) -> Any:
     return _stores[-1]
 
 
-def groups() -> None:
+def groups(patches: Patches) -> None:
     """Every Gloo group publishes its members under the same store keys, so give each subgroup a store of its own."""
     create = collective._new_process_group_impl
 
@@ -40,10 +42,10 @@ def groups() -> None:
         own = store if name == collective._default_group_name else _private_store(name, hosts=rank == 0)
         return create(backend, own, rank, size, name, *rest, **options)
 
-    collective._new_process_group_impl = isolated
+    patches.set(collective, "_new_process_group_impl", isolated)
 
 
-def point_to_point() -> None:
+def point_to_point(patches: Patches) -> None:
     """Send and receive as a pipeline calls them.
 
     A Gloo group stalls once two members have made different numbers of calls on it, so each pair gets its own.
@@ -63,8 +65,10 @@ def point_to_point() -> None:
 
         return call
 
-    gloo.send = gloo.send_on_calc_stream = over_pair(gloo.send)
-    gloo.recv = gloo.recv_on_calc_stream = over_pair(gloo.recv)
-    dist.ParallelEnv._device_id = 0  # a pipeline asks which GPU it is on
-    fleet.base.topology.check_nccl_version_for_p2p = lambda: None
-    fleet.meta_parallel.pp_utils.p2p_communication._sync_send = True  # 2.6 hangs on batched sends
+    for name in "send", "recv":
+        paired = over_pair(getattr(gloo, name))
+        patches.set(gloo, name, paired)
+        patches.set(gloo, f"{name}_on_calc_stream", paired)
+    patches.set(dist.ParallelEnv, "_device_id", 0)  # a pipeline asks which GPU it is on
+    patches.set(fleet.base.topology, "check_nccl_version_for_p2p", lambda: None)
+    patches.set(fleet.meta_parallel.pp_utils.p2p_communication, "_sync_send", True)  # 2.6 hangs on batched sends

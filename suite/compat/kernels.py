@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
@@ -11,6 +10,8 @@ import paddle
 import paddle.distributed as dist
 from paddle import nn
 from paddle.distributed import collective
+
+from suite.patches import Patches
 
 
 def _summed(tensor: paddle.Tensor) -> paddle.Tensor:
@@ -54,8 +55,8 @@ def _synchronised_forward(norm: nn.Layer, given: paddle.Tensor) -> paddle.Tensor
     return (x * ((variance + norm._epsilon).rsqrt() * weight) + bias).astype(given.dtype)
 
 
-def sync_batch_norm() -> None:
-    nn.SyncBatchNorm.forward = _synchronised_forward
+def sync_batch_norm(patches: Patches) -> None:
+    patches.set(nn.SyncBatchNorm, "forward", _synchronised_forward)
 
 
 class _Concatenate(paddle.autograd.PyLayer):
@@ -83,10 +84,10 @@ def _look_up(kernel: Any, table: paddle.Tensor, index: paddle.Tensor, start_inde
     return nn.functional.embedding(rows, table) * (rows == index - start_index).unsqueeze(-1).astype(table.dtype)
 
 
-def tensor_parallel() -> None:
-    gloo = paddle.base.core.ProcessGroupGloo
-    gloo.all_reduce_on_calc_stream = lambda group, tensor, op: group.all_reduce(tensor, op, True)
-    paddle._C_ops.c_identity = paddle._legacy_C_ops.c_identity = lambda tensor, *attributes: tensor.clone()
-    operations = dist.fleet.layers.mpu.mp_ops
-    operations._c_concat = _concatenate
-    operations._c_lookup_table = functools.partial(_look_up, operations._c_lookup_table)
+def tensor_parallel(patches: Patches) -> None:
+    gloo, operations = paddle.base.core.ProcessGroupGloo, dist.fleet.layers.mpu.mp_ops
+    patches.set(gloo, "all_reduce_on_calc_stream", lambda group, tensor, op: group.all_reduce(tensor, op, True))
+    for kernels in paddle._C_ops, paddle._legacy_C_ops:
+        patches.set(kernels, "c_identity", lambda tensor, *attributes: tensor.clone())
+    patches.set(operations, "_c_concat", _concatenate)
+    patches.around(operations, "_c_lookup_table")(_look_up)

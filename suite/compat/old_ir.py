@@ -9,6 +9,8 @@ from typing import Any
 
 import paddle
 
+from suite.patches import Patches
+
 PUBLIC = re.compile(r"paddle(\.(nn|tensor|optimizer|distributed)\b.*)?")
 
 used: set[str] = set()
@@ -68,15 +70,15 @@ def _either(eager: Callable[..., Any], static: Callable[..., Any]) -> Callable[.
     return call
 
 
-def operators() -> None:
+def operators(patches: Patches) -> None:
     """Paddle's own layers reach these through many modules, so each module's name for one is replaced."""
     modules = [module for name, module in list(sys.modules.items()) if PUBLIC.fullmatch(name)]
     for name, static in STATIC.items():
         holders = [module for module in modules if _is_kernel(vars(module).get(name))]
         for module in holders:
-            setattr(module, name, _either(getattr(module, name), static))
+            patches.set(module, name, _either(getattr(module, name), static))
         if holders and hasattr(paddle.static.Variable, name):
-            setattr(paddle.static.Variable, name, static)
+            patches.set(paddle.static.Variable, name, static)
 
 
 def _is_kernel(function: object) -> bool:

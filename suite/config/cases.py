@@ -9,11 +9,10 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from suite.case import Case, Component, Launcher, Mesh, Plan, Settings, Tree, flatten
+from suite.case import Case, Component, Launcher, Plan, Settings, Tree, flatten
 from suite.config import schema
 from suite.errors import UsageError
-
-AXES = "dp", "mp", "pp"
+from suite.trace.mesh import DATA_AXES, MODEL_AXES, Mesh
 
 
 def build(values: dict[str, Any], choices: dict[str, Any], typed: list[str], tree: Tree, home: Tree) -> Case:
@@ -28,8 +27,8 @@ def build(values: dict[str, Any], choices: dict[str, Any], typed: list[str], tre
         values["data"]["name"] = reads  # the model says what data.root holds
     environment = schema.typed(dict, strategy.pop("environment", {}), "strategy.environment")
     environment |= schema.typed(dict, model.pop("environment", {}), "model.environment")
-    degrees = {key: strategy.pop(key) for key in (*AXES, "micro_batches") if key in strategy}
-    mesh = schema.typed(Mesh, degrees, "strategy")
+    degrees = {key: _count(key, strategy.pop(key)) for key in (*DATA_AXES, *MODEL_AXES) if key in strategy}
+    micro_batches = _count("micro_batches", strategy.pop("micro_batches", 1))
     plan = schema.typed(Plan, model.pop("plan", None) or {}, "model.plan")
     fault.pop("selftest", None)
     injected = fault.pop("enabled", True) and fault
@@ -38,7 +37,8 @@ def build(values: dict[str, Any], choices: dict[str, Any], typed: list[str], tre
         model=_component("model", choices, model),
         strategy=_component("strategy", choices, strategy),
         fault=_component("fault", choices, fault) if injected else None,
-        mesh=mesh,
+        mesh=Mesh(degrees),
+        micro_batches=micro_batches,
         plan=plan,
         environment={name: str(value) for name, value in environment.items()},
         tree=tree,
@@ -85,15 +85,17 @@ def _resolve_paths(values: dict[str, Any], model: dict[str, Any], tree: Tree, ho
         model["file"] = str(file.relative_to(roots[0]) if roots else file)
 
 
+def _count(key: str, value: Any) -> int:
+    count = schema.typed(int, value, f"strategy.{key}")
+    if count < 1:
+        raise UsageError(f"strategy.{key}={count} is out of range: it must be at least 1.")
+    return count
+
+
 def _check_mesh(case: Case) -> None:
-    degrees = dataclasses.asdict(case.mesh)
-    for name, degree in degrees.items():
-        if degree < 1:
-            raise UsageError(f"strategy.{name}={degree} is out of range: it must be at least 1.")
-    product = case.mesh.dp * case.mesh.mp * case.mesh.pp
-    if product != case.world_size:
-        factors = " x ".join(f"strategy.{axis}={degrees[axis]}" for axis in AXES)
-        raise UsageError(f"{factors} makes {product} ranks, but world_size={case.world_size}.")
+    if case.mesh.size != case.world_size:
+        factors = " x ".join(f"strategy.{axis}={degree}" for axis, degree in (case.mesh.axes or {"dp": 1}).items())
+        raise UsageError(f"{factors} makes {case.mesh.size} ranks, but world_size={case.world_size}.")
     if case.world_size % case.nodes:
         raise UsageError(f"world_size={case.world_size} cannot be spread evenly over {case.nodes} nodes.")
     if case.ranks_per_node > (most := schema.MOST_RANKS_PER_NODE):
@@ -111,9 +113,9 @@ def _check_network(launcher: Launcher) -> None:
 
 
 def _check_batch(case: Case) -> None:
-    needed = case.mesh.dp * case.pieces
-    shares = f"{case.mesh.dp} data-parallel ranks" + (f" x {case.pieces} micro-batches" if case.pieces > 1 else "")
+    needed = case.mesh.shards * case.passes
+    shares = f"{case.mesh.shards} data-parallel ranks" + (f" x {case.passes} micro-batches" if case.passes > 1 else "")
     if case.batch_size < needed:
         raise UsageError(f"batch_size={case.batch_size} is too small to share among {shares}.")
-    if case.mesh.pp > 1 and case.batch_size % needed:
+    if case.mesh["pp"] > 1 and case.batch_size % needed:
         raise UsageError(f"batch_size={case.batch_size} must divide evenly among {shares} in a pipeline.")

@@ -2,91 +2,67 @@
 
 from __future__ import annotations
 
-import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import paddle
+
+from suite.capture.layers import Parameters
+from suite.capture.reporter import Reporter
 from suite.errors import UnsupportedError, UsageError
-from suite.training.loop import Loop
-from suite.training.strategy import Strategy
+from suite.patches import Patches
+from suite.programs.program import Program
+
+_patches = Patches("the injected fault")
+around, before, after, put = _patches.around, _patches.before, _patches.after, _patches.set
+SCALER = paddle.amp.GradScaler
+"""Every built-in eager loop updates through one, so its `step` and `update` stand on either side of the update."""
 
 
 @dataclass
 class Fault(ABC):
-    """Patches Paddle or the step loop on a rank, from outside. No check knows whether one is on."""
+    """Patches Paddle or the program on a rank, from outside. No check knows whether one is on."""
 
     step: int = 0
     """Where it begins."""
     rank: int = 1
     """Which rank has it, if only one does. The last, if there are fewer."""
-    needs: ClassVar[type] = Strategy
+    needs: ClassVar[Any] = Program
 
-    def install(self, strategy: Strategy, loop: Loop) -> None:
-        self.strategy: Any = strategy
-        self.loop = loop
+    def install(self, program: Program, reporter: Reporter) -> None:
+        self.program: Any = program
+        self.reporter = reporter
         self.inject()
 
-    def admit(self, strategy: Strategy) -> None:
+    def admit(self, program: Program) -> None:
         """Refuse a case that lacks the step or the layer of the fault: it would pass, and prove nothing."""
-        if self.step >= strategy.case.steps:
+        if self.step >= program.case.steps:
             raise UsageError(f"The fault begins at step {self.step}, so it needs steps of at least {self.step + 1}.")
-        if not isinstance(strategy, self.needs):
-            raise UnsupportedError(f"This fault cannot happen under strategy={strategy.case.strategy.name}.")
+        if not isinstance(program, self.needs):
+            raise UnsupportedError(f"This fault cannot happen under strategy={program.case.strategy.name}.")
 
     @abstractmethod
     def inject(self) -> None: ...
 
     @property
     def begun(self) -> bool:
-        return self.loop.step >= self.step
+        return self.reporter.step >= self.step
 
     @property
     def here(self) -> bool:
-        return self.loop.rank == min(self.rank, self.loop.case.world_size - 1)
+        return self.reporter.rank == min(self.rank, self.reporter.case.world_size - 1)
 
     @property
     def here_and_now(self) -> bool:
-        return self.here and self.loop.step == self.step
+        return self.here and self.reporter.step == self.step
 
-    def weight(self, name: str | None) -> Any:
+    @property
+    def named(self) -> Parameters:
+        """What this rank holds of the model, once an eager loop has begun."""
+        return self.program.watch.inventory.tensors()
+
+    def weight(self, name: str | None, named: Parameters | None = None) -> Any:
         """The named weight, or the model's last."""
-        named = self.strategy.named
+        named = named or self.named
         return named[name] if name else [parameter for parameter in named.values() if not parameter.stop_gradient][-1]
-
-
-def around(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Replace a function or method with the decorated one, which is given the original first."""
-
-    def replace(wrapper: Callable[..., Any]) -> None:
-        original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def replacement(*arguments: Any, **options: Any) -> Any:
-            return wrapper(original, *arguments, **options)
-
-        setattr(owner, name, replacement)
-
-    return replace
-
-
-def before(owner: Any, name: str) -> Callable[[Callable[[], None]], None]:
-    def attach(action: Callable[[], None]) -> None:
-        @around(owner, name)
-        def _(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-            action()
-            return original(*arguments, **options)
-
-    return attach
-
-
-def after(owner: Any, name: str) -> Callable[[Callable[[], None]], None]:
-    def attach(action: Callable[[], None]) -> None:
-        @around(owner, name)
-        def _(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-            result = original(*arguments, **options)
-            action()
-            return result
-
-    return attach

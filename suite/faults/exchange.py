@@ -2,18 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import paddle
 import paddle.distributed as dist
 
+from suite.capture import layers
 from suite.compat import kernels
-from suite.faults.base import Fault, after, around, before
-from suite.strategies.data_parallel import DataParallel
-from suite.strategies.eager import Eager
-from suite.strategies.sync_batch_norm import SyncBatchNorm
-from suite.training.problem import Batch
+from suite.faults.base import SCALER, Fault, after, around, before, put
+from suite.patches import Patches
+from suite.problems.problem import Batch
+from suite.programs.data_parallel import DataParallel
+from suite.programs.eager import Eager
+from suite.programs.program import Strategy
+from suite.programs.sync_batch_norm import SyncBatchNorm
+
+
+def _exchanging(decide: Callable[[bool], bool]) -> None:
+    """Overrule whether `DataParallel` exchanges the gradients of each forward pass."""
+
+    @around(paddle.DataParallel, "forward")
+    def _(forward: Any, wrapper: Any, /, *inputs: Any, **options: Any) -> Any:
+        with Patches("the injected fault") as patches:
+            patches.set(wrapper, "grad_need_sync", decide(wrapper.grad_need_sync))
+            return forward(wrapper, *inputs, **options)
 
 
 @dataclass
@@ -23,10 +37,10 @@ class Summed(Fault):
     def inject(self) -> None:
         @after(paddle.Tensor, "backward")
         def undo_the_mean() -> None:
-            exchanged = getattr(self.strategy.model, "grad_need_sync", True)
-            for parameter in self.strategy.named.values() if self.begun and exchanged else ():
+            exchanged = all(each.grad_need_sync for each in self.program.watch.inventory.layers(paddle.DataParallel))
+            for parameter in self.named.values() if self.begun and exchanged else ():
                 if parameter.grad is not None:
-                    parameter.grad = parameter.grad.detach() * self.loop.case.mesh.dp
+                    parameter.grad = parameter.grad.detach() * self.reporter.case.mesh.shards
 
 
 @dataclass
@@ -36,7 +50,7 @@ class ScaledGradient(Fault):
     needs = Eager
 
     def inject(self) -> None:
-        @before(self.strategy, "update")
+        @before(SCALER, "step")
         def scale() -> None:
             if self.begun:
                 self.weight(self.tensor).grad = self.weight(self.tensor).grad.detach() * self.factor
@@ -48,9 +62,10 @@ class LeftOut(Fault):
     needs = DataParallel
 
     def inject(self) -> None:
-        @before(paddle.DataParallel, "init_reducer")
-        def hide_from_the_reducer() -> None:
-            self.weight(self.tensor).no_sync = True
+        @around(paddle.DataParallel, "init_reducer")
+        def hide_from_the_reducer(init_reducer: Any, wrapper: Any) -> None:
+            self.weight(self.tensor, layers.parameters(wrapper._layers)).no_sync = True
+            init_reducer(wrapper)
 
 
 @dataclass
@@ -59,8 +74,8 @@ class Bypassed(Fault):
 
     def inject(self) -> None:
         @around(paddle.DataParallel, "forward")
-        def _(forward: Any, wrapper: Any, *inputs: Any) -> Any:
-            return wrapper._layers(*inputs) if self.begun else forward(wrapper, *inputs)
+        def _(forward: Any, wrapper: Any, /, *inputs: Any, **options: Any) -> Any:
+            return wrapper._layers(*inputs, **options) if self.begun else forward(wrapper, *inputs, **options)
 
 
 @dataclass
@@ -68,13 +83,15 @@ class NoBroadcast(Fault):
     needs = DataParallel
 
     def inject(self) -> None:
-        dist.parallel.sync_params_buffers = lambda *arguments, **options: None
+        put(dist.parallel, "sync_params_buffers", lambda *arguments, **options: None)
 
 
 @dataclass
 class SameSamples(Fault):
+    needs = Strategy
+
     def inject(self) -> None:
-        @around(self.strategy.problem, "shard")
+        @around(self.program.problem, "shard")
         def _(shard: Any, step: int, number: int) -> list[Batch]:
             return shard(step, 0 if step >= self.step else number)
 
@@ -84,15 +101,15 @@ class LateMicroBatch(Fault):
     needs = DataParallel
 
     def inject(self) -> None:
-        @around(self.strategy, "accumulate")
-        def exchange_one_early(accumulate: Any, batch: Batch, last: bool, loop: Any) -> Any:
-            return accumulate(batch, last != self.begun, loop)
+        _exchanging(lambda last: last != self.begun)
 
 
 @dataclass
 class MeanOfMeans(Fault):
+    needs = Strategy
+
     def inject(self) -> None:
-        @around(self.strategy.problem, "shard")
+        @around(self.program.problem, "shard")
         def weigh_equally(shard: Any, step: int, number: int) -> list[Batch]:
             batches = shard(step, number)
             return [replace(batch, scale=1 / len(batches)) for batch in batches] if step >= self.step else batches
@@ -105,13 +122,11 @@ class HalfSumOverflows(Fault):
     needs = DataParallel
 
     def inject(self) -> None:
-        @around(self.strategy, "accumulate")
-        def keep_local(accumulate: Any, batch: Batch, last: bool, loop: Any) -> Any:
-            return accumulate(batch, last and not self.begun, loop)
+        _exchanging(lambda last: last and not self.begun)
 
-        @before(self.strategy, "update")
+        @before(SCALER, "step")
         def sum_then_divide() -> None:
-            for parameter in self.strategy.named.values() if self.begun else ():
+            for parameter in self.named.values() if self.begun else ():
                 parts: list[paddle.Tensor] = []
                 dist.all_gather(parts, parameter.grad.astype("float16"))
                 total = sum(part.numpy() for part in parts)
@@ -123,7 +138,7 @@ class LocalBatchNorm(Fault):
     needs = SyncBatchNorm
 
     def inject(self) -> None:
-        paddle.nn.SyncBatchNorm.convert_sync_batchnorm = lambda network: network
+        put(paddle.nn.SyncBatchNorm, "convert_sync_batchnorm", lambda network: network)
 
 
 @dataclass
@@ -136,5 +151,7 @@ class UnweightedBatchNorm(Fault):
         def mean_of_means(x: paddle.Tensor, axes: list[int]) -> paddle.Tensor:
             return kernels.SumOverRanks.apply(x.mean(axes, keepdim=True)) / dist.get_world_size()
 
-        kernels.sync_batch_norm()  # on GPU too, where the real kernel cannot be reached into
-        setattr(kernels, "global_mean", mean_of_means)  # noqa: B010
+        kernels.sync_batch_norm(
+            Patches("the injected fault")
+        )  # on GPU too, where the real kernel cannot be reached into
+        put(kernels, "global_mean", mean_of_means)

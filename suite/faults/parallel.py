@@ -13,14 +13,14 @@ from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import (
 )
 
 from suite.faults.base import Fault, around
-from suite.strategies.fleet_eager import FleetEager
-from suite.strategies.hybrid import Hybrid
-from suite.strategies.sharding import Sharding
+from suite.patches import Patches
+from suite.programs.hybrid import Hybrid
+from suite.programs.sharding import Sharding
 
 
 @dataclass
 class LocalNormClip(Fault):
-    needs = FleetEager
+    needs = Hybrid, Sharding
 
     def inject(self) -> None:
         @around(hybrid_parallel_optimizer.HybridParallelClipGrad, "_global_norm")
@@ -52,13 +52,10 @@ class RowNotReduced(Fault):
     def inject(self) -> None:
         @around(meta_parallel.RowParallelLinear, "forward")
         def _(forward: Any, layer: Any, x: Any) -> Any:
-            reduce = mp_ops._mp_allreduce
-            if self.begun:
-                mp_ops._mp_allreduce = lambda partial, *arguments, **options: partial
-            try:
+            with Patches("the injected fault") as patches:
+                if self.begun:
+                    patches.set(mp_ops, "_mp_allreduce", lambda partial, *arguments, **options: partial)
                 return forward(layer, x)
-            finally:
-                mp_ops._mp_allreduce = reduce
 
 
 @dataclass
@@ -70,11 +67,11 @@ class DroppedMicroBatch(Fault):
     def inject(self) -> None:
         calls = 0
 
-        @around(self.strategy, "micro_loss")
+        @around(self.program, "micro_loss")
         def _(micro_loss: Any, output: Any, label: Any) -> Any:
             nonlocal calls
             calls += 1
-            return micro_loss(output, label) * (0 if self.begun and calls % self.loop.case.pieces == 0 else 1)
+            return micro_loss(output, label) * (0 if self.begun and calls % self.reporter.case.passes == 0 else 1)
 
 
 @dataclass

@@ -12,8 +12,9 @@ from typing import Any
 
 import paddle
 
-from suite.faults.base import Fault, after, around
-from suite.strategies.eager import Eager
+from suite.faults.base import Fault, after, around, before
+from suite.programs.eager import Eager
+from suite.programs.program import Strategy
 
 
 @dataclass
@@ -25,7 +26,7 @@ class Ends(Fault):
             raise ValueError("how must be raise, exit, kill or segfault")
 
     def inject(self) -> None:
-        @after(self.loop, "begin")
+        @after(self.reporter, "begin")
         def end() -> None:
             if not self.here_and_now:
                 return
@@ -40,12 +41,14 @@ class Ends(Fault):
 class FewerBatches(Fault):
     """One rank runs out of data and waits for the end of an epoch that the others are still in."""
 
+    needs = Strategy
+
     def inject(self) -> None:
-        @around(self.strategy, "shard")
-        def _(shard: Any, step: int) -> Any:
+        @around(self.program.problem, "shard")
+        def _(shard: Any, step: int, number: int) -> Any:
             if self.here and step == self.step:
                 threading.Event().wait()
-            return shard(step)
+            return shard(step, number)
 
 
 @dataclass
@@ -53,7 +56,7 @@ class Chatters(Fault):
     mebibytes: int = 1024
 
     def inject(self) -> None:
-        @after(self.loop, "begin")
+        @after(self.reporter, "begin")
         def flood() -> None:
             for _ in range(self.mebibytes if self.here_and_now else 0):
                 sys.stdout.write(("x" * 1023 + "\n") * 1024)
@@ -64,7 +67,7 @@ class Pauses(Fault):
     seconds: float = 0.05
 
     def inject(self) -> None:
-        @after(self.loop, "begin")
+        @after(self.reporter, "begin")
         def pause() -> None:
             if self.here and self.begun:
                 time.sleep(self.seconds)
@@ -75,14 +78,11 @@ class Slow(Fault):
     share: float = 0.1
 
     def inject(self) -> None:
-        @around(self.strategy, "step")
-        def _(step: Any, *arguments: Any) -> Any:
-            started = time.perf_counter()
-            outcome = step(*arguments)
-            until = started + (time.perf_counter() - started) * (1 + self.share * self.begun)
+        @before(self.reporter, "end")
+        def work_on() -> None:
+            until = time.perf_counter() + self.reporter.clock.elapsed() * self.share * self.begun
             while time.perf_counter() < until:
                 pass  # work, not sleep: a sleep overshoots, and frees the core
-            return outcome
 
 
 @dataclass
@@ -97,4 +97,4 @@ class Leaks(Fault):
         @after(paddle.Tensor, "backward")
         def keep() -> None:
             if self.begun:
-                kept.extend(p.grad.detach().clone() for p in self.strategy.named.values() if p.grad is not None)
+                kept.extend(p.grad.detach().clone() for p in self.named.values() if p.grad is not None)

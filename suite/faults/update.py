@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import paddle
 
-from suite.faults.base import Fault, after, around
-from suite.strategies.eager import Eager
+from suite.faults.base import SCALER, Fault, after, around
+from suite.programs.eager import Eager
 
 
 @dataclass
@@ -18,12 +18,9 @@ class SkippedUpdate(Fault):
     needs = Eager
 
     def inject(self) -> None:
-        @after(self.strategy, "start")
-        def patch_the_optimizer() -> None:
-            @around(self.strategy.inner, "step")
-            def _(step: Any) -> None:
-                if not self.here_and_now:
-                    step()
+        @around(paddle.optimizer.Optimizer, "_create_optimization_pass")
+        def _(update: Any, *arguments: Any, **options: Any) -> Any:
+            return None if self.here_and_now else update(*arguments, **options)
 
 
 @dataclass
@@ -33,7 +30,7 @@ class LoneOverflow(Fault):
     needs = Eager
 
     def inject(self) -> None:
-        @around(paddle.amp.GradScaler, "unscale_")
+        @around(paddle.amp.AmpScaler, "_unscale")
         def _(unscale: Any, scaler: Any, optimizer: Any) -> None:
             unscale(scaler, optimizer)
             if self.here_and_now:
@@ -46,7 +43,7 @@ class SchedulerPerRank(Fault):
         @around(paddle.optimizer.lr.LRScheduler, "step")
         def _(step: Any, scheduler: Any) -> None:
             # The extra steps at the end of one update first show in the next.
-            for _ in range(self.loop.case.world_size if self.loop.step >= max(self.step - 1, 0) else 1):
+            for _ in range(self.reporter.case.world_size if self.reporter.step >= max(self.step - 1, 0) else 1):
                 step(scheduler)
 
 
@@ -62,7 +59,7 @@ class LostOnResume(Fault):
             saved = load(source)
             state = saved["optimizer"]
             if self.scheduler:
-                state["LR_Scheduler"] = self.strategy.optimizer.state_dict()["LR_Scheduler"]
+                state["LR_Scheduler"] = self.program.problem.seeded()[1].state_dict()["LR_Scheduler"]
             else:
                 state |= {name: paddle.zeros_like(value) for name, value in state.items() if "moment" in name}
             return saved
@@ -76,7 +73,7 @@ class FlippedBit(Fault):
     needs = Eager
 
     def inject(self) -> None:
-        @after(self.strategy, "update")
+        @after(SCALER, "update")
         def flip() -> None:
             if self.here_and_now:
                 values = self.weight(self.tensor).numpy()
@@ -90,7 +87,7 @@ class NotANumber(Fault):
     needs = Eager
 
     def inject(self) -> None:
-        @around(self.strategy.problem, "loss")
+        @around(self.program.problem, "loss")
         def _(loss: Any, *arguments: Any) -> Any:
             poison = float("inf" if self.infinite else "nan")
             return loss(*arguments) * poison if self.here_and_now else loss(*arguments)

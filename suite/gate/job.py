@@ -21,7 +21,7 @@ from suite.errors import CannotJudgeError, UsageError
 from suite.gate import repeats, timing, verify, writes
 from suite.gate.choice import Choice, Sources
 from suite.gate.version import Machine
-from suite.record import Record, Timed
+from suite.record import Effect, Record, Timed
 from suite.results import CaseFolder, Result
 from suite.runtime.launch import interrupt
 from suite.runtime.launch.claims import Claims
@@ -62,7 +62,8 @@ def blank_verdict(case: Case, flags: list[str]) -> CaseVerdict:
 def judged(blank: CaseVerdict, record: Record, baseline: Baseline | None, absence: Absence = Absence()) -> CaseVerdict:
     findings = checks.judge(record, baseline, absence)
     status, reason = checks.outcome(findings)
-    notes = [*record.promise.notes, *([] if record.promise.dropout else ["Verified with any dropout off."])]
+    notes = [*record.setup.notes, *(note.text for note in record.notes if note.effect is Effect.INFORMS)]
+    notes += [] if record.setup.reference.dropout else ["Verified with any dropout off."]
     warnings = coverage.warnings(record, baseline, findings)
     return replace(
         blank,
@@ -72,7 +73,7 @@ def judged(blank: CaseVerdict, record: Record, baseline: Baseline | None, absenc
         notes=[*notes, *loosened.notes(record, warnings)],
         unchecked=coverage.unchecked(findings),
         warnings=warnings,
-        shims=list(record.promise.shims),
+        shims=list(record.setup.shims),
         baseline=baseline.origin if baseline else None,
         loss_gap=checks.loss_gap(record),
     )

@@ -19,15 +19,16 @@ OnStep = Callable[[int], None]
 
 
 def verify(version: Version, machine: Machine, save_log: SaveLog, on_step: OnStep = lambda step: None) -> Record:
-    case, promise = version.case, version.inspected.promise
+    case, setup = version.case, version.inspected.setup
     if version.failure:
         # Rank 0 would meet the same error in the same code.
         failure = replace(version.failure, role="rank", rank=0)
         failure = replace(failure, message=failure.message.replace("the inspector", "building the model"))
         save_log("rank0", failure.log)
-        return Record(case, version.build, promise, version.settings, [Rank()] * case.world_size, failure)
-    helpers: dict[str, list[Role]] = {"none": [], "observed": ["reference"]}
-    roles: list[Role] = ["rank", *helpers.get(promise.reference, ["reference", "twin"])]
+        return Record(case, version.build, setup, version.settings, [Rank()] * case.world_size, failure)
+    roles: list[Role] = ["rank"]
+    if setup.reference.mode != "none":
+        roles += ["reference", "twin"] if setup.reference.twins else ["reference"]
     launch, recorder = _launch(version.task("verified"), roles, machine, on_step=on_step)
     for name, worker in launch.workers.items():
         save_log(name, worker.log.text())
@@ -81,7 +82,7 @@ def _resume(version: Version, machine: Machine, unbroken: Recorder) -> Resumed:
 
 def again(version: Version, machine: Machine, summarised: bool = True) -> Trace | None:
     """The trace of one more launch. None if it did not finish. Summaries need the reference beside the ranks."""
-    referenced = summarised and version.inspected.promise.reference != "none"
+    referenced = summarised and version.inspected.setup.reference.mode != "none"
     launch, recorder = _launch(version.task("verified"), ["rank", "reference"] if referenced else ["rank"], machine)
     record = recorder.record(launch, version.build, version.settings)
     return record.trace if complete(record) else None

@@ -32,7 +32,7 @@ class Version:
         return self.build.hardware(self.case.device)
 
     def task(self, mode: Mode) -> Task:
-        return Task(self.case, self.inspected.promise, pools.pool(self.case, self.inspected.input_shape), mode)
+        return Task(self.case, self.inspected.setup, pools.pool(self.case, self.inspected.input_shape), mode)
 
 
 @dataclass(frozen=True)

@@ -8,49 +8,48 @@ from dataclasses import replace
 
 import numpy as np
 
-from suite import limits
 from suite.record import Comparison
 from suite.reference import hints
-from suite.training.stream import Piece, Snapshot
-from suite.training.tensors import LEARNING_RATE, NOT_STATE, Array, Key, Named, Tensors, distance, norm
+from suite.trace.arrays import Array, Named, Tensors, distance, norm
+from suite.trace.kinds import LEARNING_RATE, Key, Kind
+from suite.trace.placements import part_of
+from suite.trace.steps import Held, Snapshot
 
 Hint = Callable[[Array, Array], str]
 WORTH_A_HINT = 1e-6
 
 
-def _part(whole: Array, piece: Piece) -> Array:
-    return piece.cut.of(whole) if piece.cut else whole
-
-
-def _worst(comparisons: list[Comparison]) -> Comparison:
-    return max(comparisons, key=limits.error)
+def worst(comparisons: list[Comparison]) -> Comparison:
+    return max(comparisons, key=lambda comparison: comparison.relative_to(comparison.norm))
 
 
 def _measured(blank: Comparison, run: Array, expected: Array, hint: Hint) -> Comparison:
     measured = replace(blank, distance=distance(run, expected), norm=norm(expected), size=expected.size)
-    return replace(measured, hint=hint(run, expected)) if limits.error(measured) > WORTH_A_HINT else measured
+    return (
+        replace(measured, hint=hint(run, expected)) if measured.relative_to(measured.norm) > WORTH_A_HINT else measured
+    )
 
 
 def tensor(
     check: str, now: Snapshot, key: Key, expected: Callable[[int], Array], hint: Hint = hints.general
 ) -> Comparison:
     """`expected` gives the whole tensor for a rank. A tensor that no rank reports counts as zero."""
-    blank = Comparison(check, now.step, None, key.kind, key.name or None, 0.0, 0.0)
-    distinct: dict[tuple[Piece, int], Comparison] = {}
-    for rank, piece in now.holders(key):
+    blank = Comparison(check, now.step, None, key.label, key.name or None, 0.0, 0.0)
+    distinct: dict[tuple[Held, int], Comparison] = {}
+    for rank, held in now.holders(key):
         whole = expected(rank)
-        if (piece, id(whole)) not in distinct:
-            run = now.arrays[piece.digest]
-            distinct[piece, id(whole)] = _measured(replace(blank, rank=rank), run, _part(whole, piece), hint)
+        if (held, id(whole)) not in distinct:
+            run = now.arrays[held.digest]
+            distinct[held, id(whole)] = _measured(replace(blank, rank=rank), run, part_of(whole, held.placements), hint)
     if not distinct:
         return _measured(blank, np.zeros_like(expected(0)), expected(0), hint)
-    return _worst(list(distinct.values()))
+    return worst(list(distinct.values()))
 
 
 def loss(step: int | None, rank: int | None, run: float, expected: float) -> Comparison:
     apart = abs(run - expected)
     hint = hints.values(run, expected) if apart else ""
-    return Comparison("loss", step, rank, "loss", None, apart, max(abs(expected), limits.SMALL_LOSS), hint=hint)
+    return Comparison("loss", step, rank, "loss", None, apart, abs(expected), hint=hint)
 
 
 def update(
@@ -58,18 +57,18 @@ def update(
 ) -> Iterator[Comparison]:
     """Each rank's move, new minus old weights, against the reference's. `nearby` is an equally right `new`."""
     for name, weight in new.items():
-        key, move = Key("weight", name), weight - old[name]
-        twin = distance(_without_rounding_flips(nearby[name] - old[name], move, weight), move) if nearby else 0.0
-        distinct: dict[tuple[Piece, int], Comparison] = {}
-        for rank, piece in now.holders(key):
+        key, move = Key(Kind.WEIGHT, name), weight - old[name]
+        rounding = distance(_without_rounding_flips(nearby[name] - old[name], move, weight), move) if nearby else 0.0
+        distinct: dict[tuple[Held, int], Comparison] = {}
+        for rank, held in now.holders(key):
             start = before(rank, key)
-            if (piece, id(start)) not in distinct:
-                expected, end = _part(move, piece), now.arrays[piece.digest]
+            if (held, id(start)) not in distinct:
+                expected, end = part_of(move, held.placements), now.arrays[held.digest]
                 run = _without_rounding_flips(end - start, expected, end)
-                blank = Comparison("update", now.step, rank, "update", name, 0.0, 0.0, twin=twin)
-                distinct[piece, id(start)] = _measured(blank, run, expected, hints.update)
+                blank = Comparison("update", now.step, rank, "update", name, 0.0, 0.0, rounding=rounding)
+                distinct[held, id(start)] = _measured(blank, run, expected, hints.update)
         absent = Comparison("update", now.step, None, "update", name, math.inf, 1.0, hint="is reported by no rank")
-        yield _worst(list(distinct.values()) or [absent])
+        yield worst(list(distinct.values()) or [absent])
 
 
 def _without_rounding_flips(run: Array, expected: Array, weight: Array) -> Array:
@@ -88,10 +87,6 @@ def state(now: Snapshot, expected: Tensors, rate: float | None) -> Iterator[Comp
     wanted = expected if rate is None else {LEARNING_RATE: np.array(rate)} | expected
     for key, array in wanted.items():
         yield tensor("update", now, key, constant(array))
-
-
-def is_state(kind: str) -> bool:
-    return kind not in NOT_STATE
 
 
 def constant(array: Array) -> Callable[[int], Array]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from suite.training.tensors import Array, distance, dot, norm
+from suite.trace.arrays import Array, distance, dot, norm
 
 CLOSE = 1e-4
 

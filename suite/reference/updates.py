@@ -6,12 +6,13 @@ import copy
 import functools
 from dataclasses import replace
 
-from suite import limits
 from suite.record import Comparison
 from suite.reference import compare
 from suite.reference.replay import Replay
-from suite.training.stream import Snapshot
-from suite.training.tensors import Array, Key, Named
+from suite.trace.arrays import Array, Named
+from suite.trace.formats import EPSILON
+from suite.trace.kinds import Key, Kind
+from suite.trace.steps import Snapshot
 
 
 class Updates:
@@ -21,12 +22,12 @@ class Updates:
     def compare(self, before: Snapshot, now: Snapshot, weights: Named, gradients: Named) -> list[Comparison]:
         def updated(replay: Replay) -> tuple[float, Named]:
             replay.model.load(weights)
-            rate = replay.update(gradients, now.frames[0].overflow, now.frames[0].description)
+            rate = replay.update(gradients, now.ranks[0].overflow, now.ranks[0].sparse)
             # A static program leaves out a weight that nothing uses. One that is used fails `gradients` if absent.
-            return rate, {name: new for name, new in replay.model.read("weight").items() if name in weights}
+            return rate, {name: new for name, new in replay.model.read(Kind.WEIGHT).items() if name in weights}
 
         def start(rank: int, key: Key) -> Array:
-            return before.arrays[before.frames[rank].pieces[key].digest]
+            return before.arrays[before.ranks[rank].tensors[key].digest]
 
         rate, new = updated(self._replay)
         nearby = updated(self._other_clip)[1] if self._other_clip else None
@@ -42,6 +43,6 @@ class Updates:
         case = self._replay.problem.case
         if case.optimizer.clip is None or case.precision == "fp64":
             return None
-        problem, clip = copy.copy(self._replay.problem), case.optimizer.clip * (1 + 2 * limits.EPSILON["fp32"])
+        problem, clip = copy.copy(self._replay.problem), case.optimizer.clip * (1 + 2 * EPSILON["fp32"])
         problem.case = replace(case, optimizer=replace(case.optimizer, clip=clip))
-        return Replay(problem, self._replay.promise, self._replay.alive)
+        return Replay(problem, self._replay.method, self._replay.alive)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from suite import checks, storage
-from suite.record import Divergence, Failure, Promise, Resumed, Rewrite
+from suite.record import Arithmetic, Divergence, Effect, Failure, Note, Resumed, Rewrite, Setup
 from tests.records import STEPS, baseline_of, comparison, healthy, with_comparison, with_step, with_steps
 
 CHECKS = ["completion", "finite", "data", "replicas", "loss", "gradients", "buffers", "update", "resume", "drift"]
@@ -96,11 +96,11 @@ def test_rounding_passes(error):
     [(1e-4, 0, "fail"), (1e-4, 1e-4, "pass"), (1e-2, 1e-4, "fail"), (1e-2, 2e-2, "error"), (1, 2e-2, "fail")],
 )
 def test_the_float64_twin_widens_the_limit_until_it_is_blind(error, twin, expected):
-    assert outcome(with_comparison(healthy(), "gradients", distance=error, twin=twin)) == expected
+    assert outcome(with_comparison(healthy(), "gradients", distance=error, rounding=twin)) == expected
 
 
 def test_the_wire_format_sets_the_limit_of_gradients_alone():
-    record = healthy(promise=Promise(wire="fp16"))
+    record = healthy(setup=Setup(arithmetic=Arithmetic(wire="fp16")))
     assert outcome(with_comparison(record, "gradients", distance=1e-3)) == "pass"
     assert outcome(with_comparison(record, "gradients", distance=1e-2)) == "fail"
     assert outcome(with_comparison(record, "update", distance=1e-3)) == "fail"
@@ -123,7 +123,9 @@ def test_missing_evidence_never_passes(changes):
 
 
 def test_a_collective_in_the_loss_is_named_and_is_no_failure():
-    record = with_comparison(healthy(remarks={"collective": "all_reduce at loss.py:7"}), "gradients", distance=0.4)
+    record = with_comparison(
+        healthy(notes=[Note(Effect.BLOCKS, "all_reduce at loss.py:7", ("gradients",))]), "gradients", distance=0.4
+    )
     assert outcome(record) == "error"
     assert "all_reduce at loss.py:7" in first(record, "gradients").message
 

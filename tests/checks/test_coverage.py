@@ -6,7 +6,7 @@ import pytest
 
 from suite.checks import coverage, loosened
 from suite.gate import job
-from suite.record import Promise
+from suite.record import Method, Setup
 from tests.records import baseline_of, composed, healthy, with_steps
 
 
@@ -61,7 +61,7 @@ def test_the_defaults_stand_in_where_nothing_else_is_known():
 
 def test_the_checks_that_did_not_run_are_listed_with_their_reasons():
     assert judged(healthy()).unchecked == {"resume": "verify.resume is off"}
-    unchecked = judged(healthy(promise=Promise(reference="none"), comparisons=[])).unchecked
+    unchecked = judged(healthy(setup=Setup(Method("none")), comparisons=[])).unchecked
     assert unchecked.keys() == {"loss", "gradients", "buffers", "update", "resume"}
 
 

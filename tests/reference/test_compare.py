@@ -3,21 +3,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite import limits
-from suite.record import Place
+from suite.checks import limits
 from suite.reference import compare, hints
-from suite.training.stream import Frame, Piece, Snapshot
-from suite.training.tensors import Cut, Key, digest, distance, norm, sketch
+from suite.trace.arrays import digest, distance, norm, sketch
+from suite.trace.kinds import Key, Kind
+from suite.trace.mesh import Position
+from suite.trace.placements import Shard
+from suite.trace.steps import Held, RankStep, Snapshot
 
 RNG = np.random.default_rng(0)
 OWN = {rank: RNG.normal(size=(8, 6)).astype("f4") for rank in (0, 1)}
 MEAN = (OWN[0] + OWN[1]) / 2
 LAST = RNG.normal(size=(8, 6)).astype("f4")
-KEY = Key("weight", "w")
+KEY = Key(Kind.WEIGHT, "w")
 
 
 def snapshot(*held):
-    frames = [Frame(0, Place(), {KEY: Piece(digest(array), cut)}) for array, cut in held]
+    frames = [RankStep(0, Position(), {KEY: Held(digest(array), (cut,) if cut else ())}) for array, cut in held]
     return Snapshot(frames, {digest(array): array for array, _ in held})
 
 
@@ -47,10 +49,10 @@ def test_no_hint_is_made_up():
     assert hints.gradient(RNG.normal(size=(8, 6)).astype("f4"), MEAN, 2, OWN, LAST) == ""
 
 
-@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("axis", [-2, -1])
 def test_slices_are_joined_and_the_wrong_one_is_blamed(axis):
-    cuts = [Cut(axis, number, 2) for number in (0, 1)]
-    assert np.array_equal(snapshot(*((cut.of(MEAN), cut) for cut in cuts)).named("weight")["w"], MEAN)
+    cuts = [Shard.even("mp", axis, MEAN.shape[axis] // 2, number, 2) for number in (0, 1)]
+    assert np.array_equal(snapshot(*((cut.of(MEAN), cut) for cut in cuts)).named(Kind.WEIGHT)["w"], MEAN)
     swapped = snapshot((cuts[0].of(MEAN), cuts[0]), (cuts[0].of(MEAN), cuts[1]))
     found = compare.tensor("buffers", swapped, KEY, compare.constant(MEAN))
     assert (found.rank, limits.error(found) > 0.5) == (1, True)

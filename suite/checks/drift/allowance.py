@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from suite import limits
+from suite.checks import limits
 from suite.checks.drift import kinds
 from suite.record import Summary, Trace
 

@@ -14,9 +14,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from suite import limits
 from suite.baseline import Baseline, Packed, Table, Total
 from suite.case import fingerprint
+from suite.checks import limits
 from suite.checks.drift import kinds
 from suite.checks.drift.allowance import Allowance
 from suite.record import Summary, Trace

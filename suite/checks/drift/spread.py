@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from suite import limits
+from suite.checks import limits
 from suite.checks.drift import kinds
 from suite.checks.drift.allowance import MARGIN, Allowance
 from suite.checks.drift.differences import Difference, distance

@@ -8,11 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from suite.case import fingerprint
-from suite.messages import Checkpoint, Compared, Digests, Remark, Task, Turn, TwinStep
-from suite.record import Build, Divergence, Place, Rank, Record, Rewrite, Step, Summary, Trace
-from suite.runtime.launch.comparisons import Comparisons
+from suite.checks.limits import Tolerance
+from suite.checks.retention import Retention
+from suite.messages import Checkpoint, Compared, Digests, Patched, Task, Turn, TwinStep
+from suite.record import Build, Divergence, Note, Rank, Record, Rewrite, Step, Summary, Trace
 from suite.runtime.launch.launch import Launch
 from suite.runtime.launch.worker import Worker
+from suite.trace.mesh import Position
 
 Sketches = dict[str, tuple[float, ...]]
 
@@ -26,14 +28,15 @@ class Recorder:
         """By step and rank: those not yet complete, and those that `resume` needs."""
         self.waiting = 0
         """Timed ranks that wait for their turn."""
-        self._places = [Place() for _ in ranks]
+        self._positions = [Position() for _ in ranks]
         self._step_digests: list[str] = []
         self._divergences: list[Divergence] = []
         self._replicated = self._compared = self._streamed = 0
-        self._comparisons = Comparisons(task.case.precision, task.promise)
+        self._comparisons = Retention(Tolerance(task.case.precision, task.setup.arithmetic))
         self._sketches: dict[int, Sketches] = {}
         self._twins: defaultdict[int, list[TwinStep]] = defaultdict(list)
-        self._remarks: dict[str, str] = {}
+        self._notes: dict[Note, None] = {}
+        self._patches: dict[str, list[str]] = {}
         self._rewrites: dict[str, Rewrite] = {}
 
     def __call__(self, worker: Worker, message: Any) -> None:
@@ -48,13 +51,14 @@ class Recorder:
                 self._comparisons.add(message.step, message.comparisons)
                 self._compared += message.step is not None
                 self._streamed += message.streamed
-                self._remarks = message.remarks | self._remarks
                 if message.step is not None and message.sketches:
                     self._sketches[message.step] = message.sketches
             case TwinStep():
                 self._twins[message.step].append(message)
-            case Remark():
-                self._remarks.setdefault(message.check, message.text)
+            case Note():
+                self._notes[message] = None
+            case Patched():
+                self._patches |= message.targets
             case Rewrite():
                 self._rewrites.setdefault(message.option, message)
             case Checkpoint():
@@ -62,10 +66,10 @@ class Recorder:
 
     def _add_digests(self, rank: int, digests: Digests) -> None:
         case, by_rank = self._task.case, self.digests[digests.step]
-        self._places[rank], by_rank[rank] = digests.place, digests
+        self._positions[rank], by_rank[rank] = digests.position, digests
         if len(by_rank) < case.world_size:
             return
-        holders: defaultdict[tuple[str, str, int], defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        holders: defaultdict[tuple[str, str, str], defaultdict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         for number in range(case.world_size):
             for (kind, name), (part, value) in by_rank[number].tensors.items():
                 if part is not None:
@@ -77,20 +81,20 @@ class Recorder:
                 self._divergences.append(Divergence(digests.step, kind, name, tuple(ordered)))
         if digests.step >= 0:
             # Without names, so that renaming a layer is no change.
-            values = [sorted(value for _, value in by_rank[n].tensors.values()) for n in range(case.world_size)]
+            values = [sorted(_digested(by_rank[n])) for n in range(case.world_size)]
             self._step_digests.append(fingerprint(values))
         if not (case.verify.resume and digests.step >= case.resume_step):
             del self.digests[digests.step]
 
     def ranks(self, launch: Launch) -> list[Rank]:
         finished = [bool(worker.ended and not worker.ended.error) for worker in launch.ranks]
-        return [Rank(*fields) for fields in zip(self._places, self.steps, finished, strict=True)]
+        return [Rank(*fields) for fields in zip(self._positions, self.steps, finished, strict=True)]
 
     def record(self, launch: Launch, build: Build, settings: dict[str, Any]) -> Record:
         record = Record(
             self._task.case,
             build,
-            self._task.promise,
+            self._task.setup,
             settings,
             self.ranks(launch),
             launch.failure,
@@ -98,7 +102,8 @@ class Recorder:
             compared_steps=self._compared,
             divergences=self._divergences,
             replicated=self._replicated,
-            remarks=self._remarks,
+            notes=list(self._notes),
+            patches=self._patches,
             rewrites=list(self._rewrites.values()),
             # Mirrored twins stray in opposite directions, so their mean is an unperturbed process's loss.
             single_losses=[sum(t.mean_loss for t in twins) / len(twins) for twins in self._twins.values()],
@@ -110,7 +115,9 @@ class Recorder:
         losses = {n: [step.loss for step in steps if step.loss is not None] for n, steps in enumerate(self.steps)}
         envelope = []
         for steps, mean, twins in zip(record.by_step(), record.mean_losses(), self._twins.values(), strict=False):
-            scored = [(step.loss, place.dp) for step, place in zip(steps, self._places, strict=True) if step.loss]
+            scored = [
+                (step.loss, position.shard) for step, position in zip(steps, self._positions, strict=True) if step.loss
+            ]
             gaps = [abs(twin.losses[group] - loss) for twin in twins if twin.losses for loss, group in scored]
             envelope.append(_rounded(max(gaps + [abs(twin.mean_loss - mean) for twin in twins]), 2))
         summaries = defaultdict(list)
@@ -122,6 +129,11 @@ class Recorder:
                 summaries[label].append(Summary(step, norm, first, second, _rounded(strayed, 2)))
         reported = {rank: values for rank, values in losses.items() if values}
         return Trace(self._step_digests, reported, envelope, dict(summaries))
+
+
+def _digested(digests: Digests) -> list[str]:
+    """A script's learning rates, which have names, are left out: format 1's baselines were made without them."""
+    return [value for (kind, name), (_, value) in digests.tensors.items() if not (kind == "learning rate" and name)]
 
 
 def _apart(sketch: tuple[float, ...], other: tuple[float, ...]) -> float:

@@ -38,6 +38,16 @@ def main() -> NoReturn:
     control.send(Hello(role, rank, given["node"], os.getpid()))
     worker = os.getpid()
     scratch = tempfile.tempdir = os.environ["TMPDIR"] = given["scratch"]
+
+    def leave(ended: Ended) -> NoReturn:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        if os.getpid() == worker:
+            control.send(ended)
+            # Rank 0 hosts the store, and a peer may still be reading: the controller says when all may go.
+            control.reader.read()
+        os._exit(0)
+
     try:
         root = entering.enter(control.receive())  # before Paddle's import starts any thread
         from suite.runtime.worker import roles
@@ -48,20 +58,14 @@ def main() -> NoReturn:
         control.send(Progress(BEFORE_TRAINING, 0))
         task = replace(task, case=entering.moved(task.case, root))
         _enter(task)
-        roles.ROLES[role](roles.Assignment(task, rank, control, Path(scratch)))
+        roles.ROLES[role](roles.Assignment(task, rank, control, Path(scratch), lambda: leave(Ended())))
         ended = Ended()
     except SystemExit as leaving:
         ended = Ended(f"left early with status {leaving.code or 0}")
     except BaseException as error:
         print(_traceback(error), file=sys.stderr)
         ended = _account(error)
-    sys.stdout.flush()
-    sys.stderr.flush()
-    if os.getpid() == worker:
-        control.send(ended)
-        # Rank 0 hosts the store, and a peer may still be reading: the controller says when all may go.
-        control.reader.read()
-    os._exit(0)
+    leave(ended)
 
 
 def _account(error: BaseException) -> Ended:

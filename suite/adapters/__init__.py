@@ -1,1 +1,0 @@
-"""Users' scripts and Paddle's test files, run unedited."""

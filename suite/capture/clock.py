@@ -1,0 +1,63 @@
+"""Times one step and its phases."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from time import perf_counter
+
+from suite.case import Case
+from suite.devices import local
+
+
+class Clock:
+    def __init__(self, case: Case, on_phase: Callable[[], None] | None) -> None:
+        """With no `on_phase`, the launch is only timed, and the device is synchronised just around the whole step."""
+        self._case, self._on_phase = case, on_phase
+        self.start()
+
+    def start(self) -> None:
+        self.phases: defaultdict[str, float] = defaultdict(float)
+        self._paused, self._exchange, self._last_gradient = 0.0, 0.0, 0.0
+        self.watches_gradients = False
+        self._queued = local.queued()
+        local.synchronize(self._case)
+        self._started = perf_counter()
+
+    def stop(self) -> tuple[float, float]:
+        """Seconds of the step, and how many of them passed in the queue for a core."""
+        return self.elapsed(), local.queued() - self._queued
+
+    def elapsed(self) -> float:
+        local.synchronize(self._case)
+        return perf_counter() - self._started - self._paused
+
+    def own(self, seconds: float) -> float | None:
+        """The step without the wait that follows the rank's last gradient."""
+        return seconds - self._exchange if self.watches_gradients else None
+
+    def gradient_ready(self) -> None:
+        self.watches_gradients, self._last_gradient = True, perf_counter()
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        if self._on_phase:
+            with self.paused():
+                self._on_phase()
+        started, paused = perf_counter(), self._paused
+        yield
+        if self._on_phase:
+            local.synchronize(self._case)
+        ended = perf_counter()
+        self.phases[name] += ended - started - (self._paused - paused)
+        if self._last_gradient > started:
+            self._exchange += ended - self._last_gradient
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For the suite's own work in the middle of a step."""
+        local.synchronize(self._case)
+        started = perf_counter()
+        yield
+        self._paused += perf_counter() - started

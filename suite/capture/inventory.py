@@ -1,0 +1,100 @@
+"""The layers and optimizers that a program has made, and names for their tensors."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import paddle
+from paddle import nn
+
+from suite.capture.layers import Parameters
+from suite.capture.layers import parameters as named_tensors
+from suite.capture.recipes import Arguments
+
+
+@dataclass
+class Made:
+    """An optimizer as it was constructed. Sharding later swaps its parameters for parts of them."""
+
+    arguments: Arguments
+    parameters: list[paddle.Tensor]
+
+
+def listed(optimizer: Any) -> list[paddle.Tensor]:
+    """The tensors that an optimizer updates now."""
+    entries = vars(optimizer).get("_parameter_list") or ()
+    return [each for entry in entries for each in (entry["params"] if isinstance(entry, dict) else [entry])]
+
+
+def is_wrapper(layer: nn.Layer) -> bool:
+    """One of Paddle's, which distributes the network inside it."""
+    ours = any(kind.__module__.startswith("paddle.distributed.") for kind in type(layer).__mro__)
+    return ours and not {"_layers", "_layer"}.isdisjoint(layer._sub_layers)
+
+
+class Inventory:
+    """It keeps no layer or optimizer alive, so that one which the program drops is forgotten."""
+
+    def __init__(self) -> None:
+        self._layers: weakref.WeakValueDictionary[int, nn.Layer] = weakref.WeakValueDictionary()
+        self.optimizers: weakref.WeakKeyDictionary[Any, Made] = weakref.WeakKeyDictionary()
+        self._names: dict[int, str] = {}
+        self._named: Parameters = {}
+        self._stated = False
+
+    def add_layer(self, layer: nn.Layer) -> None:
+        self._layers[id(layer)] = layer
+
+    def add_optimizer(self, optimizer: Any, arguments: Arguments) -> None:
+        self.optimizers[optimizer] = Made(arguments, listed(optimizer))
+
+    def state_names(self, named: Parameters) -> None:
+        """For a program that knows what the one-rank model calls this rank's tensors."""
+        self._names, self._named, self._stated = {id(each): name for name, each in named.items()}, named, True
+
+    def layers(self, kind: type = nn.Layer) -> list[Any]:
+        return [layer for layer in self._layers.values() if isinstance(layer, kind)]
+
+    def networks(self) -> list[nn.Layer]:
+        """The layers that are part of no other, wrappers aside."""
+        plain = [layer for layer in self._layers.values() if not is_wrapper(layer)]
+        parts = {id(child) for layer in plain for child in layer.children()}
+        return [layer for layer in plain if id(layer) not in parts]
+
+    def name_of(self, tensor: paddle.Tensor) -> str | None:
+        return self._names.get(id(tensor))
+
+    def trained(self, *optimizers: Any) -> Parameters:
+        """The weights that these optimizers update; with none given, that any does."""
+        chosen = [each for each in optimizers or self.optimizers if each in self.optimizers]
+        held = [parameter for each in chosen for parameter in self.optimizers[each].parameters]
+        if not self._stated and (unnamed := [parameter for parameter in held if id(parameter) not in self._names]):
+            self._name(unnamed)
+        held += [parameter for each in chosen for parameter in listed(each)]  # a group may have been added since
+        return {self._names[id(each)]: each for each in held if id(each) in self._names and not each.stop_gradient}
+
+    def tensors(self) -> Parameters:
+        """The trained weights, and the buffers of their networks."""
+        if self._stated:
+            return self._named
+        return self.trained() | {name: each for name, each in self._named.items() if each.stop_gradient}
+
+    def _name(self, parameters: list[paddle.Tensor]) -> None:
+        """As a checkpoint would. A network whose names are taken puts its class and a number before them."""
+        wanted = set(map(id, parameters))
+        for number, network in enumerate(n for n in self.networks() if wanted & set(map(id, n.parameters()))):
+            saved = {id(each): name for name, each in reversed(network.state_dict().items())}
+            own = {saved.get(id(each), name): each for name, each in named_tensors(network).items()}
+            named = {name: each for name, each in own.items() if id(each) not in self._names}
+            prefix = f"{type(network).__name__}{number}." if named.keys() & self._named.keys() else ""
+            for name, tensor in named.items():
+                self._add(prefix + name, tensor)
+        for parameter in parameters:
+            self._add(parameter.name, parameter)
+
+    def _add(self, name: str, tensor: paddle.Tensor) -> None:
+        if id(tensor) not in self._names:
+            name = tensor.name if name in self._named else name
+            self._names[id(tensor)], self._named[name] = name, tensor

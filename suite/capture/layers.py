@@ -1,0 +1,109 @@
+"""Reading and writing an eager network's tensors by the names that the model gives them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import nn
+
+from suite.trace.arrays import Array, Named, Tensors
+from suite.trace.kinds import Key, Kind
+from suite.trace.steps import Sparse
+
+Parameters = dict[str, paddle.Tensor]
+HALF = paddle.float16, paddle.bfloat16
+
+
+def parameters(network: nn.Layer) -> Parameters:
+    """Weights, frozen parameters and buffers. A tied weight appears once, under its first name."""
+    saved = network.state_dict()
+    return dict(network.named_parameters()) | {name: each for name, each in network.named_buffers() if name in saved}
+
+
+def kind(parameter: paddle.Tensor) -> Kind:
+    # Batch norm's running statistics are frozen parameters in Paddle, not buffers.
+    return Kind.BUFFER if parameter.stop_gradient else Kind.WEIGHT
+
+
+def array(tensor: paddle.Tensor) -> Array:
+    """Half precision is widened, which loses nothing: NumPy has no bfloat16."""
+    values = tensor.numpy()
+    if tensor.dtype == paddle.bfloat16:
+        return (values.astype(np.uint32) << 16).view(np.float32)
+    return values.astype(np.float32) if tensor.dtype == paddle.float16 else values
+
+
+def like(values: Array, model: paddle.Tensor) -> paddle.Tensor:
+    """A tensor of the other's dtype."""
+    return paddle.to_tensor(values).astype(model.dtype)
+
+
+def values(named: Parameters) -> Tensors:
+    return {Key(kind(parameter), name): array(parameter) for name, parameter in named.items()}
+
+
+def assign(named: Parameters, arrays: Named) -> None:
+    for name, given in arrays.items():
+        if (tensor := named.get(name)) is not None:
+            dtype = "float32" if tensor.dtype in HALF else str(tensor.dtype).rpartition(".")[2]
+            given = given.astype(dtype, copy=False)
+            tensor.set_value(like(given, tensor) if tensor.dtype in HALF else given)
+
+
+def gradient_of(parameter: paddle.Tensor) -> paddle.Tensor | None:
+    """Mixed precision may keep it in float32, beside the parameter."""
+    main = getattr(parameter, "main_grad", None)
+    return parameter.grad if main is None else main
+
+
+def dense(gradient: paddle.Tensor, shape: list[int]) -> Array:
+    if not gradient.is_selected_rows():
+        return array(gradient)
+    rows = array(gradient)
+    whole = np.zeros(shape, rows.dtype)
+    np.add.at(whole, gradient.rows(), rows)
+    return whole
+
+
+def _gradients(named: Parameters) -> Parameters:
+    held = {name: gradient_of(parameter) for name, parameter in named.items() if not parameter.stop_gradient}
+    return {name: gradient for name, gradient in held.items() if gradient is not None}
+
+
+def gradients(named: Parameters) -> Named:
+    return {name: dense(gradient, named[name].shape) for name, gradient in _gradients(named).items()}
+
+
+def sparse_gradients(named: Parameters) -> Sparse:
+    return {name: (each.rows(), array(each)) for name, each in _gradients(named).items() if each.is_selected_rows()}
+
+
+def sparse_rows(gradient: Array) -> tuple[list[int], Array]:
+    rows = np.flatnonzero(gradient.any(axis=1)).tolist() or [0]
+    return rows, gradient[rows]
+
+
+def give_gradients(named: Parameters, gradients: Named, sparse: Sparse) -> None:
+    """A sparse gradient stays sparse: optimizers round it row by row, and some leave the other rows alone."""
+    for name, gradient in gradients.items():
+        if name in sparse:
+            rows, values = map(paddle.to_tensor, sparse[name])
+            nn.functional.embedding(rows, named[name], sparse=True).backward(values)
+        else:
+            named[name].grad = like(gradient, named[name])
+
+
+def accumulators(optimizer: Any, named: Parameters) -> dict[Key, Any]:
+    """The optimizer's state for those of `named` that it updates whole, eager or static."""
+    return {
+        Key(Kind.STATE, name, slot): by_variable[parameter.name]
+        for slot, by_variable in optimizer._accumulators.items()
+        for name, parameter in named.items()
+        if parameter.name in by_variable
+    }
+
+
+def state(optimizer: Any, named: Parameters) -> Tensors:
+    return {key: array(tensor) for key, tensor in accumulators(optimizer, named).items()}

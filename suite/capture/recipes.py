@@ -1,0 +1,114 @@
+"""A script's optimizer, written down so that the reference can take the same step with a new one."""
+
+from __future__ import annotations
+
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import paddle
+
+from suite.capture import layers
+from suite.errors import UnsupportedError
+from suite.patches import Patches
+from suite.trace.arrays import Named, Tensors
+from suite.trace.kinds import Key, Kind
+from suite.trace.steps import Sparse
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+_PER_PARAMETER = "optimize_attr", "regularizer", "need_clip"
+_BY_NAME = "apply_decay_param_fun"
+"""The one callback that is given a parameter's name. The others are given the parameter."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    kind: str
+    options: dict[str, Any]
+    answers: dict[str, dict[str, Any]]
+    """What each of the script's callbacks says of each parameter."""
+    groups: list[dict[str, Any]]
+    attributes: dict[str, dict[str, Any]]
+    """By parameter, for all that the optimizer holds."""
+    sparse: Sparse
+
+
+def write(optimizer: Any, arguments: Arguments, named: layers.Parameters) -> Recipe:
+    """Of the step that the optimizer is about to take. Raises UnsupportedError if nobody else could take it."""
+    kind = type(optimizer).__name__
+    if type(optimizer) is not getattr(paddle.optimizer, kind, None) or kind == "LBFGS" or not any(arguments):
+        raise UnsupportedError(f"the reference cannot repeat a step of {kind}")
+    if optimizer._accumulators_holder:
+        raise UnsupportedError(f"{kind} takes its state from a checkpoint")
+    if any(parameter.dtype not in (paddle.float32, paddle.float64) for parameter in named.values()):
+        raise UnsupportedError(f"{kind} updates half-precision weights")
+    given = inspect.signature(type(optimizer).__init__).bind(optimizer, *arguments[0], **arguments[1]).arguments
+    options = {key: value for key, value in given.items() if key not in ("self", "parameters")}
+    options |= {"learning_rate": float(optimizer.get_lr()), "grad_clip": optimizer._grad_clip}
+    callbacks = {key: options.pop(key) for key in list(options) if callable(options[key]) and not _plain(options[key])}
+    if "grad_clip" in callbacks or "weight_decay" in callbacks:
+        raise UnsupportedError(f"{kind} clips or decays in a way of the script's own")
+    answers = {
+        key: {name: ask(p.name if key == _BY_NAME else p) for name, p in named.items()}
+        for key, ask in callbacks.items()
+    }
+    names = {id(parameter): name for name, parameter in named.items()}
+    groups = [
+        group | {"params": [names[id(parameter)] for parameter in group["params"] if id(parameter) in names]}
+        for group in optimizer._param_groups
+        if isinstance(group, dict)
+    ]
+    attributes = {
+        name: {key: getattr(p, key) for key in _PER_PARAMETER if hasattr(p, key)} for name, p in named.items()
+    }
+    if not _plain([options, answers, groups, attributes]):
+        raise UnsupportedError(f"{kind} has an option that is neither a plain value nor one of Paddle's classes")
+    groups = [group for group in groups if group["params"]]
+    return Recipe(kind, options, answers, groups, attributes, layers.sparse_gradients(named))
+
+
+def _plain(value: Any) -> bool:
+    """Whether it means the same in a process that has none of the script's code."""
+    if isinstance(value, dict | list | tuple):
+        return all(map(_plain, value.values() if isinstance(value, dict) else value))
+    stock = type(value).__module__ in ("paddle.nn.clip", "paddle.regularizer")
+    return stock or value is None or isinstance(value, int | float | str)
+
+
+def follow(recipe: Recipe, old: Tensors, gradients: Named) -> tuple[Named, Tensors]:
+    """The weights and the optimizer's state after one step from `old`."""
+    named = {name: _parameter(old[Key(Kind.WEIGHT, name)]) for name in recipe.attributes}
+    names = {parameter.name: name for name, parameter in named.items()}
+    callbacks = {
+        key: lambda asked, answers=answers: answers[names[asked if isinstance(asked, str) else asked.name]]
+        for key, answers in recipe.answers.items()
+    }
+    groups = [group | {"params": [named[name] for name in group["params"]]} for group in recipe.groups]
+    optimizer = getattr(paddle.optimizer, recipe.kind)(
+        parameters=groups or list(named.values()), **recipe.options, **callbacks
+    )
+    for name, attributes in recipe.attributes.items():
+        vars(named[name]).update(attributes)
+    _start_from(optimizer, old, names)
+    layers.give_gradients(named, {name: gradients[name] for name in named if name in gradients}, recipe.sparse)
+    optimizer.step()
+    return {name: parameter.numpy() for name, parameter in named.items()}, layers.state(optimizer, named)
+
+
+def _parameter(array: Any) -> paddle.Tensor:
+    return paddle.base.framework.EagerParamBase.from_tensor(paddle.to_tensor(array))
+
+
+def _start_from(optimizer: Any, old: Tensors, names: dict[str, str]) -> None:
+    """Paddle creates an optimizer's state inside its first step, so that is where it must be filled."""
+    create = optimizer._add_accumulator
+    prefix = f"{optimizer._name}_" if optimizer._name else ""
+
+    def filled(name: str, param: Any, *arguments: Any, **options: Any) -> Any:
+        accumulator = create(name, param, *arguments, **options)
+        if (value := old.get(Key(Kind.STATE, names[param.name], prefix + name))) is not None:
+            accumulator.set_value(value)
+        return accumulator
+
+    Patches("a repeated update").set(optimizer, "_add_accumulator", filled)

@@ -1,0 +1,155 @@
+"""A rank's end of the trace. It times each step, tells the controller of it, and streams it to the reference."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from suite import patches
+from suite.capture.clock import Clock
+from suite.channel import Channel
+from suite.devices import local
+from suite.messages import STREAMING, Checkpoint, Digests, Patched, Progress, Task, Turn
+from suite.record import BEFORE_TRAINING, Note, Step
+from suite.trace.arrays import Named, digest, keyed
+from suite.trace.kinds import Key, Kind
+from suite.trace.mesh import Position
+from suite.trace.placements import Partial
+from suite.trace.steps import Held, Local, RankStep, Sparse
+from suite.trace.stream import Outbox
+
+
+@dataclass
+class StepResult:
+    """What a step produced."""
+
+    loss: float | None = None
+    terms: int = 1
+    """How many terms the loss is the mean of."""
+    samples: tuple[int, ...] | None = None
+    inputs: str = ""
+    """A digest of what the model was fed."""
+    tensors: Local = field(default_factory=Local)
+    """When verifying: the gradients that the optimizer received, and its learning rate."""
+    sparse: Sparse = field(default_factory=dict)
+    overflow: bool = False
+    loss_scale: float = 1.0
+    metrics: dict[str, float] = field(default_factory=dict)
+    script: Any = None
+
+
+class Reporter:
+    def __init__(self, task: Task, rank: int, control: Channel, scratch: Path, leave: Callable[[], NoReturn]) -> None:
+        self.task, self.case, self.rank, self.control = task, task.case, rank, control
+        self.scratch, self._leave = scratch, leave
+        self.verifying = task.verifying
+        self.profiling = task.mode != "timed"
+        self.clock = Clock(self.case, self.progress if self.verifying else None)
+        self.steps = self._steps()
+        self.step = BEFORE_TRAINING
+        """The one that was last begun."""
+        self.position = Position()
+        self.shared_buffers: set[str] = set()
+        """Those that every rank must agree on, beyond what the case's setup says."""
+        self._held: Callable[[], Local] = Local
+        self._outbox = Outbox(task.reference, rank) if task.reference else None
+        self._stages, self._started, self._notes = itertools.count(), 0.0, set[Note]()
+
+    def _steps(self) -> range:
+        if self.task.mode == "timed":
+            return range(self.case.timing.warmup + self.case.timing.steps)
+        return range(self.case.resume_step if self.task.mode == "resumed" else 0, self.case.steps)
+
+    def follow(self, position: Position, held: Callable[[], Local]) -> None:
+        """`held` reads the weights, buffers and optimizer state of this rank, named as the whole model names them."""
+        self.position, self._held = position, held
+
+    def progress(self) -> None:
+        self.control.send(Progress(self.step, next(self._stages)))
+
+    def note(self, note: Note) -> None:
+        if self.verifying and note not in self._notes:
+            self._notes.add(note)
+            self.control.send(note)
+
+    def offer_checkpoint(self, step: int, checkpoint: Callable[[], bytes]) -> None:
+        """Before each step. `verify.resume` restarts from the one that it takes."""
+        if self.task.mode == "verified" and self.case.verify.resume and step == self.case.resume_step:
+            self.control.send(Checkpoint(checkpoint()))
+
+    def begin(self, step: int) -> None:
+        if self.task.mode == "verified" and step == 0:
+            self.control.send(Patched(patches.made()))
+            self._send(BEFORE_TRAINING, self._held(), StepResult())
+        self.step, self._stages = step, itertools.count()
+        if not self.verifying:
+            self.control.send(Turn())
+            self.control.receive()
+        self._started = time.time()
+        self.clock.start()
+
+    def end(self, result: StepResult) -> None:
+        seconds, queued = self.clock.stop()
+        peak, allocated = local.memory(self.case)
+        tensors = self._held() | result.tensors if self.verifying else Local()
+        non_finite = [key for key, array in tensors.arrays.items() if not np.isfinite(array).all()]
+        step = Step(
+            step=self.step,
+            seconds=seconds,
+            phases=dict(self.clock.phases),
+            loss=result.loss,
+            terms=result.terms,
+            samples=result.samples,
+            inputs=result.inputs,
+            peak=peak,
+            held=allocated,
+            queued=queued,
+            own=self.clock.own(seconds),
+            overflow=result.overflow,
+            non_finite=tuple((key.label, key.name) for key in non_finite),
+            metrics=result.metrics,
+            started=self._started,
+        )
+        self.control.send(step)
+        if self.verifying:
+            self._send(self.step, tensors, result)
+
+    def evaluated(self, results: Named) -> None:
+        """On the test batch, after training. A name's last word says what it is: `prediction`, `loss` or `accuracy`."""
+        outputs = Local(keyed(Kind.OUTPUT, {name: np.asarray(value) for name, value in results.items()}))
+        self._send(None, self._held() | outputs, StepResult())
+
+    def close(self) -> None:
+        if self._outbox:
+            self._outbox.close()
+
+    def leave(self) -> NoReturn:
+        """End this rank from wherever it is."""
+        self.close()
+        self._leave()
+
+    def _send(self, step: int | None, tensors: Local, result: StepResult) -> None:
+        held = {key: Held(digest(array), tensors.placements.get(key, ())) for key, array in tensors.arrays.items()}
+        if step is not None:
+            claims = {(key.label, key.name): (self._replica(key, each), each.digest) for key, each in held.items()}
+            self.control.send(Digests(step, self.position, claims))
+        if self._outbox and (step is None or step < self.case.verified_steps):
+            scalars = result.loss, result.terms, result.overflow, result.loss_scale
+            self.control.send(Progress(self.step, STREAMING))
+            self._outbox.send(
+                RankStep(step, self.position, held, *scalars, result.sparse, result.script), tensors.arrays
+            )
+            self.control.send(Progress(self.step + 1, -1))
+
+    def _replica(self, key: Key, held: Held) -> str | None:
+        """Ranks that give the same answer for a tensor must hold the same bits."""
+        shared = key.kind is Kind.BUFFER and (self.task.setup.traits.shared_buffers or key.name in self.shared_buffers)
+        if not (shared or key.kind in (Kind.WEIGHT, Kind.STATE, Kind.LEARNING_RATE)) or key.old:
+            return None
+        return None if any(isinstance(each, Partial) for each in held.placements) else repr(held.placements)

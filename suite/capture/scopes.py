@@ -1,0 +1,94 @@
+"""A static program gives its trace by having its scope read."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import paddle
+
+from suite.capture import layers
+from suite.patches import Patches
+from suite.trace.arrays import Array, Named, Tensors
+from suite.trace.kinds import Key
+
+
+def read(variable: str) -> Array:
+    return np.array(paddle.static.global_scope().find_var(variable).get_tensor())
+
+
+def write(variable: str, array: Array, place: Any) -> None:
+    paddle.static.global_scope().var(variable).get_tensor().set(array, place)
+
+
+def values(named: layers.Parameters, inner: Any) -> Tensors:
+    """Weights, buffers and the optimizer's state."""
+    variables = {Key(layers.kind(p), name): p for name, p in named.items()} | layers.accumulators(inner, named)
+    return {key: read(variable.name) for key, variable in variables.items()}
+
+
+def operators(program: Any) -> list[Any]:
+    return [op for block in program.blocks for op in block.ops]
+
+
+def preset(startup: Any, named: layers.Parameters, arrays: Named, place: Any) -> None:
+    """Give parameters these values in place of their initialisers'. The start-up program still broadcasts them."""
+    block, variables = startup.global_block(), {named[name].name for name in arrays}
+    for index, op in reversed(list(enumerate(block.ops))):
+        if not op.input_arg_names and variables.intersection(op.output_arg_names):
+            block._remove_op(index)
+    for name, array in arrays.items():
+        write(named[name].name, array, place)
+
+
+@contextlib.contextmanager
+def before_updates(look: Callable[[Any, list[tuple[Any, Any]]], None]) -> Iterator[None]:
+    """While programs are built in here, show `look` each optimizer with the parameters and gradients it is given."""
+    with Patches("capture") as patches:
+
+        @patches.around(paddle.optimizer.Optimizer, "apply_gradients")
+        def _(apply: Any, optimizer: Any, params_grads: list[tuple[Any, Any]]) -> Any:
+            look(optimizer, params_grads)
+            return apply(optimizer, params_grads)
+
+        yield
+
+
+@contextlib.contextmanager
+def keeping_gradients() -> Iterator[dict[str, str]]:
+    """While programs are built in here, each update first copies the gradients that it is given.
+
+    By the end of a step, clipping has scaled them and gradient merge has zeroed them. Gives the copies' variable
+    names, by their parameters'.
+    """
+    copies = {}
+
+    def keep(inner: Any, pairs: list[tuple[Any, Any]]) -> None:
+        for parameter, gradient in pairs:
+            program, name = parameter.block.program, f"{parameter.name}.given"
+            shape = {"shape": parameter.shape, "dtype": parameter.dtype}
+            copy = program.global_block().create_var(name=name, persistable=True, **shape)
+            with program._optimized_guard([parameter, gradient]):
+                program.current_block().append_op(type="assign", inputs={"X": gradient}, outputs={"Out": copy})
+            copies[parameter.name] = name
+
+    with before_updates(keep):
+        yield copies
+
+
+def checkpoint(program: Any, scheduler: Any) -> bytes:
+    scope = paddle.static.global_scope()
+    kept = [v.name for v in program.list_vars() if v.persistable and v.name not in ("feed", "fetch")]
+    filled = [name for name in kept if scope.find_var(name) and scope.find_var(name).get_tensor()._is_initialized()]
+    return pickle.dumps(({name: read(name) for name in filled}, scheduler and scheduler.state_dict()))
+
+
+def restore(saved: bytes, scheduler: Any, place: Any) -> None:
+    arrays, schedule_state = pickle.loads(saved)
+    for name, array in arrays.items():
+        write(name, array, place)
+    if scheduler:
+        scheduler.set_state_dict(schedule_state)

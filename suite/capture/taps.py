@@ -1,0 +1,171 @@
+"""Where Paddle is tapped. Each tap surrounds the original call, and leaves its arguments and its result alone."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import paddle
+from paddle import nn
+from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import (
+    dygraph_sharding_optimizer,
+    hybrid_parallel_optimizer,
+)
+from paddle.distributed.fleet.meta_parallel.sharding.group_sharded_optimizer_stage2 import GroupShardedOptimizerStage2
+from paddle.distributed.fleet.utils.mix_precision_utils import MixPrecisionOptimizer
+
+from suite.capture import layers
+from suite.capture.holdings import Pairs
+from suite.capture.inventory import Inventory, listed
+from suite.patches import Patches
+
+Scope = contextlib.AbstractContextManager[Any]
+Around = Callable[..., Scope]
+WRAPPERS = (
+    hybrid_parallel_optimizer.HybridParallelOptimizer,
+    dygraph_sharding_optimizer.DygraphShardingOptimizer,
+    dygraph_sharding_optimizer.DygraphShardingOptimizerV2,
+    GroupShardedOptimizerStage2,
+    MixPrecisionOptimizer,
+)
+"""Optimizers that exchange gradients, have the one inside them update, and pass on the new weights."""
+
+
+STOCK_STEPS = {f"paddle.optimizer.{name}" for name in ("optimizer", "adam", "adamw")}
+
+
+class Listener:
+    """What the taps report to. Of calls within calls, it hears only the outermost."""
+
+    def __init__(self) -> None:
+        self.inventory = Inventory()
+
+    def forward(self, layer: nn.Layer | None, inputs: Any) -> Scope:
+        return contextlib.nullcontext()
+
+    def scaled(self, scaler: Any, loss: paddle.Tensor) -> None:
+        """The next backward pass starts from this loss times the scaler's scale."""
+
+    def backward(self, roots: Any, seeded: bool) -> Scope:
+        """`seeded` if the roots come with gradients, as between the stages of a pipeline."""
+        return contextlib.nullcontext()
+
+    def update(self, optimizer: Any, scaler: Any) -> Scope:
+        """All of an optimizer's step. `optimizer` is the one inside Paddle's wrappers, and `scaler` may be None."""
+        return contextlib.nullcontext()
+
+    def receive(self, optimizer: Any, pairs: Pairs) -> Scope:
+        """Within `update`: the gradients are exchanged and unscaled, and the optimizer is about to clip them."""
+        return contextlib.nullcontext()
+
+
+class Taps:
+    def __init__(self) -> None:
+        self.patches = Patches("capture")
+        self._owner = os.getpid(), threading.get_ident()
+        self._inside: set[str] = set()
+        self._tapped: set[tuple[Any, str, str]] = set()
+
+    @property
+    def listening(self) -> bool:
+        """Not in a data loader's workers, and not while a function is traced into a program."""
+        return (os.getpid(), threading.get_ident()) == self._owner and paddle.in_dynamic_mode()
+
+    @contextlib.contextmanager
+    def inside(self, event: str) -> Iterator[None]:
+        self._inside.add(event)
+        try:
+            yield
+        finally:
+            self._inside.discard(event)
+
+    def surround(self, owner: Any, name: str, event: str, around: Around, unless_in: tuple[str, ...] = ()) -> None:
+        """Layers call layers, and optimizers wrap optimizers, so a call within the same event is let through."""
+        if (owner, name, event) in self._tapped:
+            return
+        self._tapped.add((owner, name, event))
+        blockers = {event, *unless_in}
+
+        @self.patches.around(owner, name)
+        def _(original: Any, /, *arguments: Any, **options: Any) -> Any:
+            if not self._inside.isdisjoint(blockers) or not self.listening:
+                return original(*arguments, **options)
+            with self.inside(event), around(*arguments, **options):
+                return original(*arguments, **options)
+
+    def precede(self, owner: Any, name: str, notice: Callable[..., None]) -> None:
+        def around(*arguments: Any, **options: Any) -> Scope:
+            notice(*arguments, **options)
+            return contextlib.nullcontext()
+
+        self.surround(owner, name, f"before {name}", around)
+
+
+def unwrapped(optimizer: Any) -> Any:
+    while isinstance(optimizer, WRAPPERS):
+        optimizer = vars(optimizer).get("_inner_opt") or optimizer._optim
+    return optimizer
+
+
+def install(listener: Listener) -> Taps:
+    taps = Taps()
+
+    @taps.patches.around(nn.Layer, "__init__")
+    def _(construct: Any, layer: nn.Layer, /, *arguments: Any, **options: Any) -> None:
+        construct(layer, *arguments, **options)
+        listener.inventory.add_layer(layer)
+
+    def forward(layer: nn.Layer, /, *arguments: Any, **options: Any) -> Scope:
+        return listener.forward(layer, [arguments, options])
+
+    def backward(tensors: Any, seed: Any = None, *rest: Any, **options: Any) -> Scope:
+        seeds = seed, options.get("grad_tensor"), options.get("grad_tensors")
+        return listener.backward(tensors, any(each is not None for each in seeds))
+
+    taps.surround(nn.Layer, "__call__", "forward", forward, unless_in=("backward", "update"))
+    for owner in paddle.Tensor, paddle.autograd:
+        taps.surround(owner, "backward", "backward", backward)
+    taps.precede(paddle.amp.AmpScaler, "scale", lambda scaler, var: listener.scaled(scaler, var))
+    _tap_optimizers(taps, listener)
+    return taps
+
+
+def _tap_optimizers(taps: Taps, listener: Listener) -> None:
+    def update(optimizer: Any, *arguments: Any, **options: Any) -> Scope:
+        return listener.update(unwrapped(optimizer), None)
+
+    def scaled_update(scaler: Any, optimizer: Any, *arguments: Any, **options: Any) -> Scope:
+        return listener.update(unwrapped(optimizer), scaler)
+
+    def apply(optimizer: Any, loss: Any, startup_program: Any, params_grads: Any, *rest: Any, **options: Any) -> Scope:
+        return listener.receive(optimizer, params_grads["params"] if isinstance(params_grads, dict) else params_grads)
+
+    def own_step(optimizer: Any, *arguments: Any, **options: Any) -> Scope:
+        trained = [each for each in listed(optimizer) if not each.stop_gradient]
+        return listener.receive(optimizer, [(each, layers.gradient_of(each)) for each in trained])
+
+    @contextlib.contextmanager
+    def constructed(optimizer: Any, *arguments: Any, **options: Any) -> Iterator[None]:
+        yield
+        listener.inventory.add_optimizer(optimizer, (arguments, options))
+
+    def new(kind: Any, *arguments: Any, **options: Any) -> Any:
+        if not issubclass(kind, WRAPPERS):
+            taps.surround(kind, "__init__", f"constructing {id(kind)}", constructed)
+            if kind.step.__module__ not in STOCK_STEPS:  # it need not go through `_apply_optimize`
+                taps.surround(kind, "step", "receive", own_step)
+            for name in "step", "minimize":
+                taps.surround(kind, name, "update", update)
+        return object.__new__(kind)
+
+    # AdamW does not call its base's constructor, and a script's own subclass need not call its base's step.
+    taps.patches.set(paddle.optimizer.Optimizer, "__new__", staticmethod(new))
+    taps.surround(paddle.optimizer.Optimizer, "_apply_optimize", "receive", apply)
+    for kind in WRAPPERS:
+        for name in filter(vars(kind).__contains__, ["step", "minimize"]):
+            taps.surround(kind, name, "update", update)
+    taps.surround(paddle.amp.GradScaler, "step", "update", scaled_update)
+    taps.surround(paddle.amp.AmpScaler, "minimize", "update", scaled_update)

@@ -1,0 +1,113 @@
+"""Gathers what the taps see of an eager program into steps. Every eager program is watched through this class."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import nn
+
+from suite.capture import collectives, groups, layers, taps
+from suite.capture.holdings import Holdings, Pairs
+from suite.capture.reporter import Reporter, StepResult
+from suite.record import Effect, Note
+from suite.trace.kinds import Key, Kind
+from suite.trace.steps import Local
+
+
+class Watch(taps.Listener):
+    """Whoever knows where a step begins and ends, a built-in loader or a script's watch, calls `begin` and `end`."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        super().__init__()
+        self.reporter, self.clock, self.verifying = reporter, reporter.clock, reporter.verifying
+        self.holdings = Holdings(self.inventory)
+        self.result = StepResult()
+        """Of the open step, so far."""
+        self.collective = ""
+        """The first that the model or its loss called by itself, with its file and line."""
+        self._scoring = False
+
+    def install(self) -> taps.Taps:
+        installed = taps.install(self)
+        if self.verifying:
+            collectives.watch(installed.patches, self._called)
+        return installed
+
+    def begin(self, step: int) -> None:
+        self.reporter.follow(groups.position(), self.held)
+        self.reporter.begin(step)
+
+    def end(self) -> None:
+        result, self.result = self.result, StepResult()
+        self.reporter.end(result)
+
+    def held(self) -> Local:
+        held = self.holdings.values(self.inventory.tensors())
+        for optimizer in self.inventory.optimizers:
+            held |= self.holdings.state(optimizer)
+        return held
+
+    def _called(self, collective: str) -> None:
+        if self._scoring:
+            self.collective = self.collective or collective
+
+    @contextlib.contextmanager
+    def forward(self, layer: nn.Layer | None, inputs: Any) -> Iterator[None]:
+        self._scoring = paddle.is_grad_enabled()
+        with self.clock.phase("forward" if self._scoring else "evaluation"):
+            yield
+
+    def scaled(self, scaler: Any, loss: paddle.Tensor) -> None:
+        if self.verifying and scaler.is_enable():
+            self.result.loss_scale = scaler._scale.item()
+
+    @contextlib.contextmanager
+    def backward(self, roots: Any, seeded: bool) -> Iterator[None]:
+        self._scoring = False
+        with contextlib.ExitStack() as hooks:
+            if self.reporter.profiling:
+                with self.clock.paused():
+                    self._time_gradients(hooks)
+            with self.clock.phase("backward"):
+                yield
+
+    def _time_gradients(self, hooks: contextlib.ExitStack) -> None:
+        """These fire before the reducer's hooks, and so tell a rank's own work from its wait for the others."""
+        for parameter in self.inventory.trained().values() if self.inventory.layers(paddle.DataParallel) else ():
+            hooks.callback(parameter.register_hook(lambda gradient: self.clock.gradient_ready()).remove)
+
+    @contextlib.contextmanager
+    def update(self, optimizer: Any, scaler: Any) -> Iterator[None]:
+        self._read_rate(optimizer)
+        with self.clock.phase("update"):
+            yield
+        if scaler is not None and scaler.is_enable():
+            self.result.overflow |= bool(scaler._cache_found_inf)
+
+    @contextlib.contextmanager
+    def receive(self, optimizer: Any, pairs: Pairs) -> Iterator[None]:
+        if self.verifying:
+            with self.clock.paused():
+                self._read_rate(optimizer)
+                self._read_gradients(pairs)
+        yield
+
+    def _read_rate(self, optimizer: Any) -> None:
+        if self.verifying and (name := self.rate_name(optimizer)) is not None:
+            self.result.tensors.add(Key(Kind.LEARNING_RATE, name), np.array(float(optimizer.get_lr())))
+
+    def rate_name(self, optimizer: Any) -> str | None:
+        """What tells this optimizer's learning rate from those of others, or None if it is not to be read."""
+        return ""
+
+    def _read_gradients(self, pairs: Pairs) -> None:
+        gradients, strange = self.holdings.gradients(pairs)
+        self.result.tensors |= gradients
+        self.result.sparse |= layers.sparse_gradients({n: p for p, _ in pairs if (n := self.inventory.name_of(p))})
+        if strange:
+            why = f"the optimizer updates {strange[0]}, which shares memory with none of the model's weights"
+            self.reporter.note(Note(Effect.BLOCKS, why, ("gradients", "update")))

@@ -1,0 +1,92 @@
+"""How far a tensor may lie from the reference's. Every limit on a comparison is here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from suite.record import Arithmetic, Comparison, Record
+from suite.trace.formats import EPSILON, SMALLEST_FP16, stored
+
+FLOOR = {"fp64": 1e-10, "fp32": 1e-5, "fp16": 4e-3, "bf16": 3e-2}
+"""Relative L2 error allowed where the reference repeats the run's own arithmetic."""
+ROUNDING_MARGIN = 10
+"""How many times the reference's own rounding a tensor gets on top, where it cannot repeat that arithmetic."""
+BLIND = 0.1
+"""A limit this wide cannot vouch for a tensor."""
+SMALL_LOSS = 0.1
+"""A loss nearer to zero is a difference of larger terms, so its error is taken relative to this."""
+NOISE_ULPS = 1000
+"""A gradient below this many epsilons of the step's largest one may be nothing but rounding."""
+LARGEST_KINK = 0.3
+"""No ReLU that tips the other way explains a larger error."""
+
+
+def _scale(comparison: Comparison) -> float:
+    return max(comparison.norm, SMALL_LOSS) if comparison.check == "loss" else comparison.norm
+
+
+def error(comparison: Comparison) -> float:
+    return comparison.relative_to(_scale(comparison))
+
+
+def is_noise(comparison: Comparison) -> bool:
+    return comparison.noise is not None and comparison.distance <= comparison.noise
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The limits of one case. The reference is handed one, to ask whether a step needs a closer look."""
+
+    precision: str
+    arithmetic: Arithmetic
+
+    @classmethod
+    def of(cls, record: Record) -> Tolerance:
+        return cls(record.case.precision, record.setup.arithmetic)
+
+    def floor(self, comparison: Comparison) -> float:
+        """The limit before any widening by the reference's own rounding."""
+        precision, scale = comparison.precision or self.precision, _scale(comparison)
+        if comparison.check == "update":
+            return FLOOR[stored(precision)]
+        if not 0 < scale < math.inf:
+            return FLOOR[precision]
+        cancellation = max(1.0, comparison.parts / scale)
+        if comparison.check == "gradients" and (wire := self.arithmetic.wire):
+            return 2 * EPSILON[wire] * cancellation + 2 * SMALLEST_FP16 * math.sqrt(comparison.size) / scale
+        epsilon = max(EPSILON[precision], EPSILON["fp32"] if self.arithmetic.float32_scalars else 0)
+        return max(FLOOR[precision], 4 * epsilon * cancellation)
+
+    def limit(self, comparison: Comparison) -> float:
+        """The floor where the tensor meets it; else the floor widened by the reference's own rounding."""
+        tight, scale = self.floor(comparison), _scale(comparison)
+        if error(comparison) <= tight or not 0 < scale < math.inf:
+            return tight
+        return tight + ROUNDING_MARGIN * comparison.rounding / scale
+
+    def excess(self, comparison: Comparison) -> float:
+        """The error as a multiple of its limit."""
+        return error(comparison) / self.limit(comparison)
+
+    def within_floors(self, comparisons: Iterable[Comparison]) -> bool:
+        return all(is_noise(each) or error(each) <= self.floor(each) for each in comparisons)
+
+    def within_limits(self, comparisons: Iterable[Comparison]) -> bool:
+        return all(is_noise(each) or self.excess(each) <= 1 for each in comparisons)
+
+    def may_be_a_kink(self, comparisons: Iterable[Comparison]) -> bool:
+        return all(is_noise(each) or error(each) < LARGEST_KINK for each in comparisons)
+
+    def noise_beside(self, largest: float) -> float:
+        """What rounding may leave in a gradient that should be zero, beside the step's largest."""
+        return NOISE_ULPS * EPSILON[stored(self.precision)] * largest
+
+    def noise_of_sum(self, parts: float) -> float:
+        """What it may leave in a sum that should be zero, of terms whose norms add up to `parts`."""
+        return 4 * EPSILON[stored(self.precision)] * parts
+
+    def noise_from(self, rounding: float) -> float:
+        """The same, for a gradient that is seen to consist of this much rounding and nothing else."""
+        return ROUNDING_MARGIN * rounding

@@ -1,0 +1,89 @@
+"""A problem whose model is an eager network."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
+
+import paddle
+
+from suite.capture import layers
+from suite.problems import optimizer, precision, seeding
+from suite.problems.problem import Batch, PlainModel, Problem
+from suite.trace.arrays import Named, Tensors
+from suite.trace.kinds import Kind
+from suite.trace.steps import Sparse
+
+
+class EagerProblem(Problem):
+    @abstractmethod
+    def build(self) -> tuple[paddle.nn.Layer, Any]:
+        """A new network and its optimizer."""
+
+    @abstractmethod
+    def loss(self, model: paddle.nn.Layer, optimizer: Any, batch: Batch) -> paddle.Tensor:
+        """One forward pass."""
+
+    def predict(self, network: paddle.nn.Layer, batch: Batch) -> Named:
+        """For strategies that evaluate."""
+        return {}
+
+    def seeded(self) -> tuple[paddle.nn.Layer, Any]:
+        """`build`, with the initial weights that the seed gives."""
+        with seeding.numpy_initialisers(self.case.seed):
+            return self.build()
+
+    def optimizer_for(self, network: paddle.nn.Layer) -> Any:
+        return optimizer.create(self.case.optimizer, list(layers.parameters(network).values()))
+
+    def plain_model(self, dtype: str) -> PlainModel:
+        return EagerModel(self, dtype)
+
+
+class EagerModel:
+    """An eager network and its optimizer, as a `PlainModel`."""
+
+    def __init__(self, problem: EagerProblem, dtype: str) -> None:
+        self._problem, self._dtype = problem, dtype
+        with precision.default_dtype(dtype):
+            self._network, self.optimizer = problem.seeded()
+        self._named = layers.parameters(self._network)
+        self._sparse: set[str] = set()
+
+    def load(self, arrays: Named) -> None:
+        layers.assign(self._named, arrays)
+
+    def read(self, kind: Kind) -> Named:
+        return {name: layers.array(value) for name, value in self._named.items() if layers.kind(value) is kind}
+
+    def backward(self, batches: list[Batch], loss_scale: float) -> tuple[list[float], Named]:
+        self._clear()
+        losses = []
+        with precision.default_dtype(self._dtype):
+            for batch in batches:
+                self._problem.reseed(batch)
+                loss = self._problem.loss(self._network, self.optimizer, batch)
+                (loss * (batch.scale * loss_scale)).backward()
+                losses.append(loss.item())
+        gradients = layers.gradients(self._named)
+        self._sparse.update(layers.sparse_gradients(self._named))
+        return losses, gradients if loss_scale == 1 else {name: g / loss_scale for name, g in gradients.items()}
+
+    def update(self, gradients: Named, sparse: Sparse) -> None:
+        self._clear()
+        merged = {name: layers.sparse_rows(gradients[name]) for name in self._sparse & gradients.keys()}
+        layers.give_gradients(self._named, gradients, merged | sparse)
+        self.optimizer.step()
+
+    def state(self) -> Tensors:
+        return layers.state(self.optimizer, self._named)
+
+    def predict(self, batch: Batch) -> Named:
+        self._network.eval()
+        with paddle.no_grad():
+            return self._problem.predict(self._network, batch)
+
+    def _clear(self) -> None:
+        for parameter in self._named.values():
+            if not parameter.stop_gradient and parameter.grad is not None:
+                parameter.clear_gradient(False)

@@ -1,0 +1,126 @@
+"""Fleet's tensor and pipeline parallelism, alone or with each other and with data parallelism."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import paddle
+import paddle.distributed as dist
+from paddle import nn
+from paddle.distributed import fleet
+from paddle.distributed.fleet import meta_parallel
+
+from suite.capture import groups, layers
+from suite.errors import UnsupportedError
+from suite.problems import precision
+from suite.problems.optimizer import advance, schedule
+from suite.programs import routes, splitting, stages
+from suite.programs.eager import Eager, start_apart
+from suite.record import Arithmetic, Setup
+
+
+@dataclass
+class Hybrid(Eager):
+    mark_tied: bool = True
+
+    def setup(self) -> Setup:
+        mesh, network = self.case.mesh, self.workload_problem().network()
+        if self.case.world_size == 1:
+            raise UnsupportedError("There is nothing to split over one rank. strategy=single runs the model whole.")
+        shims = ["gloo_groups"]
+        if mesh["mp"] > 1:
+            splitting.chosen(network, self.case)
+            shims.append("tensor_parallel")
+        if mesh["pp"] > 1:
+            stages.tied_weight(stages.split(network, self.case))
+            routes.learn(self.workload_problem())
+            self.problem.shard(0, 0)
+            shims.append("gloo_p2p")
+        setup = super().setup()
+        # A slice or a stage draws other dropout masks than the whole model does.
+        reference = replace(setup.reference, dropout=setup.reference.dropout and not mesh.splits_model)
+        return Setup(reference, Arithmetic(same=mesh["mp"] == 1), shims=tuple(shims))
+
+    def train(self) -> None:
+        dist.init_parallel_env()  # or fleet.init assumes NCCL
+        fleet.init(is_collective=True, strategy=self._fleet_strategy())
+        network, position = self.build()[0], groups.position()
+        if self.case.mesh["mp"] > 1:
+            splitting.apply(network, self.case)
+        named = layers.parameters(network)
+        start_apart(named, position.shard)
+        start_apart({name: each for name, each in named.items() if not groups.placements(each)}, position["mp"])
+        if self.case.mesh["pp"] > 1:
+            self._train_in_stages(network, named)
+        else:
+            self._train_whole(network, named)
+
+    def _train_whole(self, network: nn.Layer, named: layers.Parameters) -> None:
+        inner = self.problem.optimizer_for(network)
+        model, optimizer = fleet.distributed_model(network), fleet.distributed_optimizer(inner)
+        scaler = fleet.distributed_scaler(self.scaler())
+        # Of fleet's wrappers, only plain data parallelism exchanges gradients during the backward pass.
+        no_sync = model.no_sync if isinstance(model, paddle.DataParallel) else contextlib.nullcontext
+
+        for batches in self.loader(named, model, optimizer, scaler):
+            for batch in batches:
+                with contextlib.nullcontext() if batch is batches[-1] else no_sync():
+                    scaler.scale(self.loss(model, optimizer, batch)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.clear_grad()
+            advance(inner)
+
+    def _train_in_stages(self, network: nn.Layer, named: layers.Parameters) -> None:
+        self._feed = routes.Feed(routes.learn(self.workload_problem()))
+        pipeline = self._pipeline(network, named)
+        held = set(map(id, layers.parameters(pipeline).values()))
+        inner = self.problem.optimizer_for(pipeline)
+        model, optimizer = fleet.distributed_model(pipeline), fleet.distributed_optimizer(inner)
+        scaler = fleet.distributed_scaler(self.scaler())
+
+        for batches in self.loader(
+            {n: each for n, each in named.items() if id(each) in held}, model, optimizer, scaler
+        ):
+            with precision.autocast(self.case):
+                model.train_batch(self._feed.load(batches), optimizer, schedule(inner), scaler)
+
+    def micro_loss(self, output: Any, labels: Any) -> paddle.Tensor:
+        batch = self._feed.batches[len(self.losses)]
+        loss = self.workload_problem().workload.loss(self._feed.output(output), routes.restored(labels, batch.labels))
+        self.losses.append(loss.detach())
+        # Paddle divides by the number of micro-batches, in float32, and sends any other dtype as float16.
+        share = float(np.float32(1 / self.case.passes))
+        return (loss * (batch.scale / share)).astype("float32")
+
+    def _fleet_strategy(self) -> Any:
+        case, strategy = self.case, fleet.DistributedStrategy()
+        degrees = {f"{axis}_degree": case.mesh[axis] for axis in ("dp", "mp", "pp")}
+        # Every rank of a group reads its shard itself, and `data` checks that they agree.
+        strategy.hybrid_configs = degrees | {"mp_configs": {"need_broadcast_data": False}}
+        strategy.pipeline_configs = {
+            "accumulate_steps": case.passes,
+            "micro_batch_size": case.batch_size // case.mesh.shards // case.passes,
+            "enable_partial_send_recv": case.device != "cpu",
+            "p2p_cache_shape": self.workload_problem().fixed_shapes,
+        }
+        return strategy
+
+    def _pipeline(self, network: nn.Layer, named: layers.Parameters) -> Any:
+        sequences, stage = stages.split(network, self.case), groups.position()["pp"]
+        tied, users = stages.tied_weight(sequences)
+        if stage in users:
+            start_apart({name: each for name, each in named.items() if each is tied}, users.index(stage))
+        built, described = stages.describe(sequences, self._feed)
+        # With num_stages in place of topology, a hybrid puts layers on the wrong ranks.
+        topology = fleet.get_hybrid_communicate_group().topology()
+        pipeline = meta_parallel.PipelineLayer(described, topology=topology, loss_fn=self.micro_loss)
+        # The global norm leaves out what is not "firstly shared". Paddle 2 marks a later user's whole stage so, and
+        # Paddle 3.3 marks nothing, which counts the tied weight twice.
+        for parameter in built[stage].parameters():
+            if parameter is not tied or self.mark_tied:
+                parameter.is_firstly_shared = parameter is not tied or stage == users[0]
+        return pipeline

@@ -1,0 +1,99 @@
+"""What the suite asks of a program."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from suite.capture.reporter import Reporter, StepResult
+from suite.case import Case
+from suite.errors import UnsupportedError, UsageError
+from suite.problems.problem import Batch, Problem, mean_loss
+from suite.problems.workloads import WorkloadProblem
+from suite.record import Setup
+from suite.reference.anchored import Anchored
+from suite.reference.base import Bench, Reference
+from suite.trace.arrays import Named
+
+
+class Program(ABC):
+    """One instance lives on each rank, and one in each process that inspects or repeats the case."""
+
+    case: Case
+
+    @abstractmethod
+    def inspect(self) -> Setup:
+        """What the reference may assume, and the shims needed. Runs before any rank starts.
+
+        Raises UnsupportedError, or UsageError for options that are wrong whatever the build.
+        """
+
+    @abstractmethod
+    def run(self, reporter: Reporter) -> None:
+        """Train, on a rank."""
+
+    @abstractmethod
+    def reference(self, bench: Bench) -> Reference:
+        """What repeats the run's steps, in a process that is alone."""
+
+    def input_shape(self) -> tuple[int, ...]:
+        """Of one sample, so that real data can be cut to it. Empty where the program brings its own data."""
+        return ()
+
+
+@dataclass
+class Strategy(Program):
+    """A way to train any problem. A subclass's dataclass fields are the keys of its YAML file."""
+
+    problem: Problem
+
+    def __post_init__(self) -> None:
+        self.case = self.problem.case
+
+    def inspect(self) -> Setup:
+        self.problem.examine()
+        setup, wanted = self.problem.qualify(self.setup()), self.case.verify.reference
+        mode = self.problem.reference if wanted == "auto" else wanted
+        if mode not in ("per_shard", "global_batch", "none"):
+            raise UsageError(f"The model's reference must be per_shard, global_batch or none, not {mode!r}.")
+        if mode != "per_shard":
+            setup = replace(setup, reference=replace(setup.reference, mode=mode))  # type: ignore[arg-type]
+        if setup.reference.mode == "global_batch":
+            inexact = replace(setup.arithmetic, same=False)
+            return replace(setup, arithmetic=inexact, reference=replace(setup.reference, dropout=False))
+        return setup
+
+    @abstractmethod
+    def setup(self) -> Setup:
+        """The strategy's own part of `inspect`."""
+
+    def reference(self, bench: Bench) -> Reference:
+        return Anchored(self.problem, bench)
+
+    def input_shape(self) -> tuple[int, ...]:
+        return self.problem.input_shape()
+
+    def workload_problem(self) -> WorkloadProblem:
+        """For strategies that take the network and the loss apart."""
+        if not isinstance(self.problem, WorkloadProblem):
+            raise UnsupportedError(f"model={self.case.model.name} fixes how its step is taken.")
+        return self.problem
+
+
+def scored(result: StepResult, batches: Sequence[Batch], losses: Sequence[float], inputs: str) -> StepResult:
+    """Add what the rank read, and the mean of its losses if it has any."""
+    result.loss = mean_loss(losses, batches) if losses else None
+    result.terms = sum(batch.terms for batch in batches) or 1
+    result.samples = tuple(sample for batch in batches for sample in batch.ids)
+    result.inputs = inputs
+    return result
+
+
+def apart(weights: Named, distance: int) -> Named:
+    """Start away from the root rank's weights, so that a missing broadcast shows."""
+    if not distance:
+        return weights
+    return {name: (array + np.float32(0.01 * distance)).astype(array.dtype) for name, array in weights.items()}

@@ -1,0 +1,59 @@
+"""Graph passes, and the evidence that an option really changed a static program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import paddle
+from paddle.distributed import passes
+
+from suite.capture import scopes
+from suite.errors import UnsupportedError, UsageError, suggestion
+from suite.record import Rewrite
+
+__all__ = ["Rewrite", "apply_passes", "of_option", "try_passes"]
+ALL_REDUCE = "all_reduce", "c_allreduce_sum", "all_gather"
+UPSTREAM_PASSES = "fuse_all_reduce", "fuse_elewise_add_act", "build_cinn"
+
+
+def of_option(option: str, program: Any, weights: int) -> Rewrite:
+    operators = scopes.operators(program)
+    reductions = [op for op in operators if op.type in ALL_REDUCE]
+    if option == "fuse_all_reduce":
+        return Rewrite(option, "all-reduce operators", weights, len(reductions))
+    if option == "gradient_merge":
+        return Rewrite(option, "conditional blocks", 0, program.num_blocks - 1)
+    if option == "recompute":
+        repeated = [op for op in operators if any(".subprog_" in name for name in op.output_arg_names)]
+        return Rewrite(option, "repeated forward operators", 0, len(repeated))
+    types = [op.block._var_recursive(op.input_arg_names[0]).dtype for op in reductions]
+    return Rewrite(option, "float16 exchanges", 0, types.count(paddle.base.core.VarDesc.VarType.FP16))
+
+
+def apply_passes(names: list[str]) -> Iterator[Rewrite]:
+    """To the default programs."""
+    main, startup = paddle.static.default_main_program(), paddle.static.default_startup_program()
+    for name in names:
+        before = len(scopes.operators(main))
+        passes.new_pass(name).apply([main], [startup], passes.PassContext())
+        yield Rewrite(name, "operators", before, len(scopes.operators(main)))
+
+
+def try_passes(names: list[str]) -> None:
+    """Refuse a pass that this build lacks, or that would leave the default program as it is."""
+    known = {*passes.pass_base.PassBase._REGISTERED_PASSES, *UPSTREAM_PASSES}
+    for name in names:
+        if name not in known:
+            raise UsageError(f"strategy.passes names {name}, which is no pass.{suggestion(str(name), known)}")
+        if name == "fuse_all_reduce":
+            raise UnsupportedError(
+                "That pass needs NCCL's operators. strategy.fuse_all_reduce=true is fleet's own fusion."
+            )
+        try:
+            rewrite = next(apply_passes([name]))
+        except Exception as error:
+            cause = " ".join(str(error).split())[:160]
+            raise UnsupportedError(f"Paddle {paddle.__version__} cannot apply the pass {name}: {cause}") from None
+        if rewrite.within == rewrite.without:
+            raise UnsupportedError(f"The pass {name} finds nothing to rewrite in this model.")

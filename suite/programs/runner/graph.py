@@ -1,0 +1,111 @@
+"""The program that a static file builds, in a scope of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from typing import Any
+
+import paddle
+
+from suite.capture import layers, scopes
+from suite.case import Case
+from suite.devices import local
+from suite.errors import UnsupportedError
+from suite.problems import seeding
+from suite.problems.problem import Batch
+from suite.trace.arrays import Named, Tensors
+from suite.trace.kinds import Kind
+
+KINDS = paddle.base.core.VarDesc.VarType
+
+
+class Graph:
+    def __init__(self, case: Case, runner: Any, single_device: bool, keep_gradients: bool = True) -> None:
+        self.main, self.startup = paddle.static.Program(), paddle.static.Program()
+        self.place, self.scope = local.place(case), paddle.static.Scope()
+        self.optimizer: Any = None
+        self.pairs: list[tuple[Any, Any]] = []
+        self.update_from = 0
+        """The first operator of the update, in a program that nothing was inserted into afterwards."""
+        self._inputs: list[str] = []
+        accepted = inspect.signature(runner.get_model).parameters
+        if "single_device" not in accepted and not single_device:
+            raise UnsupportedError("get_model takes no single_device, so it cannot give both a rank and the reference.")
+        given = {"batch_size": case.batch_size, "single_device": single_device}
+        seeding.seed_all(case.seed)
+        with (
+            paddle.utils.unique_name.guard(),
+            paddle.static.program_guard(self.main, self.startup),
+            scopes.before_updates(self._note_update),
+            contextlib.ExitStack() as stack,
+        ):
+            self._copies = stack.enter_context(scopes.keeping_gradients()) if keep_gradients else {}
+            built = runner.get_model(**{name: value for name, value in given.items() if name in accepted})
+        self.inference, loss, self.train_reader, self.test_reader, accuracy, prediction = built
+        results = {"loss": loss, "accuracy": accuracy, "prediction": prediction}
+        self.results = {name: value.name for name, value in results.items() if hasattr(value, "block")}
+        self.named = {parameter.name: parameter for parameter in self.main.all_parameters()}
+        self._feeder = paddle.base.DataFeeder(self._inputs, self.place, self.main)
+        self._executor = paddle.static.Executor(self.place)
+
+    def _note_update(self, optimizer: Any, pairs: list[tuple[Any, Any]]) -> None:
+        """The file keeps its optimizer to itself, perhaps inside wrappers. The innermost comes through here."""
+        if self.optimizer is not None or self.main.current_block_idx:
+            raise UnsupportedError("The reference follows only a program that makes one update at every run.")
+        if any(gradient.type == KINDS.SELECTED_ROWS for _, gradient in pairs):
+            raise UnsupportedError("Fleet's all-reduce takes no sparse gradient in a static program.")
+        self.optimizer, self.pairs, self.update_from = optimizer, pairs, len(self.main.global_block().ops)
+        # In the order of a sample's parts, which is lost when fleet rewrites the program.
+        self._inputs = [name for name, variable in self.main.global_block().vars.items() if variable.is_data]
+
+    @property
+    def evaluates(self) -> bool:
+        if self.inference is None or self.test_reader is None:
+            return False
+        return all(self.inference.global_block().has_var(name) for name in self.results.values())
+
+    @property
+    def has_float16(self) -> bool:
+        casts = (op for op in scopes.operators(self.main) if op.type == "cast")
+        return any(op.attr("out_dtype") == int(KINDS.FP16) for op in casts)
+
+    def entered(self) -> contextlib.AbstractContextManager[None]:
+        return paddle.static.scope_guard(self.scope)
+
+    def initialise(self, *seed: int) -> None:
+        seeding.seed_all(*seed)
+        self.execute(self.startup, {})
+
+    def execute(self, program: Any, feed: Named, *variables: str) -> list[Any]:
+        with self.entered():
+            return self._executor.run(program, feed, list(variables))
+
+    def run(self, program: Any, batch: Batch, *results: str) -> Named:
+        """Those of the results that the file gives."""
+        names = [name for name in results if name in self.results]
+        values = self.execute(program, self._feeder.feed(batch.inputs), *(self.results[name] for name in names))
+        return dict(zip(names, values, strict=True))
+
+    def gradients(self) -> Named:
+        with self.entered():
+            return {name: scopes.read(copy) for name, copy in self._copies.items()}
+
+    def tensors(self) -> Tensors:
+        with self.entered():
+            return scopes.values(self.named, self.optimizer)
+
+    def read(self, kind: Kind) -> Named:
+        with self.entered():
+            return {name: scopes.read(name) for name, each in self.named.items() if layers.kind(each) is kind}
+
+    def operators(self, start: int, stop: int | None = None) -> Any:
+        """A copy of the main program with only these."""
+        part = self.main.clone()
+        block = part.global_block()
+        kept = range(len(block.ops))[start:stop]
+        for index in reversed(range(len(block.ops))):
+            if index not in kept:
+                block._remove_op(index, sync=False)
+        block._sync_with_cpp()
+        return part

@@ -1,0 +1,63 @@
+"""Data parallelism in which each rank owns a share of the optimizer's state, or of more."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import paddle.distributed as dist
+from paddle.distributed import fleet
+
+from suite.capture import layers
+from suite.errors import UnsupportedError
+from suite.problems.optimizer import advance
+from suite.programs.eager import Eager, start_apart
+from suite.record import Setup
+
+LEVELS = {2: "os_g", 3: "p_g_os"}
+
+
+@dataclass
+class Sharding(Eager):
+    stage: int = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.stage not in (1, *LEVELS):
+            raise ValueError("stage must be 1, 2 or 3")
+
+    def setup(self) -> Setup:
+        weights = [p for p in self.problem.seeded()[0].parameters() if not p.stop_gradient]
+        if not 1 < self.case.world_size <= len(weights):
+            raise UnsupportedError(f"Sharding needs from 2 ranks to as many as the model's {len(weights)} weights.")
+        if self.stage > 1 and self.case.device == "cpu":
+            raise UnsupportedError(f"Stage {self.stage} needs group_sharded_parallel, which refuses the CPU.")
+        if self.stage > 1 and self.case.precision == "fp64":
+            raise UnsupportedError("group_sharded_parallel keeps its buffers in float32 or narrower.")
+        if self.stage == 3 and self.case.verify.resume:
+            raise UnsupportedError("A stage 3 model must be loaded before it is wrapped, which `resume` does not do.")
+        return replace(super().setup(), shims=("gloo_groups",))
+
+    def train(self) -> None:
+        dist.init_parallel_env()
+        network, inner = self.build()
+        named = layers.parameters(network)
+        start_apart(named, dist.get_rank())
+        if self.stage == 1:
+            strategy = fleet.DistributedStrategy()
+            strategy.hybrid_configs = {"dp_degree": 1, "sharding_degree": self.case.world_size}
+            fleet.init(is_collective=True, strategy=strategy)
+            model, optimizer = fleet.distributed_model(network), fleet.distributed_optimizer(inner)
+            scaler = fleet.distributed_scaler(self.scaler())
+        else:
+            # By default, stage 3 slices only weights larger than any of a small model's.
+            model, optimizer, scaler = dist.sharding.group_sharded_parallel(
+                network, inner, LEVELS[self.stage], self.scaler(), segment_size=0
+            )
+
+        for batches in self.loader(named, model, optimizer, scaler):
+            for batch in batches:
+                scaler.scale(self.loss(model, optimizer, batch)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.clear_grad()
+            advance(inner)

@@ -1,0 +1,76 @@
+"""Putting fleet's tensor-parallel layers into a single-device network, by its plan."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import paddle
+from paddle import nn
+from paddle.distributed import fleet
+from paddle.distributed.fleet import meta_parallel
+from paddle.distributed.fleet.layers.mpu import mp_ops
+
+from suite.capture import groups
+from suite.case import Case
+from suite.errors import UnsupportedError, UsageError
+from suite.problems import plan
+from suite.trace.placements import part_of
+
+KINDS = {"column": (nn.Linear, -1), "row": (nn.Linear, -2), "vocabulary": (nn.Embedding, -2)}
+"""The layer that each key of a plan takes, and the axis along which its weight is cut."""
+
+
+def chosen(network: nn.Layer, case: Case) -> dict[str, tuple[str, nn.Layer]]:
+    """The layers to cut, by name, each with its kind."""
+    found, parts = {}, case.mesh["mp"]
+    for kind, (expected, axis) in KINDS.items():
+        for name, layer in plan.select(network, getattr(case.plan, kind), kind).items():
+            if not isinstance(layer, expected):
+                raise UsageError(f"model.plan.{kind} names {name}, which is not a {expected.__name__} layer.")
+            if layer.weight.shape[axis] % parts:
+                raise UsageError(f"strategy.mp={parts} does not divide {name}.weight, of shape {layer.weight.shape}.")
+            found[name] = kind, layer
+    for name, size in case.plan.divisible.items():
+        if size % parts:
+            raise UsageError(f"strategy.mp={parts} does not divide the model's {size} {name}.")
+    if not found:
+        raise UnsupportedError("The model has no plan.column, plan.row or plan.vocabulary to cut it by.")
+    return found
+
+
+def apply(network: nn.Layer, case: Case) -> None:
+    """Replace the layers in place, keeping their values."""
+    group = fleet.get_hybrid_communicate_group().get_model_parallel_group()
+    for name, (kind, whole) in chosen(network, case).items():
+        # Column layers feed row layers their slices. With no row layer to follow, they gather their output.
+        part = _parallel(kind, whole, gather=not case.plan.row)
+        for key, parameter in whole.named_parameters():
+            own = getattr(part, key)
+            own.set_value(part_of(parameter.numpy(), groups.placements(own)).copy())
+            own.stop_gradient = parameter.stop_gradient
+        parent, _, last = name.rpartition(".")
+        setattr(dict(network.named_sublayers(include_self=True))[parent], last, part)
+        _retie(network, whole.weight, part.weight, group)
+
+
+def _parallel(kind: str, whole: nn.Layer, gather: bool) -> nn.Layer:
+    if kind == "vocabulary":
+        return meta_parallel.VocabParallelEmbedding(*whole.weight.shape)
+    if kind == "column":
+        return meta_parallel.ColumnParallelLinear(
+            *whole.weight.shape, has_bias=whole.bias is not None, gather_output=gather
+        )
+    return meta_parallel.RowParallelLinear(*whole.weight.shape, has_bias=whole.bias is not None, input_is_parallel=True)
+
+
+def _retie(network: nn.Layer, whole: paddle.Tensor, part: paddle.Tensor, group: Any) -> None:
+    """An output layer that is tied to a cut embedding scores its slice of the vocabulary, and gathers the rest."""
+
+    def gathered(forward: Any, x: paddle.Tensor) -> paddle.Tensor:
+        return mp_ops._c_concat(forward(mp_ops._c_identity(x, group=group)), group=group)
+
+    for layer in network.sublayers():
+        for key in [key for key, parameter in layer._parameters.items() if parameter is whole]:
+            setattr(layer, key, part)
+            layer.forward = functools.partial(gathered, layer.forward)

@@ -1,0 +1,31 @@
+"""What every reference is given, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from suite.case import Case
+from suite.messages import Compared
+from suite.record import Note, Setup
+from suite.trace.steps import Snapshot
+
+if TYPE_CHECKING:
+    from suite.checks.limits import Tolerance
+
+
+@dataclass(frozen=True)
+class Bench:
+    case: Case
+    setup: Setup
+    tolerance: Tolerance
+    """The reference knows no limit. It asks this whether a step is worth more passes."""
+    alive: Callable[[], None]
+    """Tells the controller that slow work is going on."""
+    note: Callable[[Note], None]
+
+
+class Reference(Protocol):
+    def compare(self, trace: Iterable[Snapshot]) -> Iterator[Compared]:
+        """A trace in, measurements out. The trace starts with what the ranks held before step 0."""

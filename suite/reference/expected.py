@@ -1,0 +1,107 @@
+"""What a step should give, and how the run's step measures against that."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from suite.record import Comparison
+from suite.reference import compare, hints
+from suite.trace.arrays import Named, distance, norm
+from suite.trace.kinds import Key, Kind
+from suite.trace.steps import Snapshot
+
+if TYPE_CHECKING:
+    from suite.checks.limits import Tolerance
+
+MOST_SHARDS_KEPT = 8
+
+
+@dataclass
+class Expected:
+    """What a step should give."""
+
+    mean_loss: float = 0.0
+    losses: list[float] = field(default_factory=list)
+    """By shard; empty for a global batch."""
+    gradients: Named = field(default_factory=dict)
+    parts: dict[str, float] = field(default_factory=dict)
+    own: list[Named] = field(default_factory=list)
+    """Each shard's gradients before the exchange, where there are few enough to keep."""
+    buffers: list[Named] = field(default_factory=list)
+    unrepeatable: bool = False
+    """The forward pass drew random numbers, in a case whose ranks may draw other ones."""
+
+    def add(self, gradients: Named, shards: int) -> None:
+        """Take one shard's gradients into the mean."""
+        if 1 < shards <= MOST_SHARDS_KEPT:
+            self.own.append(gradients)
+        for name, gradient in gradients.items():
+            share = gradient / shards
+            self.parts[name] = self.parts.get(name, 0.0) + norm(share)
+            if name in self.gradients:
+                share += self.gradients[name]
+            self.gradients[name] = share
+
+
+def measure(now: Snapshot, expected: Expected, noise: dict[str, float], last: Named) -> list[Comparison]:
+    """Losses, gradients and buffers. `noise` bounds those that should be zero, and `last` is the step before's."""
+    comparisons = [*_losses(now, expected)]
+    if not any(rank.overflow for rank in now.ranks):
+        comparisons += _gradients(now, expected, noise, last)
+    for name in expected.buffers[0]:
+        by_rank = [expected.buffers[rank.position.shard][name] for rank in now.ranks]
+        comparisons.append(compare.tensor("buffers", now, Key(Kind.BUFFER, name), by_rank.__getitem__))
+    return comparisons
+
+
+def _losses(now: Snapshot, expected: Expected) -> Iterator[Comparison]:
+    scored = [(number, rank, rank.loss) for number, rank in enumerate(now.ranks) if rank.loss is not None]
+    if expected.losses:
+        for number, rank, loss in scored:
+            yield compare.loss(now.step, number, loss, expected.losses[rank.position.shard])
+    elif scored:
+        mean = sum(loss * rank.terms for _, rank, loss in scored) / sum(rank.terms for _, rank, _ in scored)
+        yield compare.loss(now.step, None, mean, expected.mean_loss)
+
+
+def _gradients(now: Snapshot, expected: Expected, noise: dict[str, float], last: Named) -> Iterator[Comparison]:
+    first_ranks = {rank.position.shard: number for number, rank in reversed(list(enumerate(now.ranks)))}
+    reported = {key.name for rank in now.ranks for key in rank.tensors if key.kind is Kind.GRADIENT}
+    unexpected = reported - expected.gradients.keys()
+    zeros = (
+        {n: np.zeros_like(array) for n, array in now.named(Kind.GRADIENT).items() if n in unexpected}
+        if unexpected
+        else {}
+    )
+    for name, gradient in (expected.gradients | zeros).items():
+        own = {first_ranks[shard]: alone[name] for shard, alone in enumerate(expected.own) if name in alone}
+        hint = functools.partial(hints.gradient, groups=len(first_ranks), own=own, last=last.get(name))
+        measured = compare.tensor("gradients", now, Key(Kind.GRADIENT, name), compare.constant(gradient), hint)
+        floor = 0.0 if name in zeros else noise.get(name)
+        yield replace(measured, parts=expected.parts.get(name, 0.0), noise=floor)
+
+
+def widened(comparisons: list[Comparison], plain: Expected, other: Expected, tolerance: Tolerance) -> list[Comparison]:
+    """Attach the reference's distance from another repetition that differs only in rounding, if the largest so far."""
+    pairs = zip([plain.mean_loss, *plain.losses], [other.mean_loss, *other.losses], strict=True)
+    of_loss = max(abs(first - second) for first, second in pairs)
+    found = []
+    for comparison in comparisons:
+        name, noise = comparison.tensor or "", comparison.noise
+        if comparison.check == "loss":
+            rounding = of_loss
+        elif comparison.check == "buffers":
+            rounding = max(distance(a[name], b[name]) for a, b in zip(plain.buffers, other.buffers, strict=True))
+        elif name in plain.gradients and name in other.gradients:
+            rounding = distance(plain.gradients[name], other.gradients[name])
+            if norm(other.gradients[name]) < 1e-3 * rounding:
+                noise = max(noise or 0.0, tolerance.noise_from(rounding))
+        else:
+            rounding = 0.0
+        found.append(replace(comparison, rounding=max(comparison.rounding, rounding), noise=noise))
+    return found

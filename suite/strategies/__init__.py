@@ -1,1 +1,0 @@
-"""One file per strategy, behind `suite.training.strategy.Strategy`."""

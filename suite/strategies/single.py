@@ -1,7 +1,0 @@
-"""One eager process, with no process group."""
-
-from suite.strategies.eager import Eager
-
-
-class Single(Eager):
-    pass

@@ -1,0 +1,86 @@
+"""Tensors as NumPy arrays, and the few numbers that stand for them."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from suite.trace.kinds import Key, Kind
+
+Array = NDArray[Any]
+Named = dict[str, Array]
+Tensors = dict[Key, Array]
+
+PROJECTIONS = 8
+_ROW = 1024
+
+
+def keyed(kind: Kind, arrays: Named) -> Tensors:
+    return {Key(kind, name): array for name, array in arrays.items()}
+
+
+def digest(*arrays: Array) -> str:
+    hashed = hashlib.sha256()
+    for array in arrays:
+        hashed.update(f"{array.dtype}{array.shape}".encode())
+        hashed.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return hashed.hexdigest()[:24]
+
+
+def dot(first: Array, second: Array) -> float:
+    """Summed in float64: squares of small float32 values underflow."""
+    return float(np.einsum("i,i", first.reshape(-1), second.reshape(-1), dtype=np.float64, casting="unsafe"))
+
+
+def norm(array: Array) -> float:
+    return math.sqrt(dot(array, array))
+
+
+def distance(first: Array, second: Array) -> float:
+    if first.size != second.size:
+        return math.inf
+    first, second = first.reshape(-1), second.reshape(-1)
+    return 0.0 if np.array_equal(first, second) else norm(np.subtract(first, second, dtype=np.float64))
+
+
+@functools.cache
+def _signs(count: int, width: int) -> Array:
+    # Not NumPy's generator: baselines depend on these signs, and its streams may change between releases.
+    stream = hashlib.shake_128(f"signs {width}".encode()).digest(count * width)
+    return (np.frombuffer(stream, np.uint8) & 1).astype(np.float32).reshape(count, width) * 2 - 1
+
+
+def sketch(array: Array) -> tuple[float, ...]:
+    """The norm, then fixed random projections. Two arrays' projections differ by about the arrays' distance."""
+    flat = array.reshape(-1)
+    rows = flat.size // _ROW
+    folded = (_signs(rows, 1)[:, 0] @ flat[: rows * _ROW].reshape(rows, _ROW)).astype(np.float64)
+    folded[: flat.size - rows * _ROW] += flat[rows * _ROW :]
+    return (norm(flat), *(folded @ _signs(_ROW, PROJECTIONS)).tolist())
+
+
+def summarised(step: int, last: int) -> bool:
+    """Which steps `drift` keeps tensor summaries of: few enough that a baseline file stays small."""
+    return step < 3 or step == last or step & (step - 1) == 0
+
+
+def sketches(gradients: Named, updates: Named, others: Tensors) -> dict[str, tuple[float, ...]]:
+    """By the label that `drift` knows each by. Adam's powers of beta only count the steps, and are left out."""
+    labelled = {f"gradient {name}": array for name, array in gradients.items()}
+    labelled |= {f"update {name}": array for name, array in updates.items()}
+    labelled |= {f"{key.label} {key.name}": array for key, array in others.items() if "pow" not in key.slot}
+    return {label: sketch(array) for label, array in labelled.items()}
+
+
+def nudged(weights: Named, seed: int, size: float) -> Named:
+    """Weights moved by rounding-sized noise. A negative size gives the mirror image."""
+    rng = np.random.default_rng(seed)
+    return {
+        name: (array + array * (size * (2 * rng.random(array.shape, np.float32) - 1))).astype(array.dtype)
+        for name, array in weights.items()
+    }

@@ -1,0 +1,49 @@
+"""What a tensor is, and what it is called."""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+
+class Kind(enum.Enum):
+    WEIGHT = "weight"
+    BUFFER = "buffer"
+    """Saved with the weights, and not trained: batch norm's running statistics, or a frozen weight."""
+    GRADIENT = "gradient"
+    """As the optimizer receives it, before it clips."""
+    OWN_GRADIENT = "own gradient"
+    """A rank's, before the ranks exchange theirs."""
+    REDUCED_GRADIENT = "reduced gradient"
+    """Right after that exchange."""
+    STATE = "optimizer state"
+    LEARNING_RATE = "learning rate"
+    OUTPUT = "output"
+    """Of the evaluation that follows training."""
+    ACTIVATION = "activation"
+
+
+class Call(NamedTuple):
+    """Which call of a sublayer, within a step, an activation comes from."""
+
+    micro_batch: int
+    order: int
+
+
+class Key(NamedTuple):
+    kind: Kind
+    name: str
+    """That of the weight or sublayer in the one-rank model."""
+    slot: str = ""
+    """For optimizer state, which piece of it: `moment1`, say."""
+    old: bool = False
+    """Read just before the update, and not at the end of the step."""
+    call: Call | None = None
+
+    @property
+    def label(self) -> str:
+        """What records and reports call its kind."""
+        return ("old " if self.old else "") + (self.slot or self.kind.value)
+
+
+LEARNING_RATE = Key(Kind.LEARNING_RATE, "")

@@ -1,0 +1,93 @@
+"""Tensors on their way from the ranks to the reference. Each distinct one crosses once, however many ranks hold it."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+from collections.abc import Iterator
+
+from suite.channel import Address, Channel, Listener
+from suite.trace.arrays import Array, Tensors
+from suite.trace.steps import RankStep, Snapshot
+
+
+class Outbox:
+    """A rank's end. If the reference dies, the rank trains on: the controller reports that."""
+
+    def __init__(self, address: Address, rank: int) -> None:
+        self._channel: Channel | None = None
+        with contextlib.suppress(OSError, EOFError):
+            self._channel = Channel.connect(address)
+            self._channel.send(rank)
+
+    def send(self, step: RankStep, tensors: Tensors) -> None:
+        if self._channel is None:
+            return
+        by_digest = {held.digest: tensors[key] for key, held in step.tensors.items()}
+        try:
+            self._channel.send(step)
+            self._channel.send({digest: by_digest[digest] for digest in self._channel.receive()})
+        except EOFError:
+            self._channel = None
+
+    def close(self) -> None:
+        if self._channel:
+            self._channel.close()
+
+
+class Inbox:
+    """The reference's end. It reads one step ahead, and the ranks wait beyond that, so memory stays flat."""
+
+    def __init__(self, host: str, world_size: int) -> None:
+        self._channels: dict[int, Channel] = {}
+        self._joined, self._closed = threading.Semaphore(0), False
+        self._snapshots: queue.Queue[Snapshot | None] = queue.Queue(maxsize=1)
+        self.listener = Listener(host, self._join)
+        threading.Thread(target=self._read, args=[world_size], daemon=True).start()
+
+    def __iter__(self) -> Iterator[Snapshot]:
+        return iter(self._snapshots.get, None)
+
+    def close(self) -> None:
+        """Let the ranks go on alone. They would otherwise wait for a reference that has failed."""
+        self._closed = True
+        self.listener.close()
+        for channel in list(self._channels.values()):
+            channel.close()
+
+    def _join(self, channel: Channel) -> None:
+        self._channels[channel.receive()] = channel
+        self._joined.release()
+        if self._closed:
+            channel.close()
+
+    def _read(self, world_size: int) -> None:
+        for _ in range(world_size):
+            self._joined.acquire()
+        self.listener.close()
+        channels, previous = [self._channels[rank] for rank in range(world_size)], dict[str, Array]()
+        try:
+            while True:
+                snapshot = self._gather(channels, previous)
+                previous = snapshot.arrays
+                self._snapshots.put(snapshot)
+        except EOFError:
+            pass
+        finally:
+            self.close()
+            self._snapshots.put(None)
+
+    @staticmethod
+    def _gather(channels: list[Channel], previous: dict[str, Array]) -> Snapshot:
+        ranks, arrays, received = [], {}, 0
+        for channel in channels:
+            step: RankStep = channel.receive()
+            digests = {held.digest for held in step.tensors.values()}
+            arrays.update({digest: previous[digest] for digest in digests & previous.keys()})
+            channel.send(digests - arrays.keys())
+            new = channel.receive()
+            received += sum(array.nbytes for array in new.values())
+            arrays.update(new)
+            ranks.append(step)
+        return Snapshot(ranks, arrays, received)

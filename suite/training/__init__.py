@@ -1,1 +1,0 @@
-"""What runs inside a rank or the reference."""
