@@ -8,6 +8,7 @@ from typing import NamedTuple
 from suite.baseline import Baseline
 from suite.checks import drift, limits
 from suite.record import Record
+from suite.verdict import Finding
 
 
 class Measured(NamedTuple):
@@ -44,7 +45,12 @@ def worst_by_step(errors: list[Measured]) -> dict[int, Measured]:
 
 def _drift(record: Record, baseline: Baseline) -> list[Measured]:
     return [
-        Measured(each.step, "tensor" if each.tensor else "loss", each.tensor, each.observed, each.limit)
+        Measured(each.step, _kind(each), each.tensor, each.observed, each.limit)
         for each in drift.measured(record, baseline)
         if each.step is not None and each.observed is not None and each.limit is not None
     ]
+
+
+def _kind(finding: Finding) -> str:
+    """Of the numbers that `drift` compares, only a rank's loss and the learning rate have no name."""
+    return "tensor" if finding.tensor else "learning rate" if finding.rank is None else "loss"

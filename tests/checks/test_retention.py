@@ -1,15 +1,17 @@
+import random
 from dataclasses import replace
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite.checks import anchored
+from suite.checks import anchored, errors
 from suite.checks.limits import Tolerance
-from suite.checks.retention import WHOLE_STEPS, Retention
+from suite.checks.retention import CHARTED_STEPS, Retention
+from suite.report.grid import Grid
 from tests.records import comparison, healthy
 
-STEPS, TENSORS = WHOLE_STEPS + 8, 6
-SPOTS = st.tuples(st.integers(WHOLE_STEPS - 2, STEPS - 1), st.integers(0, TENSORS - 1))
+STEPS, TENSORS = CHARTED_STEPS + 8, 6
+SPOTS = st.tuples(st.integers(CHARTED_STEPS - 2, STEPS - 1), st.integers(0, TENSORS - 1))
 ODDITIES = st.fixed_dictionaries(
     {"distance": st.sampled_from([1e-6, 1e-3, 0.5, float("nan")])},
     optional={"rounding": st.sampled_from([1e-3, 0.2]), "parts": st.just(1e6), "noise": st.just(1.0)},
@@ -17,16 +19,41 @@ ODDITIES = st.fixed_dictionaries(
 
 
 @given(st.dictionaries(SPOTS, ODDITIES, max_size=5))
-def test_thinning_changes_no_verdict_and_nothing_of_the_first_failing_step(odd):
+def test_thinning_changes_no_finding(odd):
     everything, thinning = [], Retention(Tolerance.of(healthy()))
     for step in range(STEPS):
         compared = [comparison("gradients", step, tensor=f"w{n}", **odd.get((step, n), {})) for n in range(TENSORS)]
         everything += compared
         thinning.add(step, compared)
 
-    def first_step(comparisons):
-        found = anchored.check(replace(healthy(), comparisons=comparisons), "gradients")
-        return [(each.status, each.step, each.tensor) for each in found if each.step == found[0].step]
+    def findings(comparisons):
+        return anchored.check(replace(healthy(), comparisons=comparisons), "gradients")
 
-    assert first_step(thinning.kept) == first_step(everything)
+    def noisy(comparisons):
+        return {each.tensor for each in comparisons if each.noise is not None}
+
+    assert findings(thinning.kept) == findings(everything)
+    assert noisy(thinning.kept) == noisy(everything)
     assert len(thinning.kept) < len(everything)
+
+
+def test_many_tensors_keep_their_findings_and_their_chart():
+    everything, thinning, draw = [], Retention(Tolerance.of(healthy())), random.Random(0).random
+    for step in range(10):
+        compared = [
+            comparison(
+                "gradients", step, tensor=f"layer{n}.w", distance=draw() * (1 if n == 700 < step * 200 else 1e-7)
+            )
+            for n in range(2000)
+        ]
+        everything += compared
+        thinning.add(step, compared)
+    whole, thin = healthy(comparisons=everything), healthy(comparisons=thinning.kept)
+    assert anchored.check(thin, "gradients") == anchored.check(whole, "gradients")
+
+    def colours(record):
+        grid = Grid.of("", errors.measured("gradients", record, None), None)
+        return grid.first_red, [(name, [cell.level for cell in cells]) for name, cells in grid.rows]
+
+    assert colours(thin) == colours(whole)
+    assert len(thinning.kept) < len(everything) / 3
