@@ -51,6 +51,8 @@ class Task:
     mode: Mode = "verified"
     reference: Address | None = None
     checkpoint: bytes | None = None
+    caches: bool = False
+    """The model writes files when it is built or draws samples."""
 
     @property
     def verifying(self) -> bool:

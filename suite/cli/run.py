@@ -5,12 +5,17 @@ from __future__ import annotations
 import argparse
 import contextlib
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from suite.cli import stale
 from suite.cli.main import Parser
-from suite.config import overrides, tree
-from suite.config.composer import CONFIG, Composer
+from suite.config import tree
 from suite.runtime.launch.servers import Servers
+
+if TYPE_CHECKING:
+    from suite.config.composer import Composer
+
+OTHER_SERVER = "python=", "device=virtual", "launcher.host="
 
 
 def main(arguments: list[str]) -> int:
@@ -20,17 +25,24 @@ def main(arguments: list[str]) -> int:
 def sweep(command: str, arguments: list[str], defaults: list[str], missing: str) -> int:
     parser = _parser(command)
     given = parser.parse_intermixed_args(arguments)
-    composer = Composer(tree.working(Path.cwd()), given.config_dir)
     typed = [*defaults, *given.overrides]
-    if given.help or given.hydra_help or given.cfg or given.info:
-        return _show(composer, typed, parser, given)
-    first, *rest = composer.sweep(typed, given.multirun or command == "gate")
-    stale.clear_typed(first)  # a matrix's row may name `out`, and so may a config file
-    cases = [composer.case(first)]
-    stale.clear([cases[0][0].out])
+    showing = given.help or given.hydra_help or given.cfg or given.info
     with contextlib.closing(Servers()) as servers:
-        servers.local(cases[0][0])  # Paddle's import is the longest wait, so it starts before all else
+        if not showing and not any(each.startswith(OTHER_SERVER) for each in typed):
+            servers.start_usual()
+
+        from suite.config.composer import Composer  # Paddle is imported meanwhile
+
+        composer = Composer(tree.working(Path.cwd()), given.config_dir)
+        if showing:
+            return _show(composer, typed, parser, given)
+        first, *rest = composer.sweep(typed, given.multirun or command == "gate")
+        stale.clear_typed(first)  # a matrix's row may name `out`, and so may a config file
+        cases = [composer.case(first)]
+        stale.clear([cases[0][0].out])
+        servers.local(cases[0][0])
         cases += map(composer.case, rest)
+        servers.keep_only([case for case, _ in cases])
 
         from suite.gate import prepare, sweep
         from suite.report import progress, terminal
@@ -57,6 +69,9 @@ def _parser(command: str) -> Parser:
 
 
 def _show(composer: Composer, typed: list[str], parser: Parser, given: argparse.Namespace) -> int:
+    from suite.config import overrides
+    from suite.config.composer import CONFIG
+
     composer.compose(typed)  # for the suite's own wording of any error
     given.overrides = list(map(overrides.for_hydra, typed))
     if given.help:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import shlex
 import time
 import traceback
@@ -16,7 +17,6 @@ from suite.case import Case
 from suite.checks import coverage, drift, loosened, straggler
 from suite.checks.common import complete
 from suite.checks.drift import packing
-from suite.config.overrides import key_of
 from suite.errors import CannotJudgeError, UsageError
 from suite.gate import repeats, timing, verify, writes
 from suite.gate.choice import Choice, Sources
@@ -31,7 +31,7 @@ from suite.tracking.tracker import Tracker
 from suite.verdict import CaseVerdict, Outcome
 from suite.views.keeper import Views
 
-NOT_REPRODUCING = {"out", "baseline.missing"}
+NOT_REPRODUCING = re.compile(r"[+~]*(out|baseline\.missing|hydra[^=]*)=")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,8 @@ class Job:
     missing: str
     """What a missing baseline means: error, record or ignore."""
     variant: str
-    flags: list[str]
+    arguments: list[str]
+    """Those with which `suite run` shows the same result."""
     cases: int
 
     @property
@@ -50,12 +51,12 @@ class Job:
         return self.sources.ours.case
 
     def verdict(self, status: Outcome, **fields: Any) -> CaseVerdict:
-        return replace(blank_verdict(self.case, self.flags), status=status, variant=self.variant, **fields)
+        return replace(blank_verdict(self.case, self.arguments), status=status, variant=self.variant, **fields)
 
 
-def blank_verdict(case: Case, flags: list[str]) -> CaseVerdict:
-    typed = [each for each in case.overrides if key_of(each) not in NOT_REPRODUCING and not each.startswith("hydra")]
-    command = shlex.join(["suite", "run", *flags, *typed])
+def blank_verdict(case: Case, arguments: list[str]) -> CaseVerdict:
+    typed = [each for each in arguments or case.overrides if not NOT_REPRODUCING.match(each)]
+    command = shlex.join(["suite", "run", *typed])
     return CaseVerdict(case.model.name, case.strategy.name, case.world_size, case.device, "error", command)
 
 

@@ -12,13 +12,14 @@ from suite.case import Case
 from suite.config.composer import Composer
 from suite.config.overrides import key_of
 from suite.errors import UsageError
-from suite.gate import other
+from suite.gate import other, writes
 from suite.gate.base import IN_TITLE, Other, cannot_run
 from suite.gate.choice import Sources
 from suite.gate.job import Job
 from suite.gate.version import Version, inspect
 from suite.results import CaseFolder
 from suite.runtime.launch.servers import Servers
+from suite.views.keeper import Views
 
 
 @dataclass(frozen=True)
@@ -52,28 +53,38 @@ def other_cases(request: Request, servers: Servers, scratch: Path) -> other.Othe
 
 
 def jobs(request: Request, others: other.Others, servers: Servers, sweep: Path) -> list[Job]:
+    cases = [case for case, _ in request.cases]
     index = functools.cache(lambda folder: files.index(Path(folder)) if folder else [])
-    everywhere = set.intersection(*(set(case.overrides) for case, _ in request.cases))
+    everywhere = set.intersection(*(set(case.overrides) for case in cases))
     flags = ["--config-dir", request.config_dir] if request.config_dir else []
     prepared = []
-    for number, (case, config) in enumerate(request.cases):
-        entries, paired = index(case.baseline.dir), others.paired.get(number)
-        ours = inspect(case, servers)
-        theirs = _inspect_other(paired, case, servers) if paired else None
-        sources = Sources(ours, theirs, entries, request.baselines, paired.case if paired else None)
-        variant = " ".join(each for each in case.overrides if each not in everywhere and key_of(each) not in IN_TITLE)
-        folder, missing = CaseFolder.of(sweep, number), case.baseline.missing or request.missing
-        prepared.append(Job(sources, config, folder, missing, variant, flags, len(request.cases)))
+    # Nothing writes to the working tree before the first job, so one snapshot serves every inspection.
+    with writes.kept_apart(min(cases, key=lambda case: case.built_in)) as views:
+        for number, (case, config) in enumerate(request.cases):
+            entries, paired = index(case.baseline.dir), others.paired.get(number)
+            ours = inspect(case, servers, None if case.built_in else views)
+            theirs = _inspect_other(paired, case, servers, None if case.built_in else views) if paired else None
+            sources = Sources(ours, theirs, entries, request.baselines, paired.case if paired else None)
+            own = [each for each in case.overrides if each not in everywhere and key_of(each) not in IN_TITLE]
+            folder, missing = CaseFolder.of(sweep, number), case.baseline.missing or request.missing
+            # A row alone would be laid over both versions, so one that was edited shows only in its matrix.
+            typed = ["-m", *request.asked] if paired and _was_edited(paired, case) else case.overrides
+            prepared.append(Job(sources, config, folder, missing, " ".join(own), [*flags, *typed], len(cases)))
     return prepared
 
 
-def _inspect_other(theirs: Other, ours: Case, servers: Servers) -> Version | Absence | None:
+def _was_edited(theirs: Other, ours: Case) -> bool:
+    mine = Other(ours, overrides=ours.overrides).row().overrides
+    return bool(theirs.overrides) and not theirs.renamed and theirs.row().overrides != mine
+
+
+def _inspect_other(theirs: Other, ours: Case, servers: Servers, views: Views | None) -> Version | Absence | None:
     if theirs.absence or not theirs.case:
         return theirs.absence
     case = other.to_launch(theirs.case, ours)
     _ = servers.local(case).build  # an interpreter without Paddle is bad input
     try:
-        version = inspect(case, servers)
+        version = inspect(case, servers, views)
     except UsageError as error:
         return cannot_run(error)
     return replace(version, settings=version.settings | theirs.renamed)

@@ -9,7 +9,7 @@ from typing import Any
 from suite.case import Case
 from suite.data import pools
 from suite.errors import UnsupportedError, UsageError
-from suite.gate import devices, writes
+from suite.gate import devices
 from suite.messages import Inspected, Mode, Role, Task
 from suite.record import Build, Failure
 from suite.runtime.launch import interrupt
@@ -26,13 +26,16 @@ class Version:
     settings: dict[str, Any]
     failure: Failure | None = None
     """The model's own code failed while it was inspected."""
+    caches: bool = False
+    """That code wrote files."""
 
     @property
     def hardware(self) -> str:
         return self.build.hardware(self.case.device)
 
     def task(self, mode: Mode) -> Task:
-        return Task(self.case, self.inspected.setup, pools.pool(self.case, self.inspected.input_shape), mode)
+        pool = pools.pool(self.case, self.inspected.input_shape)
+        return Task(self.case, self.inspected.setup, pool, mode, caches=self.caches)
 
 
 @dataclass(frozen=True)
@@ -47,17 +50,16 @@ class Machine:
         return Launch(self.servers.nodes(task.case), task, roles, listen, self.devices, self.views)
 
 
-def inspect(case: Case, servers: Servers) -> Version:
+def inspect(case: Case, servers: Servers, views: Views | None = None) -> Version:
     """Settle the device, read the data, and ask Paddle whether the case can run. Bad input is refused here."""
     source = pools.source(case.data)
     case = devices.settled(case, servers.local(case).build)
     build = [server.build for server in servers.nodes(case)][0]  # noqa: RUF015 - every node must import Paddle
     devices.try_once(case, servers)
     answers: list[Inspected] = []
-    with writes.kept_apart(case) as views:
-        machine = Machine(servers, build.devices(case.device)[:1], views)
-        with machine.launch(Task(case), ["inspector"], lambda worker, answer: answers.append(answer)) as launch:
-            launch.run()
+    machine = Machine(servers, build.devices(case.device)[:1], views)
+    with machine.launch(Task(case), ["inspector"], lambda worker, answer: answers.append(answer)) as launch:
+        launch.run()
     interrupt.check()
     inspected = answers[0] if answers else Inspected()
     if launch.failure and launch.failure.kind == "unsupported":
@@ -69,4 +71,4 @@ def inspect(case: Case, servers: Servers) -> Version:
     except UnsupportedError as error:
         inspected = replace(inspected, unsupported=str(error))
     settings = case.numerics() | ({"data.digest": source.digest} if source else {})
-    return Version(case, build, inspected, settings, launch.failure)
+    return Version(case, build, inspected, settings, launch.failure, bool(views and views.last_wrote))

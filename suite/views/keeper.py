@@ -43,6 +43,8 @@ class Views:
         self._tracked = with_folders(git.listing(self._home, "ls-files", "-z", "--recurse-submodules"))
         self._leftovers = leftovers.find(self._home) - self._tracked
         self.writes, self._spares = Writes(), Spares()
+        self.last_wrote = False
+        """Whether anything was written in the view that was left last."""
         self._verified: View | None = None
         self._before = View(store, store / "before", self._home)
         self._before.origin.parent.mkdir()
@@ -73,6 +75,7 @@ class Views:
         try:
             yield view
         finally:
+            self.last_wrote = bool(view.logged("wrote"))
             self.writes.escaped.update(view.logged("wrote outside"))
             if view is not self._verified:
                 self.writes.leaked.update(view.logged("read outside") if not self._discard else ())

@@ -44,7 +44,25 @@ ROWS = {
     "renamed": "model.file=before.py",
     "edited row": "model.file=plain.py model.args=1",
     "broken": "model.file=broken.py",
+    "model": "model=slow_cache strategy=data_parallel discard_writes=true",
 }
+SLOW_CACHE = """
+import time
+from pathlib import Path
+
+from suite.models.simple_net import SimpleNet
+
+
+class Mine(SimpleNet):
+    def sample(self, rng):
+        cache = Path("cache/slow.txt")
+        if not cache.exists():
+            with cache.open("x") as file:
+                time.sleep(0.3)
+                file.write("whole")
+        assert cache.read_text() == "whole"
+        return super().sample(rng)
+"""
 
 
 def script(name, prologue="", resume="", save=""):
@@ -63,6 +81,8 @@ def gated(new_project):
     project.write(".gitignore", "cache/\n")
     project.write("cache/data.txt", "shared")
     project.write("scale.txt", "1")
+    project.write("slow_cache.py", SLOW_CACHE)
+    project.write("suite_conf/model/slow_cache.yaml", "_target_: slow_cache.Mine\nwidth: 16\n")
     project.write("cached.py", script("cached", CACHING))
     project.write("discarded.py", script("discarded", **RESUMING))
     project.write("resuming.py", script("resuming", **RESUMING))
@@ -91,6 +111,15 @@ def test_the_change_fails_drift(gated, row):
     drift = finding(gated[2][row], "drift")
     assert drift["status"] == "fail", explained(gated[2][row])
     assert ("settings differ" in drift["message"]) == (row == "edited row")
+
+
+def test_the_command_that_reproduces_an_edited_row_names_its_matrix(gated):
+    assert ["matrix=gate" in gated[2][row]["command"] for row in ("edited row", "cached")] == [True, False]
+
+
+def test_ranks_do_not_race_to_fill_a_models_cache(gated):
+    case = gated[2]["model"]
+    assert (case["status"], case["written"]) == ("pass", ["cache/slow.txt"]), explained(case)
 
 
 def test_only_the_candidates_writes_are_real(gated):

@@ -154,14 +154,25 @@ class Servers:
         return [self._get(case, prefix) for prefix in ["", *case.launcher.nodes]]
 
     def _get(self, case: Case, prefix: str) -> Server:
+        variables = case.environment | ({LOAD_VIRTUAL: "1"} if case.device == VIRTUAL else {})
+        return self._start(case.python or sys.executable, variables, case.launcher.host, prefix)
+
+    def _start(self, python: str, variables: dict[str, str], host: str, prefix: str) -> Server:
         # More threads than one would make sums depend on the machine's core count.
-        variables = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1"), **case.environment}
-        variables |= {LOAD_VIRTUAL: "1"} if case.device == VIRTUAL else {}
-        python = case.python or sys.executable
-        key = python, tuple(sorted(variables.items())), case.launcher.host, prefix
+        variables = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1"), **variables}
+        key = python, tuple(sorted(variables.items())), host, prefix
         if key not in self._started:
-            self._started[key] = Server(python, variables, case.launcher.host, prefix)
+            self._started[key] = Server(python, variables, host, prefix)
         return self._started[key]
+
+    def start_usual(self) -> None:
+        """The one that most cases need, before any is composed: Paddle's import is a command's longest wait."""
+        self._start(sys.executable, {}, "127.0.0.1", "")
+
+    def keep_only(self, cases: list[Case]) -> None:
+        needed = [self.local(case) for case in cases]
+        for key in [key for key, server in self._started.items() if server not in needed]:
+            self._started.pop(key).close()
 
     def forget_dead(self) -> None:
         for key in [key for key, server in self._started.items() if not server.alive]:

@@ -50,7 +50,7 @@ def main() -> NoReturn:
 
     try:
         root = entering.enter(control.receive())  # before Paddle's import starts any thread
-        from suite.runtime.worker import roles
+        from suite.runtime.worker import rehearsal, roles
 
         faulthandler.enable()
         faulthandler.register(signal.SIGUSR1)
@@ -58,7 +58,10 @@ def main() -> NoReturn:
         control.send(Progress(BEFORE_TRAINING, 0))
         task = replace(task, case=entering.moved(task.case, root))
         _enter(task)
-        roles.ROLES[role](roles.Assignment(task, rank, control, Path(scratch), lambda: leave(Ended())))
+        assignment = roles.Assignment(task, rank, control, Path(scratch), lambda: leave(Ended()))
+        if role == "rank" and task.caches:
+            rehearsal.fill_caches(assignment)
+        roles.ROLES[role](assignment)
         ended = Ended()
     except SystemExit as leaving:
         ended = Ended(f"left early with status {leaving.code or 0}")

@@ -32,7 +32,7 @@ def main() -> NoReturn:
     except Exception as error:
         control.send(error if isinstance(error, UsageError) else traceback.format_exc())
         os._exit(1)
-    server = Server(control)
+    server = Requests(control)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
         control.send((build, scratch, control.socket.getsockname()[0]))
@@ -56,8 +56,8 @@ def _import_paddle() -> Build:
     return survey.build()
 
 
-class Server:
-    """Its methods are the requests."""
+class Requests:
+    """What the controller can ask of the server: one method for each."""
 
     def __init__(self, control: Channel) -> None:
         self._control = control
