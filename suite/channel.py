@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import hmac
+import os
 import pickle
 import secrets
 import socket
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 from typing import Any
 
-HANDSHAKE_SECONDS = 10
+CONNECT_SECONDS, ANSWER_SECONDS = 10, 60
 SILENT_SECONDS = 20
 """A machine that acknowledges nothing for this long has died or is cut off."""
 
@@ -36,9 +38,14 @@ class Channel:
 
     @classmethod
     def connect(cls, address: Address) -> Channel:
-        connection = socket.create_connection((address.host, address.port), HANDSHAKE_SECONDS)
-        connection.sendall(address.token.encode())
-        return cls(connection)
+        channel = cls(socket.create_connection((address.host, address.port), CONNECT_SECONDS))
+        with contextlib.suppress(EOFError, OSError), channel.framed() as frames:  # the first message reports a loss
+            answer_challenge(frames, address.token.encode())
+        return channel
+
+    def framed(self) -> Connection:
+        """For the standard library's handshake. Its messages would copy each tensor, so they are used for no more."""
+        return Connection(os.dup(self.socket.fileno()))
 
     def expect_presence(self) -> None:
         """End the connection if the peer's machine falls silent. Only for a peer that always reads what it is sent."""
@@ -67,7 +74,7 @@ class Channel:
 
 
 class Listener:
-    """Serves each peer that presents the token, in a thread of its own, so that a silent stranger blocks nobody."""
+    """Serves each peer that knows the token, in a thread of its own, so that a silent stranger blocks nobody."""
 
     def __init__(self, host: str, serve: Callable[[Channel], None]) -> None:
         self._socket = socket.create_server((host, 0), backlog=512)
@@ -81,16 +88,19 @@ class Listener:
                 threading.Thread(target=self._admit, args=[self._socket.accept()[0]], daemon=True).start()
 
     def _admit(self, connection: socket.socket) -> None:
-        token, offered = self.address.token.encode(), b""
-        connection.settimeout(HANDSHAKE_SECONDS)
-        with contextlib.suppress(OSError):
-            while len(offered) < len(token) and (more := connection.recv(len(token) - len(offered))):
-                offered += more
-        if hmac.compare_digest(offered, token):
-            with contextlib.suppress(EOFError):
-                self._serve(Channel(connection))
-        else:
-            connection.close()
+        channel = Channel(connection)
+        impatience = threading.Timer(ANSWER_SECONDS, channel.close)
+        impatience.start()
+        try:
+            with channel.framed() as frames:
+                deliver_challenge(frames, self.address.token.encode())
+        except (AuthenticationError, EOFError, OSError):
+            channel.close()
+            return
+        finally:
+            impatience.cancel()
+        with contextlib.suppress(EOFError):
+            self._serve(channel)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

@@ -3,6 +3,7 @@ import queue
 import socket
 import threading
 from dataclasses import replace
+from multiprocessing import AuthenticationError
 
 import pytest
 
@@ -55,6 +56,8 @@ def test_a_port_admits_only_those_with_the_token_and_a_silent_one_blocks_nobody(
     where = listener.address.host, listener.address.port
     with socket.create_connection(where), socket.create_connection(where) as stranger:
         stranger.sendall(b"0" * 32 + pickle.dumps("stranger"))
+        with pytest.raises(AuthenticationError):
+            Channel.connect(replace(listener.address, token="another launch's"))
         Channel.connect(listener.address).send("rank")
         assert received.get(timeout=30) == "rank"
     listener.close()
