@@ -77,5 +77,5 @@ def test_ranks_that_get_the_same_input_cannot_show_a_missing_exchange():
         same = with_steps(same, rank, lambda each: {"inputs": f"constant{each.step}"})
     assert (judged(same).status, judged(same).warnings) == ("pass", [coverage.SAME_INPUT])
     assert judged(healthy()).warnings == []
-    one_model = replace(same, ranks=[replace(rank, place=same.ranks[0].place) for rank in same.ranks])
+    one_model = replace(same, ranks=[replace(rank, position=same.ranks[0].position) for rank in same.ranks])
     assert judged(one_model).warnings == []

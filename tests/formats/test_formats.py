@@ -69,6 +69,21 @@ def within(old, new):
     return len(old) == len(new) and all(map(within, old, new)) if isinstance(old, list) else old == new
 
 
+def in_format_1(record):
+    """A record's values under the names that format 1 had for them."""
+    case, setup, axes = record["case"], record["setup"], ("dp", "mp", "pp")
+    promise = {"reference": setup["reference"]["mode"], "same_arithmetic": setup["arithmetic"]["same"]}
+    mesh = case["mesh"]["axes"] | {"micro_batches": case["micro_batches"]}
+    places = [{axis: rank["position"]["coordinates"].get(axis, 0) for axis in axes} for rank in record["ranks"]]
+    return record | {
+        "case": case | {"mesh": mesh},
+        "promise": setup | setup["reference"] | setup["arithmetic"] | setup["traits"] | promise,
+        "ranks": [rank | {"place": place} for rank, place in zip(record["ranks"], places, strict=True)],
+        "comparisons": [each | {"twin": each["rounding"]} for each in record["comparisons"]],
+        "remarks": {check: note["text"] for note in record["notes"] for check in note["checks"]},
+    }
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("formats")
@@ -77,7 +92,8 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize("kind", [Baseline, Record, Result, Verdict])
 def test_format_1_opens_whole(kind):
     path = FOLDER / f"{kind.__name__.lower()}.json"
-    assert within(json.loads(path.read_text()), storage.plain(storage.load(path, kind)))
+    loaded = storage.plain(storage.load(path, kind))
+    assert within(json.loads(path.read_text()), in_format_1(loaded) if kind is Record else loaded)
 
 
 def test_format_1_is_still_judged():
