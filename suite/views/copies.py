@@ -14,6 +14,8 @@ from suite.views.survey import Survey
 from suite.views.view import View
 
 LARGEST_COPY, MOST_UNTRACKED_BYTES = 2**20, 32 * 2**20
+ALWAYS_COPIED = ".pdiparams"
+"""Paddle writes an exported model's weights from C++, unseen by the hook that replaces links."""
 AT_FDCWD, RENAME_EXCHANGE = -100, 2
 
 
@@ -24,11 +26,12 @@ def snapshot(view: View, found: Survey, tracked: Collection[str]) -> None:
     for name, entry in found.items():
         source, target = view.home / name, view.root / name
         left -= entry.size if name not in tracked and entry.size <= LARGEST_COPY else 0
+        small = entry.size <= LARGEST_COPY and (name in tracked or left >= 0)
         if entry.kind == "folder":
             target.mkdir()
         elif entry.kind == "link":
             target.symlink_to(os.path.relpath(os.path.realpath(source), source.parent))
-        elif entry.kind == "file" and entry.size <= LARGEST_COPY and (name in tracked or left >= 0):
+        elif entry.kind == "file" and (small or name.endswith(ALWAYS_COPIED)):
             _copy(source, target, view.origin / name)
         else:
             target.symlink_to(view.origin / name)
@@ -49,7 +52,7 @@ def clone(name: Path, source: Path, view: View, before: View) -> None:
         target.mkdir(parents=True)
         for child in path.iterdir():
             clone(name / child.name, source, view, before)
-    elif path.is_file() and path.stat().st_size <= LARGEST_COPY:
+    elif path.is_file() and (path.stat().st_size <= LARGEST_COPY or path.suffix == ALWAYS_COPIED):
         _copy(path, target, path)
     elif path.exists():
         target.symlink_to(path)

@@ -44,7 +44,7 @@ Path("many/7/made.txt").write_text("new")
 shutil.rmtree("many/3")
 os.rename("saved", "saved.old")
 Path("elsewhere/shared.txt").write_text("new")
-subprocess.run("echo new > by_child.txt; echo new > train.py", shell=True)
+subprocess.run("echo new > by_child.txt; echo new > train.py; echo new > cache/net.pdiparams", shell=True)
 """
 LISTING = """
 for folder, _, names in sorted(os.walk(".")):
@@ -68,7 +68,7 @@ class Site:
         self.home = self.project.path
         for name in "train.py", "cache/small.txt", "../beside.txt", "../outside/shared.txt":
             self.project.write(name, "old")
-        for name in "cache/large.bin", "cache/other.bin", "saved/model.bin":
+        for name in "cache/large.bin", "cache/other.bin", "cache/net.pdiparams", "saved/model.bin":
             os.truncate(self.project.write(name, "old"), LARGE)
         for number in range(30):
             self.project.write(f"many/{number}/sample.txt", "old")
