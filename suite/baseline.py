@@ -84,6 +84,8 @@ class Baseline:
     """The checks that the run failed, and that promoting it accepted."""
     limits: dict[str, Any] = field(default_factory=dict)
     """The limits and switches under which the run was judged, by config key. Format 1 has none."""
+    forked: bool | None = None
+    """Whether its ranks were forks, whose resident size leaves out the import of Paddle."""
     repeatable: bool | None = None
     """Whether another launch of the same code gave the same bits, if that is known."""
     spread: dict[str, list[Scatter]] = field(default_factory=dict)

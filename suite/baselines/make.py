@@ -41,6 +41,7 @@ def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Base
         slowdown=slowdown,
         waived=sorted(waived),
         limits=loosened.limits(record.case),
+        forked=record.case.forks,
         repeatable=False if record.spread else record.repeatable or None,
         spread=record.spread,
         inputs=causes.inputs(record) if record.trace.all_kinds else {},  # format 1 digested data in its own way

@@ -27,10 +27,11 @@ def growth(rank: Rank) -> float:
 def check(record: Record, baseline: Baseline | None) -> list[Finding]:
     if not complete(record):
         return [Finding("memory", "skipped", "the run did not finish")]
-    comparable = baseline if baseline and baseline.hardware == record.hardware else None
+    alike = baseline and baseline.hardware == record.hardware and baseline.forked in (None, record.case.forks)
+    comparable = baseline if alike else None
     findings = [_peak(record, comparable)] if comparable else []
     findings += [_growth(record, baseline)] if record.case.steps >= LEAST_STEPS else []
-    why = f"there is no baseline from this hardware, and growth needs {LEAST_STEPS} steps"
+    why = f"there is no baseline from this hardware and launcher, and growth needs {LEAST_STEPS} steps"
     return findings or [Finding("memory", "skipped", why, brief=_size(record.peak_memory()))]
 
 

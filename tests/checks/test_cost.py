@@ -77,6 +77,12 @@ def test_times_and_peaks_from_other_hardware_are_not_compared():
     assert [each.status for each in memory.check(record, baseline)] == ["pass"]
 
 
+def test_the_peak_of_a_fork_is_not_compared_with_that_of_a_launched_rank():
+    launched = with_step(healthy("launcher=launch"), 1, 9, peak=400 * MIB)
+    assert [each.status for each in memory.check(launched, baseline_of(healthy()))] == ["pass"]
+    assert memory.check(launched, baseline_of(healthy("launcher=launch")))[0].status == "fail"
+
+
 def test_a_higher_peak_fails():
     finding = memory.check(with_step(healthy(), 1, 9, peak=400 * MIB), baseline_of(healthy()))[0]
     assert (finding.status, finding.rank) == ("fail", 1)

@@ -67,5 +67,5 @@ def test_a_late_change_fails_at_its_step(cases):
 
 
 def test_a_pass_says_what_was_loosened_and_what_did_not_run(cases):
-    assert any("by 1,000%" in each for each in cases["rounding"]["warnings"] + cases["rounding"]["notes"])
+    assert any("by 1,000%" in each for each in cases["rounding"]["warnings"])
     assert "resume" in cases["rounding"]["unchecked"]
