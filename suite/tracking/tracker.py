@@ -69,7 +69,12 @@ class Tracker:
 
 @contextlib.contextmanager
 def _without_extras() -> Iterator[None]:
-    """MLflow imports these if it finds them, for data sets and models. They are a quarter of its import time."""
+    """Spare MLflow's import a third of its time, which goes on what the suite never calls.
+
+    It imports libraries for data sets and models if it finds them, and builds a validator for each of its GenAI types.
+    """
+    from pydantic import BaseModel
+
     thread = threading.current_thread()
 
     class Hiding:
@@ -79,7 +84,9 @@ def _without_extras() -> Iterator[None]:
 
     # New lists, since another thread may be going through the old one.
     sys.meta_path = [hiding := Hiding(), *sys.meta_path]
+    BaseModel.model_config["defer_build"] = True
     try:
         yield
     finally:
+        BaseModel.model_config.pop("defer_build", None)
         sys.meta_path = [finder for finder in sys.meta_path if finder is not hiding]
