@@ -40,12 +40,16 @@ def _quantile(freedom: float, alpha: float) -> float:
 
 
 def paired(ratios: Sequence[float], cases: int) -> Estimate:
-    """A t interval on the log ratios, corrected for every look, the one at the budget's end, and every case."""
+    """A t interval on the log ratios, corrected for every look, and for the one at the budget's end.
+
+    Any case can fail a sweep by chance, so the lower end is corrected for their number too. The upper end need not be:
+    a slower case passes only by its own bad luck, however many others there are.
+    """
     logs = [math.log(ratio) for ratio in ratios]
-    spread = max(statistics.stdev(logs), LEAST_PAIRED_SPREAD)
-    half = _quantile(len(logs) - 1, ALPHA / (len(LOOKS) + 1) / cases) * spread / math.sqrt(len(logs))
+    error = max(statistics.stdev(logs), LEAST_PAIRED_SPREAD) / math.sqrt(len(logs))
+    below, above = (_quantile(len(logs) - 1, ALPHA / (len(LOOKS) + 1) / among) * error for among in (cases, 1))
     mean = statistics.fmean(logs)
-    return Estimate(math.exp(mean), math.exp(mean - half), math.exp(min(mean + half, 50)))
+    return Estimate(math.exp(mean), math.exp(mean - below), math.exp(min(mean + above, 50)))
 
 
 def enough(ratios: Sequence[float], cases: int, limit: float, spent: float) -> bool:

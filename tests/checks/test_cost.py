@@ -11,11 +11,11 @@ from suite.record import Launched, Timed
 from tests.records import MIB, baseline_of, healthy, with_step, with_steps
 
 
-def sequential(rng, ratio, spread):
+def sequential(rng, ratio, spread, cases=1):
     ratios = []
-    while not ratios or not step_time.enough(ratios, 1, 1.05, spent=0):
+    while not ratios or not step_time.enough(ratios, cases, 1.05, spent=0):
         ratios.append(ratio * math.exp(rng.gauss(0, spread)))
-    return step_time.paired(ratios, 1).status(1.05)
+    return step_time.paired(ratios, cases).status(1.05)
 
 
 @pytest.mark.parametrize(("ratio", "least", "most"), [(1.0, 0, 0), (1.05, 0, 10), (1.10, 196, 200)])
@@ -24,9 +24,15 @@ def test_repeated_looks_keep_their_error_rates(ratio, least, most):
     assert least <= sum(sequential(rng, ratio, 0.04) == "fail" for _ in range(200)) <= most
 
 
-def test_more_cases_widen_the_interval():
+@pytest.mark.parametrize(("ratio", "most"), [(1.05, 10), (1.10, 0)])
+def test_a_slower_case_seldom_passes_in_a_large_sweep(ratio, most):
+    rng = random.Random(0)
+    assert sum(sequential(rng, ratio, 0.04, cases=12) == "pass" for _ in range(200)) <= most
+
+
+def test_more_cases_make_it_harder_to_fail_and_no_harder_to_pass():
     one, many = (step_time.paired([1.0, 1.02, 0.99, 1.01], cases) for cases in (1, 50))
-    assert many.low < one.low < one.ratio < one.high < many.high
+    assert many.low < one.low < one.ratio < one.high == many.high
 
 
 def test_noise_is_inconclusive_and_states_what_could_be_seen():
