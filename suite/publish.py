@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from suite import gitignore, storage
 from suite.errors import CannotJudgeError, UsageError
-from suite.report import files as reports
+from suite.report import writing
 from suite.results import CaseFolder
 from suite.runtime.launch import interrupt
 from suite.tracking.tracker import Tracker
@@ -33,7 +33,7 @@ def _parent(store: Store, sweep: Path, started: float | None = None) -> str:
 
 
 def open_sweep(tracker: Tracker, sweep: Path) -> None:
-    gitignore.add(sweep.parents[1], [SWEEPS, *reports.NAMES])
+    gitignore.add(sweep.parents[1], [SWEEPS, *writing.NAMES])
     started = time.time()
     tracker.submit(lambda store: _parent(store, sweep, started))
 
@@ -65,14 +65,14 @@ def finish(tracker: Tracker, sweep: Path, out: Path, planned: Verdict) -> Verdic
         upload.close_sweep(store, sweep, verdict, written, killed)
 
     if not tracker.problem:
-        written = reports.write(out, verdict, folders)
+        written = writing.write(out, verdict, folders)
         with contextlib.suppress(CannotJudgeError):
             tracker.do(close)
     if tracker.problem:
         storage.save(sweep / PENDING, verdict)
         remedy = f"The results are on disk. Upload them later with: {shlex.join(['suite', 'upload', str(out)])}"
         verdict = replace(Verdict.of(cases, [*verdict.problems, tracker.problem, remedy], parent), lost=planned.lost)
-        reports.write(out, verdict, folders)
+        writing.write(out, verdict, folders)
     else:
         (sweep / PENDING).unlink(missing_ok=True)
     return verdict

@@ -8,7 +8,7 @@ from suite import gitignore
 from suite.cli.main import Parser, with_out_flag
 from suite.publish import SWEEPS
 from suite.recheck import recheck
-from suite.report import files, terminal
+from suite.report import terminal, writing
 from suite.runtime.launch.scratch import scratch
 from suite.tracking.tracker import Tracker
 
@@ -22,7 +22,7 @@ def main(arguments: list[str]) -> int:
     with scratch() as folder:
         verdict, cases = Tracker.here().do(lambda store: recheck(store, given.run_id, given.baseline, folder))
         if given.out:
-            files.write(given.out, verdict, cases)
-            gitignore.add(given.out, [SWEEPS, *files.NAMES])
+            writing.write(given.out, verdict, cases)
+            gitignore.add(given.out, [SWEEPS, *writing.NAMES])
     terminal.show(verdict, given.out)
     return verdict.exit_status

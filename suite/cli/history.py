@@ -10,8 +10,8 @@ from suite.cli.main import Parser, with_out_flag
 from suite.errors import UsageError, suggestion
 from suite.history import series
 from suite.history.series import Run
-from suite.report import history as report
-from suite.tracking import history as stored
+from suite.report import trends
+from suite.tracking import past_runs
 from suite.tracking.tracker import Tracker
 
 FORMATS = ".svg", ".png", ".pdf"
@@ -35,10 +35,10 @@ def main(arguments: list[str]) -> int:
     workdir = Path.cwd()
     ancestry = git.ancestry(workdir, git.require_commit(workdir, given.ref) if given.ref else "HEAD", 1_000_000)[::-1]
 
-    runs = _filtered(Tracker.here().do(stored.runs), given.filters)
+    runs = _filtered(Tracker.here().do(past_runs.runs), given.filters)
     reasons = _reasons_to_leave_out(runs, set(ancestry), given.dirty, workdir)
     found = series.over_commits([run for run, why in zip(runs, reasons, strict=True) if not why], ancestry, given.last)
-    report.show(found)
+    trends.show(found)
     print("" if found else f"There is no run to show{' for ' * bool(given.filters)}{' '.join(given.filters)}.")
     if left_out := Counter(filter(None, reasons)):
         print(f"Runs left out: {', '.join(f'{number} {why}' for why, number in left_out.most_common())}.")
@@ -46,7 +46,7 @@ def main(arguments: list[str]) -> int:
         plot.parent.mkdir(parents=True, exist_ok=True)
         if given.out == Path(parser.get_default("out")):
             gitignore.add(plot.parent, [plot.name])
-        drawn = report.plot(found, plot)
+        drawn = trends.plot(found, plot)
         print(f"Plot: {plot}" + (f" ({drawn} of {len(found)} series)" if drawn < len(found) else ""))
     return 0
 

@@ -48,7 +48,7 @@ def sweep(command: str, arguments: list[str], defaults: list[str], missing: str)
         from suite.report import progress, terminal
 
         request = prepare.Request(composer, cases, missing, given.config_dir, typed)
-        verdict, out = sweep.run(request, servers, progress.Progress())
+        verdict, out = sweep.run(request, servers, progress.Display())
     terminal.show(verdict, out)
     return verdict.exit_status
 

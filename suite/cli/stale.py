@@ -23,6 +23,6 @@ def clear(folders: Iterable[str | None]) -> None:
     for folder in map(Path, filter(None, folders)):
         with contextlib.suppress(OSError):  # a folder that cannot be written to is refused later, by name
             if any((folder / name).exists() for name in SIGNS_OF_A_RUN):
-                from suite.report import files  # slow to import
+                from suite.report import writing  # slow to import
 
-                files.clear(folder)
+                writing.clear(folder)

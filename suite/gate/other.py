@@ -11,7 +11,7 @@ from suite.baselines import files
 from suite.case import Case
 from suite.config.composer import Composer
 from suite.config.overrides import key_of
-from suite.gate.base import IN_TITLE, Base, Other
+from suite.gate.against import IN_TITLE, Base, Other
 from suite.gate.pairing import pair
 
 NEW = Other(None, Absence("the case is new: the other version's matrix does not have it", new=True))
@@ -27,14 +27,14 @@ class Others:
 
 def find(cases: list[Case], asked: list[str], composer: Composer, config_dir: str | None, scratch: Path) -> Others:
     """`asked` are the command's own overrides."""
-    rows = {number: Other(case, overrides=case.overrides).row() for number, case in enumerate(cases)}
+    rows = {number: Other(case, overrides=case.overrides).traits() for number, case in enumerate(cases)}
     paired = {number: Other(case) for number, case in enumerate(cases) if case.against_python and not case.against}
     workdir = Path(composer.tree.workdir)
     refs = {ref: git.require_commit(workdir, ref) for ref in dict.fromkeys(c.against for c in cases) if ref}
     lost: list[Other] = []
     for commit in dict.fromkeys(refs.values()):
         theirs = Base(composer, config_dir, commit, scratch / commit[:12]).cases(asked)
-        their_rows = [other.row() for other in theirs]
+        their_rows = [other.traits() for other in theirs]
         # A sweep over refs or interpreters holds each case several times, and each meets the same case of theirs.
         for comparison in {(c.against, c.against_python) for c in cases if c.against and refs[c.against] == commit}:
             group = {n: rows[n] for n, case in enumerate(cases) if (case.against, case.against_python) == comparison}

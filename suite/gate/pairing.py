@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Row:
+class Traits:
     """A case of either version, under today's names for its files."""
 
     identity: tuple[str, str, str]
@@ -17,7 +17,7 @@ class Row:
     overrides: frozenset[str]
 
 
-LIKENESS: list[Callable[[Row], Hashable]] = [
+LIKENESS: list[Callable[[Traits], Hashable]] = [
     lambda row: row,
     lambda row: (row.identity, row.settings),
     lambda row: row.overrides,  # the same row, whose meaning a config file changed
@@ -25,7 +25,7 @@ LIKENESS: list[Callable[[Row], Hashable]] = [
 ]
 
 
-def pair(ours: dict[int, Row], theirs: list[Row]) -> dict[int, int]:
+def pair(ours: dict[int, Traits], theirs: list[Traits]) -> dict[int, int]:
     """Our positions to theirs: the most alike first, and then in order."""
     pairs: dict[int, int] = {}
     for likeness in LIKENESS:

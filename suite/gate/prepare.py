@@ -13,7 +13,7 @@ from suite.config.composer import Composer
 from suite.config.overrides import key_of
 from suite.errors import UsageError
 from suite.gate import other, writes
-from suite.gate.base import IN_TITLE, Other, cannot_run
+from suite.gate.against import IN_TITLE, Other, cannot_run
 from suite.gate.choice import Sources
 from suite.gate.job import Job
 from suite.gate.version import Version, inspect
@@ -74,8 +74,8 @@ def jobs(request: Request, others: other.Others, servers: Servers, sweep: Path) 
 
 
 def _was_edited(theirs: Other, ours: Case) -> bool:
-    mine = Other(ours, overrides=ours.overrides).row().overrides
-    return bool(theirs.overrides) and not theirs.renamed and theirs.row().overrides != mine
+    mine = Other(ours, overrides=ours.overrides).traits().overrides
+    return bool(theirs.overrides) and not theirs.renamed and theirs.traits().overrides != mine
 
 
 def _inspect_other(theirs: Other, ours: Case, servers: Servers, views: Views | None) -> Version | Absence | None:

@@ -17,8 +17,8 @@ from suite import publish, storage
 from suite.config import overrides
 from suite.errors import UsageError
 from suite.gate import job, prepare, remote
-from suite.report import files as reports
-from suite.report.progress import Progress
+from suite.report import writing
+from suite.report.progress import Display
 from suite.runtime.launch import interrupt
 from suite.runtime.launch.claims import LOCKS
 from suite.runtime.launch.scratch import scratch
@@ -33,7 +33,7 @@ STORE_SECONDS = 22
 
 
 def run(
-    request: prepare.Request, servers: Servers, progress: Progress, tracker: Tracker | None = None
+    request: prepare.Request, servers: Servers, progress: Display, tracker: Tracker | None = None
 ) -> tuple[Verdict, Path]:
     """Return the verdict, and the folder that holds the reports."""
     started, first = time.monotonic(), request.cases[0][0]
@@ -45,7 +45,7 @@ def run(
         others = prepare.other_cases(request, servers, checkouts)
         tracker = tracker or Tracker(location.uri(Path(first.tree.workdir)))
         tracker.opened.add_done_callback(lambda opened: _give_up_soon(started) if opened.exception() else None)
-        reports.clear(out)
+        writing.clear(out)
         jobs = prepare.jobs(request, others, servers, sweep)
         sweep.mkdir(parents=True)
         publish.open_sweep(tracker, sweep)
@@ -82,7 +82,7 @@ def _give_up_soon(started: float) -> None:
 
 
 def _launch(
-    request: prepare.Request, jobs: list[job.Job], servers: Servers, tracker: Tracker, progress: Progress
+    request: prepare.Request, jobs: list[job.Job], servers: Servers, tracker: Tracker, progress: Display
 ) -> None:
     def finished(done: job.Job) -> None:
         publish.upload_case(tracker, done.folder)

@@ -13,7 +13,7 @@ from suite.report import terminal, wording
 from suite.verdict import CaseVerdict
 
 
-class Progress:
+class Display:
     def __init__(self) -> None:
         self._console = terminal.console()
         columns = [

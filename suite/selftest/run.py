@@ -8,7 +8,7 @@ from suite.case import Case, fingerprint
 from suite.config.composer import Composer
 from suite.errors import CannotJudgeError
 from suite.gate import prepare, sweep
-from suite.report.progress import Progress
+from suite.report.progress import Display
 from suite.runtime.launch.servers import Servers
 from suite.selftest.trials import Row, Trial, score
 from suite.tracking.tracker import Tracker
@@ -37,7 +37,7 @@ def _sweep(composer: Composer, trials: list[Trial], tracker: Tracker) -> list[Ro
             cases.setdefault(key, composed)
     request = prepare.Request(composer, list(cases.values()), others=others, baselines=False)
     with contextlib.closing(Servers()) as servers:
-        verdict, _ = sweep.run(request, servers, Progress(), tracker)
+        verdict, _ = sweep.run(request, servers, Display(), tracker)
     if verdict.problems and any(case.status != "unsupported" for case in verdict.cases):
         raise CannotJudgeError(" ".join(verdict.problems))
     by_key = dict(zip(cases, verdict.cases, strict=True))

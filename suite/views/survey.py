@@ -17,14 +17,14 @@ SIGNS = "pyvenv.cfg", "conda-meta", "sweeps/../verdict.json"
 
 
 @dataclass(frozen=True)
-class Entry:
+class Stat:
     kind: Literal["folder", "file", "link", "opaque"]
     """A link leads to another place in the tree. One that leads out of it counts as what it leads to."""
     size: int = 0
     modified: int = 0
 
 
-Survey = dict[str, Entry]
+Survey = dict[str, Stat]
 """By path from the top, each folder before what it holds."""
 
 
@@ -37,11 +37,11 @@ def survey(root: Path, tracked: Collection[str], opaque: Collection[Path] = (), 
     """`tracked` is what git tracks, with its folders. Without `follow`, every link is a link."""
     left = MOST_UNTRACKED
 
-    def walk(folder: Path, prefix: str, counted: bool) -> Iterator[tuple[str, Entry]]:
+    def walk(folder: Path, prefix: str, counted: bool) -> Iterator[tuple[str, Stat]]:
         nonlocal left
         for base in sorted(os.listdir(folder)):  # noqa: PTH208
             name, path = prefix + base, folder / base
-            entry = Entry("opaque") if path in opaque else _entry(path, root, follow)
+            entry = Stat("opaque") if path in opaque else _entry(path, root, follow)
             if entry.kind != "folder":
                 yield name, entry
             elif counted or name in tracked:
@@ -51,25 +51,25 @@ def survey(root: Path, tracked: Collection[str], opaque: Collection[Path] = (), 
                 most = max(0, min(MOST_IN_FOLDER, left))
                 inside = list(itertools.islice(walk(path, f"{name}/", True), most + 1))
                 left -= len(inside)
-                yield from [(name, entry), *inside] if len(inside) <= most else [(name, Entry("opaque"))]
+                yield from [(name, entry), *inside] if len(inside) <= most else [(name, Stat("opaque"))]
 
     return dict(walk(root, "", False))
 
 
-def _entry(path: Path, root: Path, follow: bool) -> Entry:
+def _entry(path: Path, root: Path, follow: bool) -> Stat:
     try:
         if path.is_symlink():
             target = Path(os.path.realpath(path))
             if not follow or target.is_relative_to(root):
-                return Entry("link")
+                return Stat("link")
             if path.parent.resolve().is_relative_to(target) or root.is_relative_to(target):
-                return Entry("opaque")  # a loop
+                return Stat("opaque")  # a loop
         if path.is_file():
-            return Entry("file", (status := path.stat()).st_size, status.st_mtime_ns)
+            return Stat("file", (status := path.stat()).st_size, status.st_mtime_ns)
         plain = path.name not in NEVER_ENTERED and not any((path / sign).exists() for sign in SIGNS)
-        return Entry("folder" if plain and path.is_dir() and os.access(path, os.R_OK | os.X_OK) else "opaque")
+        return Stat("folder" if plain and path.is_dir() and os.access(path, os.R_OK | os.X_OK) else "opaque")
     except OSError:
-        return Entry("opaque")
+        return Stat("opaque")
 
 
 def changed(before: Survey, after: Survey) -> set[str]:

@@ -15,7 +15,7 @@ from suite.config import tree
 from suite.config.composer import Composer
 from suite.errors import UsageError
 from suite.gate import other
-from suite.gate.pairing import Row, pair
+from suite.gate.pairing import Traits, pair
 from tests.records import baseline_of, healthy
 from tests.support import Project
 
@@ -164,7 +164,7 @@ def test_gits_refusal_of_a_strangers_repository_is_passed_on(repository, monkeyp
 
 
 ROWS = st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from("xyz")), max_size=6).map(
-    lambda drawn: [Row((model, "single", "1"), lr, frozenset([model, lr])) for model, lr in drawn]
+    lambda drawn: [Traits((model, "single", "1"), lr, frozenset([model, lr])) for model, lr in drawn]
 )
 
 

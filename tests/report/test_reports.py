@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import pytest
 
 from suite.baseline import MOVED
-from suite.report import files, junit, markdown, terminal, wording
+from suite.report import junit, markdown, terminal, wording, writing
 from suite.results import CaseFolder
 from suite.verdict import Finding, Origin, Site, Verdict
 from tests.report.support import ONE_CAUSE, PASSED, case, from_descriptions, from_html, from_markdown
@@ -54,7 +54,7 @@ def test_text_stays_text_in_junit_and_on_a_terminal(text, capsys):
 
 def test_control_characters_reach_no_report(tmp_path, capsys):
     verdict = hostile("a\x00\x1b[2J\x1b]0;b\x07\r\u202e\udc80\nPASS: all")
-    written = files.write(tmp_path, verdict, [CaseFolder(tmp_path)] * 2)
+    written = writing.write(tmp_path, verdict, [CaseFolder(tmp_path)] * 2)
     terminal.show(verdict, None)
     shown = capsys.readouterr().out
     for text in shown, *(path.read_text() for path in written):

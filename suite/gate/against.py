@@ -12,7 +12,7 @@ from suite.config import tree
 from suite.config.composer import Composer, NoSuchOptionError
 from suite.config.overrides import key_of, value_of
 from suite.errors import UsageError
-from suite.gate.pairing import Row
+from suite.gate.pairing import Traits
 
 ABOUT_THE_COMPARISON = "against", "against_python"
 IN_TITLE = "model", "strategy", "world_size"
@@ -30,16 +30,16 @@ class Other:
     """The settings that name a file which git shows as renamed, with today's names."""
     overrides: list[str] = field(default_factory=list)
 
-    def row(self) -> Row:
+    def traits(self) -> Traits:
         case, typed = self.case, frozenset(each for each in self.overrides if key_of(each) not in ABOUT_THE_COMPARISON)
         if case is None:
             model, strategy, size = (value_of(self.overrides, key) for key in IN_TITLE)
             strategy = strategy or "data_parallel"
             size = size or ("1" if strategy == "single" else "2")
-            return Row((value_of(self.overrides, "model.file") or model or "mnist_cnn", strategy, size), None, typed)
+            return Traits((value_of(self.overrides, "model.file") or model or "mnist_cnn", strategy, size), None, typed)
         settings = case.numerics() | self.renamed
         model = settings.get("model.file", settings["model.name"])
-        return Row((str(model), case.strategy.name, str(case.world_size)), fingerprint(settings), typed)
+        return Traits((str(model), case.strategy.name, str(case.world_size)), fingerprint(settings), typed)
 
 
 def cannot_run(cause: object) -> Absence:
