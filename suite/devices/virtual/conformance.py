@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -24,11 +25,12 @@ def answers() -> dict[str, str]:
             proof()
             found[name] = "right"
         except AssertionError as error:
-            found[name] = " ".join(str(error).split())[:200]
+            found[name] = " ".join(str(error).split())[:300]
     if _on_every_rank(set(found.values()) == {"right"}) and dist.get_rank() == 0:
         partial = kept.with_suffix(f".{os.getpid()}")
-        partial.write_text(json.dumps(list(proofs)))
-        partial.replace(kept)
+        with contextlib.suppress(OSError):  # a cache that is read-only only costs proving it again
+            partial.write_text(json.dumps(list(proofs)))
+            partial.replace(kept)
     return found
 
 

@@ -1,4 +1,4 @@
-"""Compiles the plug-in against this interpreter's Paddle, once for each build. Paddle must not be imported yet."""
+"""Compiles the plug-in against this interpreter's Paddle, once for each build."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from pathlib import Path
 from suite.errors import UsageError
 
 SOURCES = Path(__file__).with_name("src")
-FLAGS = "-std=c++17 -O1 -shared -fPIC -pthread -DPADDLE_WITH_CUSTOM_DEVICE -Wl,-z,nodelete,-z,defs"
+FLAGS = "-std=c++17 -O1 -pipe -shared -fPIC -pthread -DPADDLE_WITH_CUSTOM_DEVICE -Wl,-z,nodelete,-z,defs"
 REMEDY = "Name an interpreter that has the CPU build of Paddle 3.3 with python=, or use device=cpu."
 
 
@@ -82,7 +82,14 @@ def _compile(paddle: Path, output: Path) -> None:
     command += ["-xc++", "-", "-o", str(output), f"-L{libraries}", "-lphi_core", "-lcommon"]
     # As one unit, since most of the time goes into reading Paddle's headers.
     unit = "".join(f'#include "{source.name}"\n' for source in _sources("*.cc"))
-    done = subprocess.run(command, input=unit, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(
+        command,
+        input=unit,
+        env=os.environ | {"TMPDIR": str(output.parent)},
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
     if done.returncode:
         log = output.with_name("compiler.log")
         log.write_text(done.stderr)

@@ -31,9 +31,9 @@ def hang(stuck: list[Worker], stacks: dict[str, str], how: str) -> Failure:
 
     def behind(worker: Worker) -> tuple[int, int, bool]:
         position = worker.position or Progress(BEFORE_TRAINING, -1)
-        # A rank that waits for a peer does so inside Paddle. One that is stuck elsewhere is the cause.
+        # A rank that waits for a peer does so inside Paddle or its device. One that is stuck elsewhere is the cause.
         top = re.search(r'File "(.*?)"', stacks[worker.name].rpartition("Current thread")[2])
-        return position.step, position.stage, bool(top and "/paddle/" in top[1])
+        return position.step, position.stage, bool(top and re.search("/paddle/|/devices/virtual/", top[1]))
 
     ranks = [w for w in stuck if w.role == "rank" and not (w.position and w.position.stage == STREAMING)]
     culprit = min(ranks, key=behind) if ranks else next((w for w in stuck if w.role != "rank"), stuck[0])

@@ -23,6 +23,8 @@ from suite.runtime.worker import process, reaping
 
 def main() -> NoReturn:
     given = json.loads(sys.stdin.readline())
+    if LOAD_VIRTUAL in given["variables"] and "paddle" in sys.modules:
+        _restart_with_plugin(given)
     os.environ.update(given["variables"])
     scratch = reaping.fork_under_keeper()
     control = Channel.connect(Address(**given["address"]))
@@ -42,6 +44,17 @@ def main() -> NoReturn:
     finally:
         reaping.clean_up(scratch)
         os._exit(0)
+
+
+def _restart_with_plugin(given: object) -> None:
+    """The interpreter imported Paddle as it started, through `sitecustomize` say, and only an import loads devices."""
+    with contextlib.suppress(UsageError):  # met again once there is a channel to report it on
+        variables = plugin.environment()
+        if os.environ.get("CUSTOM_DEVICE_ROOT") != variables["CUSTOM_DEVICE_ROOT"]:
+            reader, writer = os.pipe()
+            os.write(writer, f"{json.dumps(given)}\n".encode())
+            os.dup2(reader, sys.stdin.fileno())
+            os.execve(sys.executable, sys.orig_argv, os.environ | variables)
 
 
 def _import_paddle() -> Build:

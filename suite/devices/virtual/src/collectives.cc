@@ -131,7 +131,7 @@ C_Status AllGather(void* in, void* out, size_t count, C_DataType type, C_CCLComm
 
 // Each pair of ranks has its own sizes, so they are checked pair by pair.
 C_Status AllToAll(const void** in, const size_t* in_counts, const C_DataType* in_types, void** out,
-                  const size_t* out_counts, const C_DataType* out_types, size_t rank, size_t size, C_CCLComm comm,
+                  const size_t* out_counts, const C_DataType* out_types, size_t, size_t size, C_CCLComm comm,
                   C_Stream) {
   auto call = [](size_t count, C_DataType type) { return "alltoall with a part of " + Amount(count, type); };
   for (size_t to = 0; to < size; ++to) {

@@ -22,9 +22,9 @@ inline constexpr char kDeviceName[] = "virtual";
 // The arguments of any kernel. Each tensor argument is a list, and one that is absent is {nullptr}.
 struct Call {
   phi::DeviceContext* context;
-  std::vector<std::vector<const DenseTensor*>> inputs;
-  std::vector<phi::Attribute> attributes;
-  std::vector<std::vector<DenseTensor*>> outputs;
+  std::vector<std::vector<const DenseTensor*>> inputs{};
+  std::vector<phi::Attribute> attributes{};
+  std::vector<std::vector<DenseTensor*>> outputs{};
 
   const DenseTensor& In(size_t n) const { return *inputs.at(n).at(0); }
   DenseTensor* Out(size_t n) const { return outputs.at(n).at(0); }

@@ -72,7 +72,8 @@ void InitPlugin(CustomRuntimeParams* params) {
   PADDLE_CUSTOM_RUNTIME_CHECK_VERSION(params);
   params->device_type = const_cast<char*>(virt::kDeviceName);
   params->sub_device_type = const_cast<char*>("host");
-  C_DeviceInterface& device = *params->interface = {sizeof device};
+  C_DeviceInterface& device = *params->interface = {};
+  device.size = sizeof device;
   virt::ProvideDevices(device);
   virt::ProvideStreams(device);
   virt::ProvideMemory(device);

@@ -13,8 +13,8 @@ constexpr DataType kFloats[] = {DataType::FLOAT16, DataType::BFLOAT16, DataType:
 
 // These share memory, follow strides or read bits, which a wide copy would not keep.
 const std::set<std::string> kNeverWidened = {
-    "coalesce_tensor", "contiguous",   "depend",     "load",         "load_combine", "nextafter", "save",
-    "save_combine",    "share_buffer", "share_data", "strided_copy", "view_dtype",   "view_shape"};
+    "coalesce_tensor", "contiguous", "depend",       "load",       "load_combine", "nextafter",  "save",
+    "save_combine",    "set",        "share_buffer", "share_data", "strided_copy", "view_dtype", "view_shape"};
 
 // On the CPU these leave their results on the host, use Gloo, or only refuse to run.
 const std::set<std::string> kNeverAdopted = {"all_gather",
@@ -66,6 +66,8 @@ std::map<DataType, std::pair<DataType, phi::Kernel>> Sources(const std::string& 
   if (sources.count(DataType::FLOAT32) && !kNeverWidened.count(name)) {
     for (DataType half : kHalves) sources[half] = sources[DataType::FLOAT32];
   }
+  // The CPU's kernel is right in float32 alone.
+  if (name == "index_elementwise_put_with_tensor_grad") sources.erase(DataType::FLOAT64);
   // Paddle has some kernels for every custom device. They are under test, and stay.
   for (auto& [key, kernel] : kernels) {
     if (key.backend() == Backend::CUSTOM && key.layout() == kAnyLayout) sources.erase(key.dtype());
@@ -82,7 +84,8 @@ void Adopt(const std::string& name, phi::KernelKeyMap& kernels) {
     const Body body = widens ? Widened(name, type, AsBody(cpu)) : AsBody(cpu);
     phi::Kernel& kernel = kernels[{Device(), kAnyLayout, type}];
     kernel = AsKernel(OnDevice(cpu.args_def(), cpu_type, type), OnHost(body));
-    if (name == "sgd") kernel.InputAt(1).dtype = cpu_type;  // or Paddle would round the learning rate to `type`
+    // Or Paddle would round the learning rate to `type`.
+    if (name == "sgd") kernel.InputAt(1).dtype = cpu_type;
     kernel.get_kerneltype_forvar_fn_ = cpu.get_kerneltype_forvar_fn_;
   }
 }

@@ -11,8 +11,8 @@ namespace {
 
 // Their first input and output are the weights, and their last output the master weights, which they update in place.
 const std::set<std::string> kOptimizers = {
-    "adadelta", "adagrad", "adam",    "adamax",      "adamw",           "asgd", "lamb", "momentum",
-    "nadam",    "radam",   "rmsprop", "merged_adam", "merged_momentum", "sgd"};
+    "adadelta", "adagrad", "adam",    "adamax",      "adamw",           "asgd",  "lamb", "momentum",
+    "nadam",    "radam",   "rmsprop", "merged_adam", "merged_momentum", "rprop", "sgd"};
 
 template <class From, class To>
 void Convert(const void* from, void* to, int64_t count) {
@@ -79,6 +79,17 @@ void UseMasterWeights(Call& call, std::vector<Rounding>& roundings) {
   }
 }
 
+// Indexing by tensors is given its offset, and in its fourth list the strides of its indices, in bytes.
+void DoubleByteCounts(Call& call) {
+  int lists = 0;
+  for (auto& attribute : call.attributes) {
+    if (auto* offset = paddle::get_if<int64_t>(&attribute)) *offset *= 2;
+    if (auto* list = paddle::get_if<std::vector<int64_t>>(&attribute); list && ++lists == 4) {
+      for (int64_t& stride : *list) stride *= 2;
+    }
+  }
+}
+
 // Shape inference gives most outputs their type. It leaves a cast in place, and some kernels' outputs, to the kernel.
 DataType ResultType(const std::string& name, DataType kernel_type, const Call& call, const DenseTensor& out) {
   if (name == "cast") return call.Attribute<DataType>(0);
@@ -91,6 +102,7 @@ Body Widened(const std::string& name, DataType type, Body body) {
     Widening widening(*call.context);
     std::vector<Rounding> roundings;
     if (optimizer) UseMasterWeights(call, roundings);
+    if (IsHalf(type) && name.find("index_elementwise") == 0) DoubleByteCounts(call);
     for (auto& list : call.inputs) {
       for (auto& in : list) {
         if (in && IsHalf(in->dtype())) in = widening.Wide(*in);

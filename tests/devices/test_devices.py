@@ -1,0 +1,181 @@
+"""Choosing a device, building the virtual one, and the verdicts that a device can lead to."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from suite.devices.virtual import errors
+from suite.errors import UsageError
+from suite.gate.devices import settled
+from suite.record import Build
+from tests.records import composed
+from tests.support import REPOSITORY, explained, finding
+
+BUILD = Build("3.3.1", "3.11", "a processor", 8, accelerators={"virtual": ("0", "1"), "npu": ("4", "5")})
+QUICK = "device=virtual", "steps=3", "timing.enabled=false"
+MODEL = """
+import os
+import paddle
+import paddle.distributed as dist
+from suite.models.simple_net import SimpleNet
+
+class Odd(SimpleNet):
+    calls = 0
+
+    def __init__(self, how):
+        super().__init__(**{SIMPLE})
+        self.how = how
+
+    def loss(self, output, label):
+        Odd.calls += 1
+        rank = os.environ.get("PADDLE_TRAINER_ID") if dist.get_world_size() > 1 else None
+        when = {("1", 2): "on_a_rank", (None, 4): "in_the_reference"}.get((rank, Odd.calls))
+        if self.how in ("at_once", when):
+            paddle.matmul(*[paddle.ones([2, 2], "int8")] * 2)
+        if self.how == "disagreeing" and rank and Odd.calls == 2:
+            dist.all_reduce(paddle.ones([3 + int(rank)]))
+        return super().loss(output, label)
+"""
+
+
+def test_any_device_that_paddle_has_can_be_named_and_auto_takes_none_but_a_gpu():
+    chosen = [settled(replace(composed(), device=name), BUILD) for name in ("npu", "virtual", "auto")]
+    assert [(case.device, case.forks) for case in chosen] == [("npu", False), ("virtual", True), ("cpu", True)]
+    assert len({BUILD.hardware(case.device) for case in chosen}) == 3
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["device=virtaul"], "Did you mean virtual?"),
+        (["device=xpu"], "needs 2 devices, and Paddle 3.3.1 sees 0"),
+        (["device=npu", "world_size=4"], "needs 4 devices, and Paddle 3.3.1 sees 2"),
+        (["device=virtual", "launcher.nodes=[env]"], "ranks of one machine"),
+    ],
+)
+def test_a_device_that_is_not_there_is_refused(overrides, message):
+    with pytest.raises(UsageError, match=message):
+        settled(composed(*overrides), BUILD)
+
+
+@pytest.mark.parametrize(
+    ("error", "lack"),
+    [
+        ("(NotFound) The kernel `flash_attn` is not registered.", "The virtual device lacks the kernel flash_attn."),
+        ("(InvalidArgument) The kernel size must be positive.", ""),
+        ("(NotFound) The kernel with key (CPU, Undefined(AnyLayout), int8) of kernel `matmul` is not registered.", ""),
+    ],
+)
+def test_only_a_kernel_that_the_device_lacks_counts_as_one(error, lack):
+    assert errors.lack(error) == lack
+
+
+@pytest.fixture(scope="module")
+def cases(new_project):
+    project = new_project()
+    project.write(
+        "odd.py", MODEL.replace("{SIMPLE}", repr(composed("model=simple_net", "model.width=16").model.options))
+    )
+    project.write("suite_conf/model/odd.yaml", "_target_: odd.Odd\nhow: fine\n")
+    rows = {how: f"model=odd model.how={how}" for how in ("at_once", "on_a_rank", "in_the_reference", "disagreeing")}
+    found = project.matrix(rows | {"healthy": "model=tiny_gpt strategy=tensor_parallel"}, *QUICK)
+    project.assert_nothing_left()
+    return found
+
+
+def test_a_case_passes_with_no_shim_of_the_cpu(cases):
+    case = cases["healthy"]
+    assert (case["status"], case["device"]) == ("pass", "virtual"), explained(case)
+    assert finding(case, "gradients")["status"] == "pass"
+    assert "tensor_parallel" not in case["shims"]
+
+
+@pytest.mark.parametrize("when", ["at_once", "on_a_rank", "in_the_reference"])
+def test_a_kernel_that_the_device_lacks_is_no_regression(cases, when):
+    reason = "The virtual device lacks the kernel matmul for int8."
+    assert (cases[when]["status"], cases[when]["reason"]) == ("unsupported", reason)
+
+
+def test_ranks_that_disagree_fail_with_both_sides(cases):
+    found = finding(cases["disagreeing"], "completion")
+    assert (found["status"], found["step"]) == ("fail", 1)
+    assert (
+        "rank 0 calls all_reduce (sum) of 3 float32, and rank 1 calls all_reduce (sum) of 4 float32" in found["message"]
+    )
+
+
+@pytest.mark.slow
+def test_paddles_launcher_gives_each_rank_a_device_of_its_own(project):
+    check = 'assert paddle.get_device() == f"virtual:{paddle.distributed.get_rank()}"'
+    project.write("train.py", f"import paddle\n{check}\n{(REPOSITORY / 'examples/script/train.py').read_text()}")
+    shutil.copy(REPOSITORY / "examples/script/network.py", project.path)
+    done = project.suite("run", "model=script", "model.file=train.py", "launcher=launch", *QUICK)
+    assert done.status == 0, done
+    project.assert_nothing_left()
+
+
+@pytest.mark.slow
+def test_a_broken_installation_is_no_regression(project):
+    project.patch_paddle(
+        "def conv2d(*arguments):\n"
+        "    raise RuntimeError('(PreconditionNotMet) Cannot load cudnn shared library.')\n"
+        "paddle._C_ops.conv2d = conv2d"
+    )
+    done = project.suite("run", *QUICK)
+    assert done.status == 3, done
+    assert "Cannot load cudnn" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+def test_doctor_shows_the_conformance_test(project):
+    done = project.suite("doctor", "device=virtual")
+    rows = {line.split()[0]: line.split()[1:] for line in reversed(done.stdout.splitlines()) if line.strip()}
+    assert done.status == 0, done
+    assert rows["sync_batch_norm"] == ["right"]
+    assert rows["reduce_scatter"] == ["right"] * 5
+
+
+def test_with_no_compiler_the_remedy_is_given(project, tmp_path):
+    done = project.suite("run", *QUICK, XDG_CACHE_HOME=tmp_path, CXX=tmp_path / "c++")
+    assert done.status == 2, done
+    assert "apt-get install g++" in done.stderr
+
+
+def build(cache, python=sys.executable, **variables):
+    source = "from suite.devices.virtual import plugin; print(plugin.environment()['CUSTOM_DEVICE_ROOT'])"
+    environment = os.environ | {"XDG_CACHE_HOME": str(cache), **variables}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen([python, "-c", source], cwd=REPOSITORY, env=environment, **pipes)
+
+
+def compiler(folder, body):
+    (folder / "cxx").write_text(f"#!/bin/sh\n{body}\n")
+    return f"sh '{folder}/cxx'"
+
+
+def test_concurrent_first_uses_compile_once_and_never_see_half_a_file(tmp_path):
+    slow = f'echo >> {tmp_path}/calls; until [ "$1" = -o ]; do shift; done; echo a > "$2"; sleep 1; echo b >> "$2"'
+    cache, cxx = tmp_path / "my 缓存", compiler(tmp_path, slow)
+    (folder,) = {process.communicate()[0].strip() for process in [build(cache, CXX=cxx) for _ in range(3)]}
+    assert (cache / folder / "libvirtual.so").read_text() == "a\nb\n"
+    assert (tmp_path / "calls").read_text() == "\n"
+
+
+def test_a_failed_build_keeps_the_compilers_words_and_is_tried_again(tmp_path):
+    for words in "first", "second":
+        assert (
+            "does not compile" in build(tmp_path, CXX=compiler(tmp_path, f"echo {words} >&2; false")).communicate()[0]
+        )
+        assert [log.read_text() for log in tmp_path.rglob("compiler.log")] == [f"{words}\n"]
+
+
+def test_a_build_for_an_accelerator_is_refused(tmp_path):
+    (tmp_path / "paddle/version").mkdir(parents=True)
+    (tmp_path / "paddle/__init__.py").touch()
+    (tmp_path / "paddle/version/__init__.py").write_text("full_version = '2.6.2'\ncuda_version = '11.8'")
+    said = build(tmp_path, PYTHONPATH=str(tmp_path)).communicate()[0]
+    assert "cannot serve this build for an accelerator, Paddle 2.6.2" in said and "python=" in said
