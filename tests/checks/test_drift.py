@@ -1,10 +1,14 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from suite.checks import drift
+from suite.checks.drift import kinds
+from suite.record import Summary
+from suite.trace.arrays import sketch
 from tests.records import STEPS, baseline_of, healthy, with_step
 from tests.traces import LAST, SUMMARISED, Run, verdict, warned
 
@@ -192,3 +196,8 @@ def test_a_logged_number_keeps_its_sign_and_may_stay_nan():
     assert "is -0.5, and was 0.5" in verdict(old.scaled("metric", -1), old).message
     undefined = old.scaled("metric", float("nan"))
     assert (verdict(undefined, undefined).brief, verdict(undefined, old).status) == ("identical", "fail")
+
+
+@pytest.mark.parametrize("number", [-2.5, 0.0, 3.0])
+def test_one_number_is_read_back_from_its_summary(number):
+    assert kinds.value("metric", Summary(0, *sketch(np.array([number]))[:3], 0.0)) == number
