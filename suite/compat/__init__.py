@@ -1,12 +1,14 @@
-"""Every CPU or version shim, and nothing else.
+"""Every shim, and nothing else.
 
-A shim supplies a kernel or transport that the CPU build lacks or gets wrong. Paddle's own machinery still wraps,
-partitions and inserts the collectives. Each has a switch under `compat.`, and none applies on GPU.
+A shim supplies a kernel or transport that a build lacks, or steers round a fault of Paddle's. Paddle's own machinery
+still wraps, partitions and inserts the collectives. Each has a switch under `compat.`, and is named in the report.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
 
 import paddle
 
@@ -14,29 +16,37 @@ from suite.case import Case
 from suite.compat import engine, gloo, kernels, old_ir, static_gloo
 from suite.patches import Patches
 
-SHIMS: dict[str, Callable[[Patches], None]] = {
-    "gloo_groups": gloo.groups,
-    "gloo_p2p": gloo.point_to_point,
-    "gloo_fp16_sum": static_gloo.fp16_sum,
-    "static_gloo": static_gloo.gloo_ring,
-    "old_ir_operators": old_ir.operators,
-    "engine_gloo": engine.gloo_groups,
-    "engine_p2p": engine.point_to_point,
-    "engine_iterable": engine.iterable_datasets,
-    "sync_batch_norm": kernels.sync_batch_norm,
-    "tensor_parallel": kernels.tensor_parallel,
+
+@dataclass(frozen=True)
+class Shim:
+    install: Callable[[Patches], None]
+    on: Literal["cpu", "every device"] = "cpu"
+    since: int = 2
+    """The first major version of Paddle that needs it."""
+
+    def applies(self, device: str) -> bool:
+        return self.on in (device, "every device") and not (self.since > 2 and paddle.__version__.startswith("2."))
+
+
+SHIMS = {
+    "gloo_groups": Shim(gloo.groups),
+    "gloo_p2p": Shim(gloo.point_to_point),
+    "gloo_fp16_sum": Shim(static_gloo.fp16_sum, since=3),
+    "static_gloo": Shim(static_gloo.gloo_ring),
+    "old_ir_operators": Shim(old_ir.operators, since=3),
+    "engine_gloo": Shim(engine.gloo_groups),
+    "engine_p2p": Shim(engine.point_to_point),
+    "engine_iterable": Shim(engine.iterable_datasets),
+    "sync_batch_norm": Shim(kernels.sync_batch_norm),
+    "tensor_parallel": Shim(kernels.tensor_parallel),
 }
-ONLY_SINCE_3 = {"gloo_fp16_sum", "old_ir_operators"}
 
 
 def in_use(case: Case, wanted: Iterable[str]) -> tuple[str, ...]:
     """Those of a strategy's shims that are switched on, and that this device and Paddle need."""
-    unneeded = ONLY_SINCE_3 if paddle.__version__.startswith("2.") else set()
-    return tuple(
-        name for name in wanted if case.device == "cpu" and case.compat.get(name, True) and name not in unneeded
-    )
+    return tuple(name for name in wanted if case.compat.get(name, True) and SHIMS[name].applies(case.device))
 
 
 def apply(names: Iterable[str]) -> None:
     for name in names:
-        SHIMS[name](Patches(name))
+        SHIMS[name].install(Patches(name))
