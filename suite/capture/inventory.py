@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 from paddle import nn
 
-from suite.capture.layers import Parameters
+from suite.capture.layers import Parameters, is_trained
 from suite.capture.layers import parameters as named_tensors
 from suite.capture.recipes import Arguments
 
@@ -73,13 +73,13 @@ class Inventory:
         if not self._stated and (unnamed := [parameter for parameter in held if id(parameter) not in self._names]):
             self._name(unnamed)
         held += [parameter for each in chosen for parameter in listed(each)]  # a group may have been added since
-        return {self._names[id(each)]: each for each in held if id(each) in self._names and not each.stop_gradient}
+        return {self._names[id(each)]: each for each in held if id(each) in self._names and is_trained(each)}
 
     def tensors(self) -> Parameters:
         """The trained weights, and the buffers of their networks."""
         if self._stated:
             return self._named
-        return self.trained() | {name: each for name, each in self._named.items() if each.stop_gradient}
+        return self.trained() | {name: each for name, each in self._named.items() if not is_trained(each)}
 
     def _name(self, parameters: list[paddle.Tensor]) -> None:
         """As a checkpoint would. A network whose names are taken puts its class and a number before them."""

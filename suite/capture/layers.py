@@ -22,9 +22,14 @@ def parameters(network: nn.Layer) -> Parameters:
     return dict(network.named_parameters()) | {name: each for name, each in network.named_buffers() if name in saved}
 
 
+def is_trained(parameter: paddle.Tensor) -> bool:
+    # SyncBatchNorm's kernel updates its statistics in place, and Paddle then no longer marks them as frozen.
+    return not parameter.stop_gradient and (not isinstance(parameter, paddle.Tensor) or parameter.is_leaf)
+
+
 def kind(parameter: paddle.Tensor) -> Kind:
     # Batch norm's running statistics are frozen parameters in Paddle, not buffers.
-    return Kind.BUFFER if parameter.stop_gradient else Kind.WEIGHT
+    return Kind.WEIGHT if is_trained(parameter) else Kind.BUFFER
 
 
 def array(tensor: paddle.Tensor) -> Array:
@@ -68,7 +73,7 @@ def dense(gradient: paddle.Tensor, shape: list[int]) -> Array:
 
 
 def _gradients(named: Parameters) -> Parameters:
-    held = {name: gradient_of(parameter) for name, parameter in named.items() if not parameter.stop_gradient}
+    held = {name: gradient_of(parameter) for name, parameter in named.items() if is_trained(parameter)}
     return {name: gradient for name, gradient in held.items() if gradient is not None}
 
 

@@ -144,7 +144,7 @@ def _tap_optimizers(taps: Taps, listener: Listener) -> None:
         return listener.receive(optimizer, params_grads["params"] if isinstance(params_grads, dict) else params_grads)
 
     def own_step(optimizer: Any, *arguments: Any, **options: Any) -> Scope:
-        trained = [each for each in listed(optimizer) if not each.stop_gradient]
+        trained = [each for each in listed(optimizer) if layers.is_trained(each)]
         return listener.receive(optimizer, [(each, layers.gradient_of(each)) for each in trained])
 
     @contextlib.contextmanager

@@ -10,13 +10,17 @@ BACKENDS = {"cpu": "gloo", "gpu": "nccl", "xpu": "bkcl"}
 NAMES = "auto", *BACKENDS, VIRTUAL
 
 
+def is_custom(device: str) -> bool:
+    return device not in BACKENDS
+
+
 def backend(device: str) -> str:
     return BACKENDS.get(device, "xccl")
 
 
 def variables(device: str) -> dict[str, str]:
     """What tells Paddle the kind of device that a process has, and how ranks reach each other there."""
-    custom = {} if device in BACKENDS else {"PADDLE_XCCL_BACKEND": device}
+    custom = {"PADDLE_XCCL_BACKEND": device} if is_custom(device) else {}
     return {"PADDLE_DISTRI_BACKEND": backend(device)} | custom
 
 

@@ -15,6 +15,7 @@ from suite.case import Case
 from suite.devices import cuda
 from suite.devices.kinds import VIRTUAL
 from suite.devices.virtual import experts, names, transport
+from suite.patches import Patches
 
 HALVES = {"fp16": "float16", "bf16": "bfloat16"}
 _libc = ctypes.CDLL(None)
@@ -33,9 +34,8 @@ def select(case: Case, exact: bool) -> None:
     if case.device == "gpu" and exact:
         cuda.make_exact()
     if case.device == VIRTUAL:
-        names.admit()
-        transport.supply()
-        experts.supply()
+        for supply in names.admit, transport.supply, experts.supply:
+            supply(Patches("the virtual device"))
     paddle.set_device(case.device)  # with no number, the name means the one that this process was given
 
 

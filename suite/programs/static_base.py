@@ -11,7 +11,7 @@ from paddle import nn
 from suite import compat
 from suite.capture import layers, scopes
 from suite.capture.reporter import Reporter
-from suite.devices import local
+from suite.devices import kinds, local
 from suite.errors import UnsupportedError
 from suite.problems import optimizer, precision
 from suite.problems.eager import EagerProblem
@@ -39,6 +39,8 @@ class Static(Strategy):
 
     def examine(self) -> tuple[str, ...]:
         """Refuse a model that only runs eagerly, and return the shims that building it needs."""
+        if kinds.is_custom(self.case.device):
+            raise UnsupportedError("Paddle cannot join a static program's ranks on a custom device. Use device=cpu.")
         if self.case.precision in precision.MIXED:
             raise UnsupportedError("A static program's mixed precision is its own, and the reference cannot repeat it.")
         problem = self.workload_problem()

@@ -13,10 +13,12 @@ import numpy as np
 import paddle
 import paddle.distributed as dist
 
+from suite.patches import Patches
 
-def supply() -> None:
-    paddle._legacy_C_ops.global_scatter = functools.partial(_operator, True)
-    paddle._legacy_C_ops.global_gather = functools.partial(_operator, False)
+
+def supply(patches: Patches) -> None:
+    patches.set(paddle._legacy_C_ops, "global_scatter", functools.partial(_operator, True))
+    patches.set(paddle._legacy_C_ops, "global_gather", functools.partial(_operator, False))
 
 
 def _operator(outward: bool, x: paddle.Tensor, own: paddle.Tensor, held: paddle.Tensor, *options: Any) -> paddle.Tensor:

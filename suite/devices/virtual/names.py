@@ -2,38 +2,37 @@
 
 from __future__ import annotations
 
-import importlib
 import inspect
-import operator
+import pkgutil
 from typing import Any
 
 from suite.devices.kinds import VIRTUAL
+from suite.patches import Patches
 
 FLEET = "paddle.distributed.fleet"
-TABLES = [(f"{FLEET}.utils.tensor_fusion_helper", "alignment"), ("paddle.optimizer.fusion_utils", "alignment")]
-FUNCTIONS = [
-    ("paddle.amp.auto_cast", "_is_custom_device_bfloat16_supported"),
-    (f"{FLEET}.meta_optimizers.dygraph_optimizer.hybrid_parallel_optimizer", "HybridParallelClipGrad._comm_and_clip"),
-    (f"{FLEET}.meta_parallel.sharding.group_sharded_utils", "cvt_to_device"),
-]
+LISTS = {
+    "paddle.amp.auto_cast:": "_is_custom_device_bfloat16_supported",
+    "paddle.optimizer.fusion_utils:": "alignment",
+    f"{FLEET}.utils.tensor_fusion_helper:": "alignment",
+    f"{FLEET}.meta_parallel.sharding.group_sharded_utils:": "cvt_to_device",
+    f"{FLEET}.meta_optimizers.dygraph_optimizer.hybrid_parallel_optimizer:HybridParallelClipGrad": "_comm_and_clip",
+}
 
 
-def admit() -> None:
-    for table in _present(TABLES):
-        table[VIRTUAL] = table["npu"]
-    # The name is a constant of the function's code. All else in the function stays Paddle's.
-    for function in map(inspect.unwrap, _present(FUNCTIONS)):
-        function.__code__ = function.__code__.replace(co_consts=_renamed(function.__code__.co_consts))
-
-
-def _present(places: list[tuple[str, str]]) -> list[Any]:
-    found = []
-    for module, name in places:
+def admit(patches: Patches) -> None:
+    """Each is changed in place, since other modules of Paddle have already imported it."""
+    for path, name in LISTS.items():
         try:
-            found.append(operator.attrgetter(name)(importlib.import_module(module)))
+            owner = pkgutil.resolve_name(path)
+            holder = getattr(owner, name)
         except (ImportError, AttributeError):  # not in this release
             continue
-    return found
+        if isinstance(holder, dict):
+            holder[VIRTUAL] = holder["gpu"]
+        else:  # the name is a constant of a function's code, and all else in it stays Paddle's
+            function = inspect.unwrap(holder)
+            function.__code__ = function.__code__.replace(co_consts=_renamed(function.__code__.co_consts))
+        patches.set(owner, name, holder)
 
 
 def _renamed(constant: Any) -> Any:

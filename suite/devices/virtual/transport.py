@@ -9,18 +9,21 @@ from typing import Any
 
 from paddle.base import core
 
+from suite.patches import Patches
+
 NCCL_WITH_AVERAGE = 21000
 
 
-def supply() -> None:
-    group: Any = core.ProcessGroupCustom
+def supply(patches: Patches) -> None:
+    group = core.ProcessGroupCustom
     # Unless the device knows where a batch of sends and receives ends, a ring of them deadlocks.
-    group._start_coalescing, group._end_coalescing = _start_batch, _end_batch
+    patches.set(group, "_start_coalescing", _start_batch)
+    patches.set(group, "_end_coalescing", _end_batch)
     for name in dir(core.ProcessGroup):
         if name.startswith(("all_reduce", "reduce")):
-            setattr(group, name, functools.partialmethod(_reduce, name))
+            patches.set(group, name, functools.partialmethod(_reduce, name))
     # Asked before any average, and only a GPU build has it.
-    core.nccl_version = lambda: NCCL_WITH_AVERAGE  # type: ignore[attr-defined]
+    patches.set(core, "nccl_version", lambda: NCCL_WITH_AVERAGE)
 
 
 @functools.cache
