@@ -23,6 +23,13 @@ class Method:
     """False where the reference could not draw the ranks' masks, so that both run without."""
     twins: bool = True
     """Whether the model can also be trained freely, to see how far rounding alone moves it."""
+    draws: Literal["reseeded", "recorded"] = "reseeded"
+    """How it comes by the ranks' random numbers: it seeds each pass as they do, or is given what they drew."""
+
+    @property
+    def twins_follow(self) -> bool:
+        """They need each step's draws, so they train in the reference's process, in step with the run."""
+        return self.twins and self.draws == "recorded"
 
 
 @dataclass(frozen=True)
@@ -290,6 +297,8 @@ class Record:
     """What the ranks had replaced or wrapped in Paddle, by purpose: a shim's name, or `capture`."""
     rewrites: list[Rewrite] = field(default_factory=list)
     trace: Trace = Trace()
+    without_dropout: Trace | None = None
+    """Of another launch, for a baseline that was recorded with dropout off."""
     single_losses: list[float] = field(default_factory=list)
     """Mean losses of one free-running process."""
     resumed: Resumed | None = None

@@ -18,6 +18,7 @@ from suite.devices import local
 from suite.messages import STREAMING, Checkpoint, Digests, Patched, Progress, Task, Turn
 from suite.record import BEFORE_TRAINING, Note, Step
 from suite.trace.arrays import Named, digest, keyed
+from suite.trace.draws import Draw
 from suite.trace.kinds import Key, Kind
 from suite.trace.mesh import Position
 from suite.trace.placements import Partial
@@ -42,6 +43,7 @@ class StepResult:
     loss_scale: float = 1.0
     metrics: dict[str, float] = field(default_factory=dict)
     script: Any = None
+    draws: tuple[Draw, ...] = ()
 
 
 class Reporter:
@@ -139,11 +141,14 @@ class Reporter:
         if step is not None:
             claims = {(key.label, key.name): (self._replica(key, each), each.digest) for key, each in held.items()}
             self.control.send(Digests(step, self.position, claims))
-        if self._outbox and (step is None or step < self.case.verified_steps):
+        verified = step is None or step < self.case.verified_steps
+        if self._outbox and (verified or self.task.setup.reference.twins_follow):
+            held = held if verified else {}
             scalars = result.loss, result.terms, result.overflow, result.loss_scale
             self.control.send(Progress(self.step, STREAMING))
             self._outbox.send(
-                RankStep(step, self.position, held, *scalars, result.sparse, result.script), tensors.arrays
+                RankStep(step, self.position, held, *scalars, result.sparse, result.script, result.draws),
+                tensors.arrays,
             )
             self.control.send(Progress(self.step + 1, -1))
 

@@ -11,6 +11,7 @@ import paddle
 from paddle import nn
 
 from suite.capture import collectives, groups, layers, taps
+from suite.capture.draws import DrawRecorder
 from suite.capture.holdings import Holdings, Pairs
 from suite.capture.reporter import Reporter, StepResult
 from suite.record import Effect, Note
@@ -25,6 +26,7 @@ class Watch(taps.Listener):
         super().__init__()
         self.reporter, self.clock, self.verifying = reporter, reporter.clock, reporter.verifying
         self.holdings = Holdings(self.inventory)
+        self.draws = DrawRecorder(reporter.note)
         self.result = StepResult()
         """Of the open step, so far."""
         self.collective = ""
@@ -35,6 +37,8 @@ class Watch(taps.Listener):
         installed = taps.install(self)
         if self.verifying:
             collectives.watch(installed.patches, self._called)
+        if self.reporter.task.reference and self.reporter.task.setup.reference.draws == "recorded":
+            self.draws.install(installed.patches)
         return installed
 
     def begin(self, step: int) -> None:
@@ -43,6 +47,7 @@ class Watch(taps.Listener):
 
     def end(self) -> None:
         result, self.result = self.result, StepResult()
+        result.draws = self.draws.take()
         self.reporter.end(result)
 
     def held(self) -> Local:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from suite.baseline import Baseline
 from suite.checks import drift, loosened
+from suite.checks.drift import dropout
 from suite.record import Record
 from suite.verdict import ADVISORY, Finding
 
@@ -19,6 +20,8 @@ def warnings(record: Record, baseline: Baseline | None, findings: list[Finding])
     found = loosened.warnings(record, baseline)
     if _same_input(record):
         found.append(SAME_INPUT)
+    if baseline and dropout.matters(record, baseline):
+        found.append(dropout.OUTDATED)
     changed = next(each for each in findings if each.check == "drift")
     if baseline and changed.status == "pass":
         found.append(drift.uncompared(record, baseline))

@@ -7,7 +7,8 @@ from dataclasses import replace
 from suite.baseline import MOVED, Baseline
 from suite.baselines import make
 from suite.checks import drift
-from suite.checks.drift import kinds, spread
+from suite.checks.drift import dropout, kinds, spread
+from suite.errors import CannotJudgeError
 from suite.gate import verify
 from suite.gate.version import Machine, Version
 from suite.record import Record, Trace
@@ -17,6 +18,8 @@ def settle(
     record: Record, baseline: Baseline | None, ours: Version, other: Version | None, machine: Machine, promoting: bool
 ) -> tuple[Record, Baseline | None]:
     """Both, with what is needed of their repeatability. A run that is meant to become a baseline must know its own."""
+    if baseline and dropout.was_off(record, baseline) and drift.check(record, baseline)[0].status == "fail":
+        record = replace(record, without_dropout=_without_dropout(ours, machine))
     if record.trace.loss_envelope or make.objection(record):
         return record, baseline  # the suite draws its random numbers, or it is wrong in any case
     found = drift.check(record, baseline)[0]
@@ -34,6 +37,15 @@ def settle(
     if baseline and other and _is_owed(record, baseline, other):
         baseline = _of_other(baseline, other, machine)
     return record, baseline
+
+
+def _without_dropout(version: Version, machine: Machine) -> Trace:
+    setup = version.inspected.setup
+    setup = replace(setup, reference=replace(setup.reference, dropout=False, draws="reseeded"))
+    trace = verify.again(replace(version, inspected=replace(version.inspected, setup=setup)), machine)
+    if trace is None:
+        raise CannotJudgeError("The baseline was recorded with dropout off, and a launch made that way did not finish.")
+    return trace
 
 
 def _is_owed(record: Record, baseline: Baseline, other: Version) -> bool:

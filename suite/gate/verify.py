@@ -28,7 +28,7 @@ def verify(version: Version, machine: Machine, save_log: SaveLog, on_step: OnSte
         return Record(case, version.build, setup, version.settings, [Rank()] * case.world_size, failure)
     roles: list[Role] = ["rank"]
     if setup.reference.mode != "none":
-        roles += ["reference", "twin"] if setup.reference.twins else ["reference"]
+        roles += ["reference", "twin"] if setup.reference.twins and not setup.reference.twins_follow else ["reference"]
     launch, recorder = _launch(version.task("verified"), roles, machine, on_step=on_step)
     for name, worker in launch.workers.items():
         save_log(name, worker.log.text())

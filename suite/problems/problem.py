@@ -98,9 +98,9 @@ class Problem(ABC):
     def micro_batches(self, ids: list[list[int]]) -> list[Batch]:
         return list(map(self.batch, ids))
 
-    def reseed(self, batch: Batch) -> None:
-        """Make a forward pass draw the same dropout masks wherever it runs."""
-        seeding.seed_all(self.case.seed, 1, batch.ids[0])
+    def reseed(self, batch: Batch) -> int:
+        """Make a forward pass draw the same dropout masks wherever it runs. Gives the seed."""
+        return seeding.seed_all(self.case.seed, 1, batch.ids[0])
 
 
 def mean_loss(losses: Sequence[float], batches: Sequence[Batch]) -> float:

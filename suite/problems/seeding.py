@@ -15,11 +15,12 @@ from suite.patches import Patches
 from suite.trace.arrays import Array
 
 
-def seed_all(*key: int) -> None:
+def seed_all(*key: int) -> int:
     seed = int(np.random.SeedSequence(key).generate_state(1)[0] >> 1)
     random.seed(seed)
     np.random.seed(seed)
     paddle.seed(seed)
+    return seed
 
 
 def next_draws() -> tuple[float, float, float]:

@@ -6,7 +6,7 @@ import functools
 import io
 from abc import abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import paddle
@@ -38,8 +38,21 @@ class Eager(Strategy):
         network, _ = self.problem.seeded()
         if self.case.recompute and not self._recomputed(network):
             raise UnsupportedError("The model has no stage to recompute: each has buffers, or no weights.")
-        # Paddle restores the generator for a recomputed pass only on an accelerator.
-        return Setup(Method(dropout=not self.case.recompute or self.case.device != "cpu"))
+        if not self.case.recompute:
+            return Setup()
+        return Setup(Method(dropout=self._restores_generator, draws="recorded"))
+
+    @property
+    def _restores_generator(self) -> bool:
+        """For a recomputed pass. Paddle 2 refuses to on CPU."""
+        return self.case.device != "cpu" or not paddle.__version__.startswith("2.")
+
+    def unseeded(self, method: Method) -> Method:
+        return replace(method, draws="recorded")
+
+    def reseed(self, batch: Batch) -> None:
+        """What is drawn then depends on the batch alone, and so is the same after a resume."""
+        self.problem.reseed(batch)
 
     def run(self, reporter: Reporter) -> None:
         self.watch = Watch(reporter)
@@ -55,7 +68,7 @@ class Eager(Strategy):
     def build(self) -> tuple[nn.Layer, Any]:
         """The network with its seeded weights, and its optimizer."""
         network, optimizer = self.problem.seeded()
-        options = {"use_reentrant": False, "preserve_rng_state": self.case.device != "cpu"}
+        options = {"use_reentrant": False, "preserve_rng_state": self._restores_generator}
         for layer in self._recomputed(network) if self.case.recompute else []:
             layer.forward = functools.partial(fleet.utils.recompute, layer.forward, **options)
         return network, optimizer
@@ -76,6 +89,7 @@ class Eager(Strategy):
         if reporter.task.checkpoint is not None:
             saved.load(reporter.task.checkpoint)
         shard = groups.position().shard
+        watch.draws.take()  # those that built the model
         for step in reporter.steps:
             batches, self.losses = self.problem.shard(step, shard), []
             inputs = fed(batches) if reporter.verifying else ""
@@ -98,7 +112,7 @@ class Eager(Strategy):
     def loss(self, model: nn.Layer, optimizer: Any, batch: Batch) -> paddle.Tensor:
         """One forward pass, weighted so that the ranks' mean gradient is that of the global batch."""
         if self.watch.verifying:
-            self.problem.reseed(batch)
+            self.reseed(batch)
         with self._taps.inside("forward"), self.watch.forward(model, batch.inputs):
             loss = self.problem.loss(model, optimizer, batch)
         self.losses.append(loss.detach())

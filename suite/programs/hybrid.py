@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from suite.capture import groups, layers
 from suite.errors import UnsupportedError
 from suite.problems import precision
 from suite.problems.optimizer import advance, schedule
+from suite.problems.problem import Batch
 from suite.programs import routes, splitting, stages
 from suite.programs.eager import Eager, start_apart
 from suite.record import Arithmetic, Setup
@@ -40,9 +41,13 @@ class Hybrid(Eager):
             self.problem.shard(0, 0)
             shims.append("gloo_p2p")
         setup = super().setup()
-        # A slice or a stage draws other dropout masks than the whole model does.
-        reference = replace(setup.reference, dropout=setup.reference.dropout and not mesh.splits_model)
+        reference = self.unseeded(setup.reference) if mesh.splits_model else setup.reference
         return Setup(reference, Arithmetic(same=mesh["mp"] == 1), shims=tuple(shims))
+
+    def reseed(self, batch: Batch) -> None:
+        seed = self.problem.reseed(batch)
+        if self.case.mesh["mp"] > 1:
+            meta_parallel.model_parallel_random_seed(seed)
 
     def train(self) -> None:
         dist.init_parallel_env()  # or fleet.init assumes NCCL
@@ -85,6 +90,8 @@ class Hybrid(Eager):
         for batches in self.loader(
             {n: each for n, each in named.items() if id(each) in held}, model, optimizer, scaler
         ):
+            if self.watch.verifying:
+                self.reseed(batches[0])
             with precision.autocast(self.case):
                 model.train_batch(self._feed.load(batches), optimizer, schedule(inner), scaler)
 

@@ -13,9 +13,10 @@ from suite.case import Case
 from suite.errors import UnsupportedError, UsageError
 from suite.problems.problem import Batch, Problem, mean_loss
 from suite.problems.workloads import WorkloadProblem
-from suite.record import Setup
+from suite.record import Method, Setup
 from suite.reference.anchored import Anchored
 from suite.reference.base import Bench, Reference
+from suite.reference.twin import Accompanied
 from suite.trace.arrays import Named
 
 
@@ -63,15 +64,20 @@ class Strategy(Program):
             setup = replace(setup, reference=replace(setup.reference, mode=mode))  # type: ignore[arg-type]
         if setup.reference.mode == "global_batch":
             inexact = replace(setup.arithmetic, same=False)
-            return replace(setup, arithmetic=inexact, reference=replace(setup.reference, dropout=False))
+            return replace(setup, arithmetic=inexact, reference=self.unseeded(setup.reference))
         return setup
+
+    def unseeded(self, method: Method) -> Method:
+        """For a reference whose passes are cut otherwise than the ranks', so that one seed gives other masks."""
+        return replace(method, dropout=False)
 
     @abstractmethod
     def setup(self) -> Setup:
         """The strategy's own part of `inspect`."""
 
     def reference(self, bench: Bench) -> Reference:
-        return Anchored(self.problem, bench)
+        anchored = Anchored(self.problem, bench)
+        return Accompanied(anchored, self.problem, bench) if bench.setup.reference.twins_follow else anchored
 
     def input_shape(self) -> tuple[int, ...]:
         return self.problem.input_shape()

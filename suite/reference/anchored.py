@@ -25,7 +25,7 @@ from suite.trace.steps import Snapshot
 KINK_PROBES = 6
 UNREPEATABLE = Note(
     Effect.EXCUSES,
-    "the model draws random numbers even with dropout off, and the reference cannot repeat them here",
+    "the model draws random numbers that the reference cannot repeat here",
     ("loss", "gradients", "buffers", "inference"),
 )
 Nearby = Callable[[int, int], Expected]
@@ -66,14 +66,14 @@ class Anchored:
 
         def expect(replay: Replay, anchor: Named) -> Expected:
             replay.model.load(anchor)
-            return replay.expect(step, buffers, now.ranks[0].loss_scale)
+            return replay.expect(step, buffers, now.ranks[0].loss_scale, now)
 
         def nearby(seed: int, sign: int) -> Expected:
             return expect(self._replay, nudged(weights, seed, sign * nudge))
 
         expected = expect(self._replay, weights)
-        if expected.unrepeatable:
-            self._bench.note(UNREPEATABLE)
+        for note in expected.notes + [UNREPEATABLE] * expected.unrepeatable:
+            self._bench.note(note)
         against = functools.partial(measure, now, noise=self._noise(expected, nearby), last=before.named(Kind.GRADIENT))
         comparisons = against(expected)
         if self._bench.setup.arithmetic.same or tolerance.within_floors(comparisons):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from suite.case import Case
-from suite.messages import Compared
+from suite.messages import Compared, TwinStep
 from suite.record import Note, Setup
 from suite.trace.steps import Snapshot
 
@@ -24,6 +24,7 @@ class Bench:
     alive: Callable[[], None]
     """Tells the controller that slow work is going on."""
     note: Callable[[Note], None]
+    twin_step: Callable[[TwinStep], None] = lambda step: None
 
 
 class Reference(Protocol):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from suite.record import Comparison
+from suite.record import Comparison, Note
 from suite.reference import compare, hints
 from suite.trace.arrays import Named, distance, norm
 from suite.trace.kinds import Key, Kind
@@ -35,6 +35,8 @@ class Expected:
     buffers: list[Named] = field(default_factory=list)
     unrepeatable: bool = False
     """The forward pass drew random numbers, in a case whose ranks may draw other ones."""
+    notes: list[Note] = field(default_factory=list)
+    """Of what was amiss with the ranks' draws."""
 
     def add(self, gradients: Named, shards: int) -> None:
         """Take one shard's gradients into the mean."""

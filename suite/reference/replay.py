@@ -7,10 +7,11 @@ from collections.abc import Callable
 from suite.problems import optimizer, precision, seeding
 from suite.problems.problem import Batch, Problem, mean_loss
 from suite.record import Method
+from suite.reference import draws
 from suite.reference.expected import Expected
 from suite.trace.arrays import Named
 from suite.trace.kinds import Kind
-from suite.trace.steps import Sparse
+from suite.trace.steps import Snapshot, Sparse
 
 SMALL_WEIGHTS, SMALL_BATCH = 2_000_000, 100_000
 
@@ -26,8 +27,11 @@ class Replay:
         inputs = self.problem.input_size() * len(self.problem.ids(0))
         return weights <= SMALL_WEIGHTS and inputs <= SMALL_BATCH
 
-    def expect(self, step: int, buffers: list[Named] | None = None, loss_scale: float = 1.0) -> Expected:
-        """Forward and backward from the model's present weights, and each shard's buffers if given."""
+    def expect(
+        self, step: int, buffers: list[Named] | None = None, loss_scale: float = 1.0, run: Snapshot | None = None
+    ) -> Expected:
+        """Forward and backward from the model's present weights, with each shard's buffers and the run's draws."""
+        recorded = self.method.draws == "recorded"
         count = self.problem.case.mesh.shards
         per_shard = self.method.mode == "per_shard"
         shards: list[int | None] = list(range(count)) if per_shard else [None]
@@ -36,7 +40,10 @@ class Replay:
             if buffers:
                 self.model.load(buffers[shard or 0])
             batches = self.problem.shard(step, shard)
+            if recorded and run:
+                draws.player().load(run, shard)
             losses, gradients = self.model.backward(batches, loss_scale)
+            expected.notes += draws.player().unload() if recorded else []
             expected.add(gradients, len(shards))
             expected.buffers += [self.model.read(Kind.BUFFER)] * (1 if per_shard else count)
             expected.losses += [mean_loss(losses, batches)] if per_shard else []
@@ -44,7 +51,7 @@ class Replay:
             all_batches += batches
             self.alive()
         expected.mean_loss = mean_loss(all_losses, all_batches)
-        expected.unrepeatable = not self.method.dropout and self._drew(all_batches[-1])
+        expected.unrepeatable = (recorded or not self.method.dropout) and self._drew(all_batches[-1])
         return expected
 
     def _drew(self, last: Batch) -> bool:

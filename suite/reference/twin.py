@@ -2,46 +2,74 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from suite.messages import TwinStep
+from suite.messages import Compared, TwinStep
 from suite.problems.problem import Problem
-from suite.record import Method
+from suite.record import BEFORE_TRAINING, Method
+from suite.reference.base import Bench, Reference
 from suite.reference.replay import Replay
 from suite.trace.arrays import keyed, nudged, sketches, summarised
 from suite.trace.formats import EPSILON, stored
 from suite.trace.kinds import Kind
+from suite.trace.steps import Snapshot
 
 NUDGE = 8
 """In units of the last place: a few times what a reordered sum does."""
 
 
-def run(problem: Problem, method: Method, alive: Callable[[], None]) -> Iterator[TwinStep]:
-    """Train from nudged weights. Where that is cheap, do it again from their mirror image.
+class Twin:
+    def __init__(self, replay: Replay, sign: int) -> None:
+        case, model = replay.problem.case, replay.model
+        model.load(nudged(model.read(Kind.WEIGHT), case.seed, sign * NUDGE * EPSILON[stored(case.precision)]))
+        self._replay, self._buffers = replay, [model.read(Kind.BUFFER)] * case.mesh.shards
+
+    def take(self, step: int, run: Snapshot | None = None) -> TwinStep:
+        """Of the run it uses only the random draws."""
+        case, model = self._replay.problem.case, self._replay.model
+        expected = self._replay.expect(step, self._buffers, run=run)
+        self._buffers = expected.buffers
+        wanted = step < case.verified_steps and summarised(step, case.verified_steps - 1)
+        before = model.read(Kind.WEIGHT) if wanted else {}
+        self._replay.update(expected.gradients)
+        summaries = {}
+        if wanted:
+            moves = {name: array - before[name] for name, array in model.read(Kind.WEIGHT).items()}
+            summaries = sketches(expected.gradients, moves, model.state() | keyed(Kind.BUFFER, self._buffers[0]))
+        return TwinStep(step, expected.losses, expected.mean_loss, summaries)
+
+
+def _twins(problem: Problem, method: Method, alive: Callable[[], None]) -> Iterator[Twin]:
+    """One with nudged weights and, where that is cheap, one with their mirror image.
 
     A ReLU or a pooling window that sits within rounding of its kink tips one way or the other. One of a mirrored
     pair tips it, so the envelope widens wherever a later run might.
     """
-    size = NUDGE * EPSILON[stored(problem.case.precision)]
     first = Replay(problem, method, alive)
-    mirrored = first.is_small()
-    yield from _train(first, size)
-    if mirrored:
-        yield from _train(Replay(problem, method, alive), -size)
+    yield Twin(first, 1)
+    if first.is_small():
+        yield Twin(Replay(problem, method, alive), -1)
 
 
-def _train(replay: Replay, size: float) -> Iterator[TwinStep]:
-    case, model = replay.problem.case, replay.model
-    model.load(nudged(model.read(Kind.WEIGHT), case.seed, size))
-    buffers = [model.read(Kind.BUFFER)] * case.mesh.shards
-    for step in range(case.steps):
-        expected = replay.expect(step, buffers)
-        buffers = expected.buffers
-        wanted = step < case.verified_steps and summarised(step, case.verified_steps - 1)
-        before = model.read(Kind.WEIGHT) if wanted else {}
-        replay.update(expected.gradients)
-        moves = {name: array - before[name] for name, array in model.read(Kind.WEIGHT).items()} if wanted else {}
-        summaries = (
-            sketches(expected.gradients, moves, model.state() | keyed(Kind.BUFFER, buffers[0])) if wanted else {}
-        )
-        yield TwinStep(step, expected.losses, expected.mean_loss, summaries)
+def run(problem: Problem, method: Method, alive: Callable[[], None]) -> Iterator[TwinStep]:
+    for twin in _twins(problem, method, alive):
+        yield from map(twin.take, range(problem.case.steps))
+
+
+class Accompanied:
+    """A reference with the twins beside it. Past the verified steps, the trace holds only draws, for them."""
+
+    def __init__(self, reference: Reference, problem: Problem, bench: Bench) -> None:
+        self._reference, self._verified = reference, problem.case.verified_steps
+        self._twins, self._send = list(_twins(problem, bench.setup.reference, bench.alive)), bench.twin_step
+
+    def compare(self, trace: Iterable[Snapshot]) -> Iterator[Compared]:
+        return self._reference.compare(self._followed(trace))
+
+    def _followed(self, trace: Iterable[Snapshot]) -> Iterator[Snapshot]:
+        for now in trace:
+            if now.step is None or now.step < self._verified:
+                yield now
+            if now.step is not None and now.step != BEFORE_TRAINING:
+                for twin in self._twins:
+                    self._send(twin.take(now.step, now))

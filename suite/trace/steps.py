@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from suite.trace.arrays import Array, Named, Tensors
+from suite.trace.draws import Draw
 from suite.trace.kinds import Key, Kind
 from suite.trace.mesh import Position
 from suite.trace.placements import Placements, assemble
@@ -53,6 +54,7 @@ class RankStep:
     sparse: Sparse = field(default_factory=dict)
     script: Any = None
     """What only a script's reference needs, such as the batches that the rank read."""
+    draws: tuple[Draw, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ UNCHANGED = {
     "script": "model=script model.file=train.py",
     "slices": "model=my_model strategy=tensor_parallel",
     "stages": "model=pipeline_mlp strategy=pipeline",
+    "recomputed": "model=pipeline_mlp recompute=true",
     "static": "model=simple_net strategy=static_fleet",
 }
 FROM_THE_STORE = ["buffers", "init", "script"]
@@ -102,6 +103,11 @@ def test_unchanged_code_is_identical(gated, source, name):
     assert case["status"] == "pass", explained(case)
     assert case["baseline"]["source"] == source
     assert finding(case, "drift")["brief"] == "identical"
+
+
+def test_a_baseline_made_with_dropout_off_is_to_be_recorded_again(gated):
+    warned = {name for name in UNCHANGED if "dropout off" in " ".join(gated["file", name]["warnings"])}
+    assert warned == {"stages", "recomputed"}
 
 
 @pytest.mark.parametrize(("source", "name"), [("run", "rate"), ("file", "momentum")])

@@ -70,6 +70,11 @@ class OnlyOnRanks(Layers):
 class Noisy(Layers):
     def loss(self, output, label):
         return super().loss(output + paddle.randn(output.shape), label)
+
+
+class NumpyNoise(Layers):
+    def loss(self, output, label):
+        return super().loss(output + paddle.to_tensor(np.random.normal(size=output.shape), "float32"), label)
 """
 ROWS = {
     "per shard": "model=detector",
@@ -86,6 +91,7 @@ ROWS = {
     "broken reference": "model=onlyonranks",
     "random": "model=noisy",
     "random, stages": "model=noisy strategy=pipeline",
+    "numpy, stages": "model=numpynoise strategy=pipeline",
 }
 
 
@@ -95,7 +101,7 @@ def cases(new_project):
     project.write("mine.py", MODELS)
     project.write("suite_conf/model/detector.yaml", "_target_: mine.Detector")
     project.write("suite_conf/model/bias_before_norm.yaml", "_target_: mine.BiasBeforeNorm")
-    for name in "Layers", "Idle", "OnlyOnRanks", "Noisy":
+    for name in "Layers", "Idle", "OnlyOnRanks", "Noisy", "NumpyNoise":
         plan = "plan: {stages: ['0', '1', '2', '3']}"
         project.write(f"suite_conf/model/{name.lower()}.yaml", f"_target_: mine.{name}\n{plan}")
     return project.matrix(ROWS, "steps=4", "device=cpu", "timing.enabled=false")
@@ -118,17 +124,18 @@ def test_a_bias_before_a_norm_holds_only_noise_and_passes(cases):
 
 def test_dropout_stays_on_where_the_reference_can_draw_the_same_masks(cases):
     assert (cases["dropout"]["status"], cases["dropout"]["notes"]) == ("pass", []), explained(cases["dropout"])
-    assert "dropout off" in cases["noise"]["notes"][0]
+    assert cases["noise"]["notes"] == []
+    assert "dropout off" in cases["static"]["notes"][0]
 
 
-@pytest.mark.parametrize("name", ["static", "stages", "idle, static", "idle, engine", "random"])
+@pytest.mark.parametrize("name", ["static", "stages", "idle, static", "idle, engine", "random", "random, stages"])
 def test_ordinary_layers_labels_and_noise_are_verified(cases, name):
     assert cases[name]["status"] == finding(cases[name], "gradients")["status"] == "pass", explained(cases[name])
 
 
 def test_noise_that_the_reference_cannot_repeat_is_no_failure_and_no_pass(cases):
-    assert cases["random, stages"]["status"] == "error"
-    assert "draws random numbers" in cases["random, stages"]["reason"]
+    assert cases["numpy, stages"]["status"] == "error"
+    assert "draws random numbers" in cases["numpy, stages"]["reason"]
 
 
 def test_a_reference_that_fails_holds_up_no_rank_and_blames_none(cases):

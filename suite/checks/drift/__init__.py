@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from suite.baseline import Absence, Baseline
 from suite.checks.common import complete, thinned
-from suite.checks.drift import causes, differences, kinds, packing, spread
+from suite.checks.drift import causes, differences, dropout, kinds, packing, spread
 from suite.checks.drift.allowance import Allowance, excess, first_difference, onset
 from suite.checks.drift.differences import Difference
 from suite.record import Record
@@ -27,7 +27,7 @@ def check(record: Record, baseline: Baseline | None, absence: Absence = Absence(
         return [Finding("drift", "skipped", "the run did not finish, and shared steps alone prove nothing")]
     if baseline is None:
         return [Finding("drift", "skipped", absence.why, brief="new" if absence.new else "no baseline")]
-    name = baseline.origin.name
+    name, record = baseline.origin.name, dropout.comparable(record, baseline)
     if settings := differing(record.settings, baseline.settings):
         return [_changed(f"changed: settings differ from {name}: {', '.join(settings)}")]
     first = first_difference(record.trace, baseline.trace)
@@ -53,13 +53,14 @@ def differing(new: dict[str, object], old: dict[str, object]) -> list[str]:
 
 def measured(record: Record, baseline: Baseline) -> list[Finding]:
     """Every loss and tensor at every step that both sides have, within its limit or not."""
+    record = dropout.comparable(record, baseline)
     every = (each for each in _measure(record, baseline, undigested_only=False) if each.observed is not None)
     return [causes.finding(each) for each in every]
 
 
 def uncompared(record: Record, baseline: Baseline) -> str:
     """What a pass could not vouch for, because one side has no summary of it."""
-    new, old = record.trace, baseline.trace
+    new, old = dropout.comparable(record, baseline).trace, baseline.trace
     same_bits = first_difference(new, old) is None
     if not same_bits and not (new.summaries and (old.summaries or baseline.packed)):
         return "drift compared the losses alone: under verify.reference=none, tensors are not summarised."

@@ -80,7 +80,8 @@ def reference(given: Assignment) -> None:
     case, setup = given.task.case, given.task.setup
     with contextlib.closing(Inbox(case.launcher.host, case.world_size)) as inbox:
         given.control.send(inbox.listener.address)
-        bench = Bench(case, setup, Tolerance(case.precision, setup.arithmetic), given.alive, given.control.send)
+        send = given.control.send
+        bench = Bench(case, setup, Tolerance(case.precision, setup.arithmetic), given.alive, send, send)
         for compared in given.program_alone().reference(bench).compare(inbox):
             given.control.send(compared)
 
