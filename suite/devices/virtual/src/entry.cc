@@ -117,8 +117,9 @@ void EnterStatic(const Entry& entry, phi::KernelContext* given) {
   Call call{const_cast<phi::DeviceContext*>(&given->GetDeviceContext<phi::DeviceContext>())};
   for (size_t n = 0; n < entry.signature.input_defs().size(); ++n) {
     auto& list = call.inputs.emplace_back();
-    for (auto [at, end] = given->InputRangeAt(n); at < end; ++at) {
-      list.push_back(AsDense<const DenseTensor>(given->MutableInputAt(at)));
+    const auto [first, end] = given->InputRangeAt(n);
+    for (const auto* tensor : given->InputsBetween<phi::TensorBase>(first, end)) {
+      list.push_back(AsDense<const DenseTensor>(tensor));
     }
   }
   for (size_t n = 0; n < given->AttrsSize(); ++n) call.attributes.push_back(given->AttrAt(n));

@@ -124,7 +124,6 @@ void RegisterKernels() {
   }
   Complete("c_identity", Identity);
   Complete("mp_allreduce_sum", SumOverRanks);
-  Complete("c_split", TakeSlice);
   Complete("c_concat", JoinSlices);
   Complete("c_embedding", LookUp);
   Complete("c_embedding_grad", LookUpGrad);  // the CPU's is wrong in float64
@@ -132,6 +131,7 @@ void RegisterKernels() {
   Define("sync_batch_norm", SyncBatchNorm, "TTTTT", {A::BOOL, A::FLOAT32, A::FLOAT32, A::STRING, A::BOOL, A::BOOL}, 6);
   Define("sync_batch_norm_grad", SyncBatchNormGrad, "TTTTT?T",
          {A::FLOAT32, A::FLOAT32, A::STRING, A::BOOL, A::BOOL, A::BOOL}, 3);
+  Define("c_split", TakeSlice, "T", {A::INT32, A::INT32, A::BOOL}, 1);  // in 3.0, Paddle's takes the wrong arguments
   Define("c_softmax_with_cross_entropy", ParallelCrossEntropy, "TT", {A::INT64, A::INT32, A::INT32}, 2);
   Define("c_softmax_with_cross_entropy_grad", ParallelCrossEntropyGrad, "TTT", {A::INT64, A::INT32, A::INT32}, 1);
 }
