@@ -53,6 +53,8 @@ class Task:
     checkpoint: bytes | None = None
     caches: bool = False
     """The model writes files when it is built or draws samples."""
+    watched: tuple[int, ...] = ()
+    """The steps in which every sublayer is recorded."""
 
     @property
     def verifying(self) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from suite.case import Case, fingerprint
 from suite.trace.mesh import Position
+from suite.trace.site import Site
 
 BEFORE_TRAINING = -1
 """The step number of what is measured before step 0."""
@@ -279,6 +280,17 @@ class Resumed:
 
 
 @dataclass(frozen=True)
+class Diagnosis:
+    """What repeating the first red step showed, with every sublayer watched."""
+
+    step: int
+    layer: str | None
+    site: Site
+    against: str | None = None
+    """The name of the baseline, if it explains `drift`."""
+
+
+@dataclass(frozen=True)
 class Record:
     case: Case
     build: Build
@@ -313,6 +325,7 @@ class Record:
     timed: Timed = Timed()
     streamed: int = 0
     """Bytes that the reference received."""
+    diagnosis: Diagnosis | None = None
     format: int = 2
 
     @property

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from suite.trace.site import Site
+
 Status = Literal["pass", "fail", "inconclusive", "skipped"]
 Outcome = Literal["pass", "fail", "error", "unsupported"]
 
@@ -12,19 +14,6 @@ WAIVABLE = frozenset({"drift", "step_time", "memory"})
 """Failures that promoting a run accepts."""
 ADVISORY = WAIVABLE | {"straggler"}
 """Checks that do not block when they are inconclusive. All others judge correctness."""
-
-
-@dataclass(frozen=True)
-class Site:
-    """Where in a step, and where in the code, a difference begins."""
-
-    phase: Literal["forward", "backward", "exchange or update"]
-    layer_class: str = ""
-    defined: str = ""
-    """As `FILE:LINE`, like `called`."""
-    called: str = ""
-    changes: str = ""
-    """The lines of that file that differ from the other version's, as a unified diff."""
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,18 @@ class Inventory:
         parts = {id(child) for layer in plain for child in layer.children()}
         return [layer for layer in plain if id(layer) not in parts]
 
+    def named_networks(self) -> list[tuple[str, nn.Layer]]:
+        """Each by what the names of its weights begin with. One that a script never trains goes by its class."""
+        found: list[tuple[str, nn.Layer]] = []
+        for network in self.networks():
+            own = [(name, self.name_of(each)) for name, each in network.named_parameters()]
+            known = [(name, full) for name, full in own if full]
+            if prefixes := [full.removesuffix(name) for name, full in known if f".{full}".endswith(f".{name}")]:
+                found.append((prefixes[0].rstrip("."), network))
+            elif own and not known and not self._stated:
+                found.append((type(network).__name__, network))
+        return found
+
     def name_of(self, tensor: paddle.Tensor) -> str | None:
         return self._names.get(id(tensor))
 

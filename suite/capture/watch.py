@@ -14,6 +14,7 @@ from suite.capture import collectives, groups, layers, taps
 from suite.capture.draws import DrawRecorder
 from suite.capture.holdings import Holdings, Pairs
 from suite.capture.reporter import Reporter, StepResult
+from suite.capture.sublayers import SublayerTap
 from suite.record import Effect, Note
 from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Local
@@ -27,6 +28,8 @@ class Watch(taps.Listener):
         self.reporter, self.clock, self.verifying = reporter, reporter.clock, reporter.verifying
         self.holdings = Holdings(self.inventory)
         self.draws = DrawRecorder(reporter.note)
+        self.sublayers = SublayerTap(reporter.task.watched, reporter.case.tree, reporter.control.send)
+        self.sublayers.start(reporter.steps[0])
         self.result = StepResult()
         """Of the open step, so far."""
         self.collective = ""
@@ -49,6 +52,8 @@ class Watch(taps.Listener):
         result, self.result = self.result, StepResult()
         result.draws = self.draws.take()
         self.reporter.end(result)
+        self.sublayers.finish(self.inventory.named_networks, self.reporter.position, result.loss_scale)
+        self.sublayers.start(self.reporter.step + 1)
 
     def held(self) -> Local:
         held = self.holdings.values(self.inventory.tensors())

@@ -33,7 +33,17 @@ def judge(record: Record, baseline: Baseline | None, absence: Absence = Absence(
         straggler.check(record),
     ]
     findings = [_storable(finding) for found in by_check for finding in _explained(record, found)[:MOST_PER_CHECK]]
-    return sorted(findings, key=_importance)
+    return _diagnosed(record, baseline, sorted(findings, key=_importance))
+
+
+def _diagnosed(record: Record, baseline: Baseline | None, findings: list[Finding]) -> list[Finding]:
+    """The first failure carries the first layer that differs, unless that was found against another baseline."""
+    found, first = record.diagnosis, findings[0]
+    if not found or (first.status, first.step) != ("fail", found.step):
+        return findings
+    if found.against is not None and (baseline is None or baseline.origin.name != found.against):
+        return findings
+    return [replace(first, layer=found.layer, site=found.site), *findings[1:]]
 
 
 def _explained(record: Record, found: list[Finding]) -> list[Finding]:

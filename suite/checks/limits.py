@@ -21,6 +21,10 @@ NOISE_ULPS = 1000
 """A gradient below this many epsilons of the step's largest one may be nothing but rounding."""
 LARGEST_KINK = 0.3
 """No ReLU that tips the other way explains a larger error."""
+JUMP = 3
+"""A layer is blamed only if the error grows this many times at once. Rounding gathers more slowly."""
+SMALLEST_SHARE = 0.01
+"""A difference in the backward pass is taken to explain a failure only if it is this share of it."""
 
 
 def _scale(comparison: Comparison) -> float:

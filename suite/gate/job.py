@@ -18,7 +18,7 @@ from suite.checks import coverage, drift, loosened, straggler
 from suite.checks.common import complete
 from suite.checks.drift import packing
 from suite.errors import CannotJudgeError, UsageError
-from suite.gate import repeats, timing, verify, writes
+from suite.gate import diagnosis, repeats, timing, verify, writes
 from suite.gate.choice import Choice, Sources
 from suite.gate.version import Machine
 from suite.record import Effect, Record, Timed
@@ -140,6 +140,10 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep)
             # No check reads it, but the report draws the baseline's curve beside the steps that were taken.
             with claims.cores(alone=False), contextlib.suppress(CannotJudgeError, UsageError):
                 choice = job.sources.choose(machine, tracker, job.folder.save_log)
+        with claims.cores(alone=False):
+            record = diagnosis.diagnosed(record, choice.baseline, ours, other, machine, job.folder.save_log)
+        if record.diagnosis:
+            job.folder.save(record)
     if choice.baseline:
         job.folder.save(packing.pack(choice.baseline))
     return _result(job, record, choice, views)

@@ -50,6 +50,10 @@ class EagerModel:
         self._named = layers.parameters(self._network)
         self._sparse: set[str] = set()
 
+    @property
+    def network(self) -> paddle.nn.Layer:
+        return self._network
+
     def load(self, arrays: Named) -> None:
         layers.assign(self._named, arrays)
 

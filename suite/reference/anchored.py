@@ -36,6 +36,7 @@ class Anchored:
     def __init__(self, problem: Problem, bench: Bench) -> None:
         self._case, self._bench, self._tolerance = problem.case, bench, bench.tolerance
         self._replay = Replay(problem, bench.setup.reference, bench.alive)
+        self._replay.sublayers = bench.sublayers
         self._updates = Updates(self._replay)
         self._is_noise: dict[str, bool] = {}
 

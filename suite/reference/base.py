@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
+from suite.capture.sublayers import SublayerTap
 from suite.case import Case
 from suite.messages import Compared, TwinStep
 from suite.record import Note, Setup
@@ -25,6 +26,8 @@ class Bench:
     """Tells the controller that slow work is going on."""
     note: Callable[[Note], None]
     twin_step: Callable[[TwinStep], None] = lambda step: None
+    sublayers: SublayerTap | None = None
+    """Set when a red step is repeated to find the first layer that differs."""
 
 
 class Reference(Protocol):

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 
+from suite.capture.sublayers import SublayerTap
 from suite.problems import optimizer, precision, seeding
+from suite.problems.eager import EagerModel
 from suite.problems.problem import Batch, Problem, mean_loss
 from suite.record import Method
 from suite.reference import draws
@@ -20,6 +23,7 @@ class Replay:
     def __init__(self, problem: Problem, method: Method, alive: Callable[[], None], dtype: str | None = None) -> None:
         self.problem, self.method, self.alive = problem, method, alive
         self.model = problem.plain_model(dtype or precision.dtype(problem.case))
+        self.sublayers: SublayerTap | None = None
 
     def is_small(self) -> bool:
         """Whether a few extra passes cost next to nothing."""
@@ -42,7 +46,8 @@ class Replay:
             batches = self.problem.shard(step, shard)
             if recorded and run:
                 draws.player().load(run, shard)
-            losses, gradients = self.model.backward(batches, loss_scale)
+            with self._watched(step, shard or 0, loss_scale):
+                losses, gradients = self.model.backward(batches, loss_scale)
             expected.notes += draws.player().unload() if recorded else []
             expected.add(gradients, len(shards))
             expected.buffers += [self.model.read(Kind.BUFFER)] * (1 if per_shard else count)
@@ -53,6 +58,11 @@ class Replay:
         expected.mean_loss = mean_loss(all_losses, all_batches)
         expected.unrepeatable = (recorded or not self.method.dropout) and self._drew(all_batches[-1])
         return expected
+
+    def _watched(self, step: int, shard: int, loss_scale: float) -> contextlib.AbstractContextManager[None]:
+        if self.sublayers and isinstance(self.model, EagerModel):
+            return self.sublayers.watching(step, self.model.network, shard, loss_scale)
+        return contextlib.nullcontext()
 
     def _drew(self, last: Batch) -> bool:
         after = seeding.next_draws()

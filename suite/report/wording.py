@@ -156,15 +156,16 @@ def site(case: CaseVerdict) -> list[str]:
     if found is None:
         return []
     at = found.site
-    if at and at.phase == "exchange or update":
-        return ["Every layer agrees, forward and backward, so the fault is in the exchange or the update."]
-    first = f"First layer that differs: {found.layer or 'the model itself'}"
     if at is None:
-        return [f"{first}."]
-    return [
-        f"{first}{at.layer_class and f' ({at.layer_class})'}, in the {at.phase} pass.",
-        ", ".join(filter(None, [at.defined and f"defined at {at.defined}", at.called and f"called at {at.called}"])),
-    ]
+        return [f"First layer that differs: {found.layer or 'the model itself'}."]
+    if found.layer is None:
+        agree = "Every layer agrees, forward and backward, so the fault is in the exchange or the update."
+        return [at.evidence or agree, *([f"The model is called at {at.called}."] if at.called else [])]
+    kind = f" ({at.layer_class})" if at.layer_class else ""
+    when = "in its initial weights" if at.phase == "weights" else f"in the {at.phase} pass"
+    lines = [at.defined and f"defined at {at.defined}", at.called and f"called at {at.called}"]
+    first = f"First layer that differs: {found.layer or 'the model itself'}{kind}, {when}."
+    return list(filter(None, [first, ", ".join(filter(None, lines)), at.evidence]))
 
 
 def changes(case: CaseVerdict) -> str:

@@ -20,25 +20,16 @@ class Kind(enum.Enum):
     LEARNING_RATE = "learning rate"
     OUTPUT = "output"
     """Of the evaluation that follows training."""
-    ACTIVATION = "activation"
-
-
-class Call(NamedTuple):
-    """Which call of a sublayer, within a step, an activation comes from."""
-
-    micro_batch: int
-    order: int
 
 
 class Key(NamedTuple):
     kind: Kind
     name: str
-    """That of the weight or sublayer in the one-rank model."""
+    """That of the weight in the one-rank model."""
     slot: str = ""
     """For optimizer state, which piece of it: `moment1`, say."""
     old: bool = False
     """Read just before the update, and not at the end of the step."""
-    call: Call | None = None
 
     @property
     def label(self) -> str:

@@ -15,6 +15,7 @@ import paddle
 from suite import compat
 from suite.capture import collectives
 from suite.capture.reporter import Reporter
+from suite.capture.sublayers import SublayerTap
 from suite.channel import Channel
 from suite.checks.limits import Tolerance
 from suite.devices import local
@@ -81,7 +82,8 @@ def reference(given: Assignment) -> None:
     with contextlib.closing(Inbox(case.launcher.host, case.world_size)) as inbox:
         given.control.send(inbox.listener.address)
         send = given.control.send
-        bench = Bench(case, setup, Tolerance(case.precision, setup.arithmetic), given.alive, send, send)
+        sublayers = SublayerTap(given.task.watched, case.tree, send) if given.task.watched else None
+        bench = Bench(case, setup, Tolerance(case.precision, setup.arithmetic), given.alive, send, send, sublayers)
         for compared in given.program_alone().reference(bench).compare(inbox):
             given.control.send(compared)
 

@@ -1,0 +1,148 @@
+"""The first layer that differs, from recordings of one step: each rank's, and those that they should agree with."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from suite.checks import limits
+from suite.checks.common import ranks
+from suite.checks.first_layer import gaps, onset, sites, weights
+from suite.checks.first_layer.gaps import Gap, Pair
+from suite.record import Record
+from suite.trace.site import Phase, Site
+from suite.verdict import Finding
+
+__all__ = ["AGREES", "Found", "Pair", "Search"]
+
+Found = tuple[str | None, Site]
+EXCHANGE: Phase = "exchange or update"
+AGREES = Site(EXCHANGE)
+ALL_FINITE = Site(
+    EXCHANGE, evidence="Every layer is finite, forward and backward, so the fault is in the exchange or the update."
+)
+
+
+@dataclass(frozen=True)
+class Search:
+    record: Record
+    failures: list[Finding]
+    """Those of the red step, the one to be explained first."""
+    pairs: list[Pair]
+    """If that one is of `finite`, each recording is paired with itself."""
+
+    def run(self) -> Found | None:
+        """None if the recordings cannot tell."""
+        limit, named = self._limit, frozenset(each.tensor for each in self.failures if each.tensor)
+        if self._check == "finite":
+            found = [gap for pair in self.pairs for gap in gaps.non_finite(pair)]
+        else:
+            found = [gap for pair in self.pairs for gap in gaps.between(pair, named)]
+            if any(pair.whole and "mp" in pair.ours.position.coordinates for pair in self.pairs):
+                found = onset.without_partial_sums(found, limit)
+        if gap := onset.first(found, limit, self._backward_limit):
+            return self._blame(gap)
+        if not found or not all(pair.ours.complete and pair.theirs.complete for pair in self.pairs):
+            return None
+        lead = self.failures[0]
+        if lead.check == "loss" or (lead.check == "drift" and lead.tensor is None and lead.rank is not None):
+            evidence = "Every layer's output agrees, so the fault is in the loss or its labels."
+            return None, sites.outside(found[0].pair, found[0].pair.ours.calls[0], "loss", evidence)
+        return self._weight_gradient() or (None, ALL_FINITE if lead.check == "finite" else AGREES)
+
+    @property
+    def _check(self) -> str:
+        return self.failures[0].check
+
+    @property
+    def _limit(self) -> float:
+        return limits.FLOOR[
+            next((p.ours.precision for p in self.pairs if p.ours.precision), self.record.case.precision)
+        ]
+
+    @property
+    def _backward_limit(self) -> float:
+        """Where arithmetic differs, a ReLU may tip the other way. That does not account for a far larger failure."""
+        exact = self.record.setup.arithmetic.same and self._check != "drift"
+        observed = 0.0 if exact else min(self.failures[0].observed or 0.0, 1.0)
+        return max(self._limit, observed * limits.SMALLEST_SHARE)
+
+    def _blame(self, gap: Gap) -> Found:
+        pair, call = gap.pair, gap.call
+        how = self._how(gap.error, pair)
+        if gap.what == "input's gradient":
+            evidence = f"The gradient that reaches it {self._fine}, and the one that it passes back {how}."
+            return call.layer, sites.of(pair, call.layer, "backward", evidence, call)
+        if gap.what in ("output", "buffer"):
+            evidence = f"What goes into it {self._fine}, and its {gap.what} {how}."
+            return self._by_weights(gap, call.layer) or (
+                call.layer,
+                sites.of(pair, call.layer, "forward", evidence, call),
+            )
+        child, outer = call.layer or "the model", None if call.parent is None else pair.ours.calls[call.parent]
+        subject = f"gradient that reaches {child}" if gap.backward else f"input of {child}"
+        if outer is None and (gap.theirs.parent is None or self._ends_stage(gap)):
+            return None, self._outside(gap, f"The {subject} {how}")
+        layer = (outer or pair.theirs.calls[gap.theirs.parent or 0]).layer
+        evidence = f"Its own code makes the {subject}, which {how}."
+        site = sites.of(pair, layer, "backward" if gap.backward else "forward", evidence, outer)
+        return self._by_weights(gap, layer) or (layer, site)
+
+    @property
+    def _fine(self) -> str:
+        return "is finite" if self._check == "finite" else "agrees"
+
+    def _how(self, error: float, pair: Pair) -> str:
+        where = f"on {ranks(self.record, [pair.rank])}"
+        if self._check == "finite":
+            return f"holds NaN or infinity {where}"
+        return f"differs by {error:.1e} of its norm {where}" if error < math.inf else f"differs wholly {where}"
+
+    @staticmethod
+    def _ends_stage(gap: Gap) -> bool:
+        outermost = [call.layer for call in gap.pair.ours.calls if call.parent is None]
+        return gap.call.layer == outermost[-1 if gap.backward else 0]
+
+    def _outside(self, gap: Gap, seen: str) -> Site:
+        stage, last = gap.pair.ours.position["pp"], max(pair.ours.position["pp"] for pair in self.pairs)
+        if stage != (last if gap.backward else 0) and self._ends_stage(gap):
+            return Site(EXCHANGE, evidence=f"{seen}, so the fault is in the exchange between the stages.")
+        if gap.backward:
+            return sites.outside(gap.pair, gap.call, "loss", f"{seen}, so the fault is in the loss or its labels.")
+        return sites.outside(gap.pair, gap.call, "data", f"{seen}, so the fault is in the data or what prepares it.")
+
+    def _by_weights(self, gap: Gap, layer: str) -> Found | None:
+        """A layer whose weights differ by about as much as its output is not at fault for how it computes."""
+        pair, name = gap.pair, layer or "the model"
+        error = 0.0 if gap.backward else weights.at_start(pair, layer)
+        if not error or error * limits.ROUNDING_MARGIN < min(gap.error, 1.0):
+            return None
+        how = self._how(error, pair)
+        if pair.ours.step == 0 and not pair.whole:
+            return layer, sites.of(pair, layer, "weights", f"What it starts from {how}: another seed or initialiser?")
+        evidence = (
+            f"What {name} holds already {how} as the step begins, so the fault is in an earlier exchange or update."
+        )
+        return None, Site(EXCHANGE, evidence=evidence)
+
+    def _weight_gradient(self) -> Found | None:
+        """Only weights that failed are looked at, since the checks have told theirs from mere rounding."""
+        for weight in dict.fromkeys(each.tensor for each in self.failures if each.tensor):
+            for pair in self.pairs:
+                if self._check == "finite":
+                    own = pair.ours.gradients.get(weight)
+                    error = math.inf if own and own.non_finite else 0.0
+                else:
+                    error = weights.gradient(self.pairs, pair, weight) or 0.0
+                if error > max(self._backward_limit, self._explains(weight)):
+                    layer, how = weights.owner(pair, weight), self._how(error, pair)
+                    evidence = (
+                        f"The gradient that reaches it {self._fine}, and that of {weight} {how}, before any exchange."
+                    )
+                    return layer, sites.of(pair, layer, "backward", evidence)
+        return None
+
+    def _explains(self, weight: str) -> float:
+        """The least error in a weight's own gradient that would account for its failure."""
+        observed = next(each.observed for each in self.failures if each.tensor == weight)
+        return min(observed or 0.0, 1.0) * limits.SMALLEST_SHARE

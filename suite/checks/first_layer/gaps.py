@@ -1,0 +1,125 @@
+"""How far a rank's recording lies from its counterpart's, at every point where a tensor enters or leaves a layer."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from suite.trace.activations import Call, Crossing, Recording
+from suite.trace.marginals import Marginals, apart
+
+What = Literal["input", "output", "buffer", "output's gradient", "input's gradient"]
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A rank's recording, and the one that it should agree with."""
+
+    rank: int
+    ours: Recording
+    theirs: Recording
+    whole: bool = False
+    """Theirs is that of one process alone, of whose tensors a rank may hold slices."""
+    shards: int = 1
+    """How many shards theirs took at once. Each rank's gradients are that many times its share of them."""
+
+    @property
+    def factor(self) -> float:
+        """Takes our gradients to the scale of theirs."""
+        return self.theirs.loss_scale / self.ours.loss_scale / self.shards
+
+    def apart(self, ours: Marginals, theirs: Marginals) -> float | None:
+        return apart(ours, theirs) if self.whole or ours.shape == theirs.shape else math.inf
+
+
+@dataclass(frozen=True)
+class Gap:
+    pair: Pair
+    number: int
+    """Of our call."""
+    theirs: Call
+    what: What
+    error: float
+    """The largest relative distance of any of the tensors."""
+    when: tuple[float, ...]
+
+    @property
+    def call(self) -> Call:
+        return self.pair.ours.calls[self.number]
+
+    @property
+    def backward(self) -> bool:
+        return self.what in ("output's gradient", "input's gradient")
+
+
+def between(pair: Pair, buffers: frozenset[str] = frozenset()) -> Iterator[Gap]:
+    """Of buffers, only those named. What cannot be compared gives no gap."""
+    for number, ours, theirs in _matched(pair):
+        named = ours.buffers.keys() & theirs.buffers.keys() & buffers
+        errors: dict[What, list[float | None]] = {
+            "input": _values(pair, ours.inputs, theirs.inputs),
+            "output": _values(pair, ours.outputs, theirs.outputs),
+            "buffer": [pair.apart(ours.buffers[name], theirs.buffers[name]) for name in named],
+            "output's gradient": _gradients(pair, ours.outputs, theirs.outputs),
+            "input's gradient": _gradients(pair, ours.inputs, theirs.inputs),
+        }
+        for what, found in errors.items():
+            if known := [error for error in found if error is not None]:
+                yield Gap(pair, number, theirs, what, max(known), _when(theirs, what))
+
+
+def non_finite(pair: Pair) -> Iterator[Gap]:
+    """For a recording by itself: an infinite gap wherever a tensor is not finite."""
+    for number, call in enumerate(pair.ours.calls):
+        # A mask holds minus infinity on purpose. It is no layer's first input, and takes no gradient.
+        inputs = [value for at, value in enumerate(call.inputs.values) if not at or at in call.inputs.gradients]
+        tensors: dict[What, list[Marginals]] = {
+            "input": inputs,
+            "output": call.outputs.values,
+            "buffer": list(call.buffers.values()),
+            "output's gradient": list(call.outputs.gradients.values()),
+            "input's gradient": list(call.inputs.gradients.values()),
+        }
+        for what, found in tensors.items():
+            if found:
+                error = math.inf if any(each.non_finite for each in found) else 0.0
+                yield Gap(pair, number, call, what, error, _when(call, what))
+
+
+def _when(call: Call, what: What) -> tuple[float, ...]:
+    """A backward pass meets the crossings of the forward pass in the opposite order."""
+    time = (call.inputs if what.startswith("input") else call.outputs).time
+    return (call.backward or math.inf, -time) if what.endswith("gradient") else (time, 0)
+
+
+def _matched(pair: Pair) -> Iterator[tuple[int, Call, Call]]:
+    """A layer's calls, in order. Where a rank cuts into micro-batches what one process takes whole, several to one."""
+    ours, theirs = defaultdict(list), defaultdict(list)
+    for number, call in enumerate(pair.ours.calls):
+        ours[call.layer].append(number)
+    for call in pair.theirs.calls:
+        theirs[call.layer].append(call)
+    for layer in (layer for layer in ours if layer in theirs):
+        own, other = ours[layer], theirs[layer]
+        cut = pair.whole and len(own) % len(other) == 0 and _shapes(pair.ours.calls[own[0]]) != _shapes(other[0])
+        passes = len(own) // len(other) if cut else 1
+        for at, number in enumerate(own[: passes * len(other)]):
+            yield number, pair.ours.calls[number], other[at // passes]
+
+
+def _shapes(call: Call) -> list[tuple[int, ...]]:
+    return [each.shape for each in call.inputs.values]
+
+
+def _values(pair: Pair, ours: Crossing, theirs: Crossing) -> list[float | None]:
+    if len(ours.values) != len(theirs.values):
+        return []
+    return [pair.apart(one, other) for one, other in zip(ours.values, theirs.values, strict=True)]
+
+
+def _gradients(pair: Pair, ours: Crossing, theirs: Crossing) -> list[float | None]:
+    both = ours.gradients.keys() & theirs.gradients.keys() if len(ours.values) == len(theirs.values) else ()
+    return [pair.apart(ours.gradients[at] * pair.factor, theirs.gradients[at]) for at in both]

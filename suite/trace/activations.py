@@ -1,0 +1,77 @@
+"""What went into and came out of every sublayer of one process, in one step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from suite.trace.marginals import Marginals
+from suite.trace.mesh import Position
+
+USER, LIBRARY, PADDLE = range(3)
+
+
+class Line(NamedTuple):
+    """A place in the code. Of several, the least is the one that the reader can best act on."""
+
+    owner: int
+    """USER, LIBRARY or PADDLE."""
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}"
+
+
+@dataclass
+class Crossing:
+    """The tensors that enter a call, or those that leave it."""
+
+    time: int = 0
+    """In nanoseconds by the wall clock, which puts a cause on one rank before its effect on another."""
+    values: list[Marginals] = field(default_factory=list)
+    gradients: dict[int, Marginals] = field(default_factory=dict)
+    """By position, for those that take a gradient. It is zero if none came."""
+
+
+@dataclass
+class Call:
+    layer: str
+    """Its name in the one-rank model, where the model's own is empty."""
+    parent: int | None
+    """The number of the call that it was made from."""
+    called: Line | None = None
+    inputs: Crossing = field(default_factory=Crossing)
+    outputs: Crossing = field(default_factory=Crossing)
+    buffers: dict[str, Marginals] = field(default_factory=dict)
+    """The layer's own, as the call left them."""
+    backward: int | None = None
+    """When the first backward pass through it, or through any call within the same outermost one, began."""
+
+
+@dataclass(frozen=True)
+class Sublayer:
+    kind: str
+    """The name of its class."""
+    defined: Line | None = None
+    constructed: Line | None = None
+
+
+@dataclass(frozen=True)
+class Recording:
+    step: int
+    position: Position
+    calls: list[Call]
+    """In the order in which they began."""
+    sublayers: dict[str, Sublayer] = field(default_factory=dict)
+    weights: dict[str, Marginals] = field(default_factory=dict)
+    """As the step found them."""
+    gradients: dict[str, Marginals] = field(default_factory=dict)
+    """The weights', from this process's backward passes alone."""
+    loss_scale: float = 1.0
+    precision: str | None = None
+    """A half precision, if any tensor had it."""
+    complete: bool = True
+    """False if the step had more calls than there was room for."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """The text of the files that its lines are in."""
