@@ -91,6 +91,8 @@ class Baseline:
     spread: dict[str, list[Scatter]] = field(default_factory=dict)
     inputs: dict[int, list[str]] = field(default_factory=dict)
     """By rank and step, a digest of the data."""
+    single_losses: list[float] = field(default_factory=list)
+    """The twins' mean losses, from which an identical run takes its loss gap."""
     trace: Trace = Trace()
     packed: Packed | None = None
 

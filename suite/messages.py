@@ -10,7 +10,7 @@ from suite.channel import Address
 from suite.record import Comparison, Setup
 from suite.trace.mesh import Position
 
-Role = Literal["rank", "reference", "twin", "inspector"]
+Role = Literal["rank", "reference", "twin", "mirror", "inspector"]
 Mode = Literal["verified", "resumed", "timed", "profiled", "diagnosis"]
 WORKER_VARIABLE = "SUITE_WORKER"
 STREAMING = 1_000_000

@@ -67,7 +67,7 @@ def _damage(baseline: Baseline) -> str | None:
     sizes += packing.coarsest(baseline.packed).values()
     if not all(0 <= value < LARGEST for value in sizes):
         return "a memory size or envelope is out of range"
-    if not all(math.isfinite(loss) for losses in trace.losses.values() for loss in losses):
+    if not all(math.isfinite(loss) for losses in [*trace.losses.values(), baseline.single_losses] for loss in losses):
         return "a loss is not finite"
     return None
 

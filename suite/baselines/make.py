@@ -45,6 +45,7 @@ def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Base
         repeatable=False if record.spread else record.repeatable or None,
         spread=record.spread,
         inputs=causes.inputs(record) if record.trace.all_kinds else {},  # format 1 digested data in its own way
+        single_losses=record.single_losses,
         trace=record.trace,
     )
 

@@ -118,7 +118,7 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep)
     ):
         machine = Machine(servers, devices, views)
         with claims.cores(alone=False):
-            record = verify.verify(ours, machine, job.folder.save_log, on_step)
+            record, add_twins = verify.before_twins(ours, machine, job.folder.save_log, on_step)
         other = job.sources.runnable_other
         theirs = job.sources.other_case
         record = replace(record, other_limits=loosened.switches(theirs) if theirs else None)
@@ -129,6 +129,7 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep)
         if complete(record):
             with claims.cores(alone=False):
                 choice = job.sources.choose(machine, tracker, job.folder.save_log)
+                record = add_twins(record, choice.baseline)
                 record, baseline = repeats.settle(
                     record, choice.baseline, ours, other, machine, job.missing != "ignore"
                 )

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from suite.baseline import Baseline
+from suite.baselines import envelopes
 from suite.checks.common import complete
 from suite.gate.version import Machine, Version
 from suite.messages import Role, Task
@@ -16,25 +18,46 @@ from suite.runtime.launch.worker import Worker
 ATTEMPTS = 3
 SaveLog = Callable[[str, str], None]
 OnStep = Callable[[int], None]
+AddTwins = Callable[[Record, Baseline | None], Record]
 
 
 def verify(version: Version, machine: Machine, save_log: SaveLog, on_step: OnStep = lambda step: None) -> Record:
+    record, add_twins = before_twins(version, machine, save_log, on_step)
+    return add_twins(record, None)
+
+
+def before_twins(version: Version, machine: Machine, save_log: SaveLog, on_step: OnStep) -> tuple[Record, AddTwins]:
+    """The twins wait until the baseline is known, since its own may serve. By then the ranks' memory is free too."""
     case, setup = version.case, version.inspected.setup
     if version.failure:
         # Rank 0 would meet the same error in the same code.
         failure = replace(version.failure, role="rank", rank=0)
         failure = replace(failure, message=failure.message.replace("the inspector", "building the model"))
         save_log("rank0", failure.log)
-        return Record(case, version.build, setup, version.settings, [Rank()] * case.world_size, failure)
-    roles: list[Role] = ["rank"]
-    if setup.reference.mode != "none":
-        roles += ["reference", "twin"] if setup.reference.twins and not setup.reference.twins_follow else ["reference"]
+        return Record(case, version.build, setup, version.settings, [Rank()] * case.world_size, failure), _unchanged
+    roles: list[Role] = ["rank"] if setup.reference.mode == "none" else ["rank", "reference"]
     launch, recorder = _launch(version.task("verified"), roles, machine, on_step=on_step)
     for name, worker in launch.workers.items():
         save_log(name, worker.log.text())
     record = recorder.record(launch, version.build, version.settings)
     if case.verify.resume and complete(record) and any(recorder.checkpoints.values()):
         record = replace(record, resumed=_resume(version, machine, recorder))
+
+    def add_twins(record: Record, baseline: Baseline | None) -> Record:
+        if served := envelopes.borrowed(record, baseline):
+            return served
+        with machine.launch(version.task("verified"), ["twin", "mirror"], recorder) as twins:
+            twins.run()
+        for name, worker in twins.workers.items():
+            save_log(name, worker.log.text())
+        measured = recorder.record(launch, version.build, version.settings)
+        return replace(record, failure=twins.failure, trace=measured.trace, single_losses=measured.single_losses)
+
+    owed = "reference" in roles and setup.reference.twins and not setup.reference.twins_follow
+    return record, add_twins if owed and complete(record) else _unchanged
+
+
+def _unchanged(record: Record, baseline: Baseline | None) -> Record:
     return record
 
 

@@ -39,20 +39,20 @@ class Twin:
         return TwinStep(step, expected.losses, expected.mean_loss, summaries)
 
 
-def _twins(problem: Problem, method: Method, alive: Callable[[], None]) -> Iterator[Twin]:
+def _twins(problem: Problem, method: Method, alive: Callable[[], None], signs: Iterable[int]) -> Iterator[Twin]:
     """One with nudged weights and, where that is cheap, one with their mirror image.
 
     A ReLU or a pooling window that sits within rounding of its kink tips one way or the other. One of a mirrored
     pair tips it, so the envelope widens wherever a later run might.
     """
-    first = Replay(problem, method, alive)
-    yield Twin(first, 1)
-    if first.is_small():
-        yield Twin(Replay(problem, method, alive), -1)
+    for sign in signs:
+        replay = Replay(problem, method, alive)
+        if sign > 0 or replay.is_small():
+            yield Twin(replay, sign)
 
 
-def run(problem: Problem, method: Method, alive: Callable[[], None]) -> Iterator[TwinStep]:
-    for twin in _twins(problem, method, alive):
+def run(problem: Problem, method: Method, alive: Callable[[], None], signs: Iterable[int]) -> Iterator[TwinStep]:
+    for twin in _twins(problem, method, alive, signs):
         yield from map(twin.take, range(problem.case.steps))
 
 
@@ -61,7 +61,7 @@ class Accompanied:
 
     def __init__(self, reference: Reference, problem: Problem, bench: Bench) -> None:
         self._reference, self._verified = reference, problem.case.verified_steps
-        self._twins, self._send = list(_twins(problem, bench.setup.reference, bench.alive)), bench.twin_step
+        self._twins, self._send = list(_twins(problem, bench.setup.reference, bench.alive, (1, -1))), bench.twin_step
 
     def compare(self, trace: Iterable[Snapshot]) -> Iterator[Compared]:
         return self._reference.compare(self._followed(trace))

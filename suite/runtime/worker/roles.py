@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import os
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -88,11 +88,10 @@ def reference(given: Assignment) -> None:
             given.control.send(compared)
 
 
-def free_twin(given: Assignment) -> None:
-    os.nice(5)  # the ranks and the reference wait for each other, and nobody waits for the twin
+def free_twin(given: Assignment, sign: int) -> None:
     program = given.program_alone()
     assert isinstance(program, Strategy)
-    for step in twin.run(program.problem, given.task.setup.reference, given.alive):
+    for step in twin.run(program.problem, given.task.setup.reference, given.alive, [sign]):
         given.control.send(step)
 
 
@@ -116,6 +115,7 @@ def inspector(given: Assignment) -> None:
 ROLES: dict[Role, Callable[[Assignment], None]] = {
     "rank": rank,
     "reference": reference,
-    "twin": free_twin,
+    "twin": functools.partial(free_twin, sign=1),
+    "mirror": functools.partial(free_twin, sign=-1),
     "inspector": inspector,
 }
