@@ -70,7 +70,9 @@ def test_every_file_is_shipped_under_one_name(venv, source):
 def test_the_main_job_runs(venv, tmp_path):
     suite, work = venv / "bin/suite", tmp_path / "%41 模型"
     work.mkdir()
-    run(suite, "gate", "baseline.missing=record", "steps=2", "timing.enabled=false", cwd=work)
+    # The whole smoke matrix takes a minute. For Python 3.10, the long test of `make gate` runs it.
+    small = ["model=mnist_cnn", "strategy=static_fleet", "steps=2"] if venv.parent.name.startswith("wheel") else []
+    run(suite, "gate", "baseline.missing=record", *small, cwd=work)
     assert (work / "mlruns/mlflow.db").exists()
 
     run(suite, "init", cwd=work)
