@@ -60,6 +60,8 @@ compat:
   old_ir_operators: true
   sync_batch_norm: true
   tensor_parallel: true
+  embedding_fp64: true
+  mark_tied: true
 
 hydra:
   output_subdir: null

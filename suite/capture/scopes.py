@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import pickle
+import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -80,15 +82,18 @@ def keeping_gradients() -> Iterator[dict[str, str]]:
 
 
 def checkpoint(program: Any, scheduler: Any) -> bytes:
-    scope = paddle.static.global_scope()
-    kept = [v.name for v in program.list_vars() if v.persistable and v.name not in ("feed", "fetch")]
-    filled = [name for name in kept if scope.find_var(name) and scope.find_var(name).get_tensor()._is_initialized()]
-    return pickle.dumps(({name: read(name) for name in filled}, scheduler and scheduler.state_dict()))
+    """The files that `paddle.static.save` writes, and the schedule, which is no part of the program."""
+    with tempfile.TemporaryDirectory() as folder:
+        paddle.static.save(program, f"{folder}/saved")
+        files = {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+    return pickle.dumps((files, scheduler and scheduler.state_dict()))
 
 
-def restore(saved: bytes, scheduler: Any, place: Any) -> None:
-    arrays, schedule_state = pickle.loads(saved)
-    for name, array in arrays.items():
-        write(name, array, place)
+def restore(saved: bytes, program: Any, scheduler: Any, place: Any) -> None:
+    files, schedule_state = pickle.loads(saved)
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).write_bytes(content)
+        paddle.static.load(program, f"{folder}/saved", paddle.static.Executor(place))
     if scheduler:
         scheduler.set_state_dict(schedule_state)

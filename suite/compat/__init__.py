@@ -1,4 +1,4 @@
-"""Every shim, and nothing else.
+"""The shims, and nothing else.
 
 A shim supplies a kernel or transport that a build lacks, or steers round a fault of Paddle's. Paddle's own machinery
 still wraps, partitions and inserts the collectives. Each has a switch under `compat.`, and is named in the report.
@@ -13,19 +13,21 @@ from typing import Literal
 import paddle
 
 from suite.case import Case
-from suite.compat import engine, gloo, kernels, old_ir, static_gloo
+from suite.compat import engine, gloo, kernels, old_ir, slices, static_gloo, tied
 from suite.patches import Patches
 
 
 @dataclass(frozen=True)
 class Shim:
     install: Callable[[Patches], None]
-    on: Literal["cpu", "every device"] = "cpu"
+    on: Literal["cpu", "the host", "every device"] = "cpu"
+    """The host is the CPU and the virtual device, which runs the CPU's kernels."""
     since: int = 2
     """The first major version of Paddle that needs it."""
 
     def applies(self, device: str) -> bool:
-        return self.on in (device, "every device") and not (self.since > 2 and paddle.__version__.startswith("2."))
+        reaches = self.on in (device, "every device") or (self.on == "the host" and device in ("cpu", "virtual"))
+        return reaches and not (self.since > 2 and paddle.__version__.startswith("2."))
 
 
 SHIMS = {
@@ -33,12 +35,14 @@ SHIMS = {
     "gloo_p2p": Shim(gloo.point_to_point),
     "gloo_fp16_sum": Shim(static_gloo.fp16_sum, since=3),
     "static_gloo": Shim(static_gloo.gloo_ring),
-    "old_ir_operators": Shim(old_ir.operators, since=3),
+    "old_ir_operators": Shim(old_ir.operators, on="every device", since=3),
     "engine_gloo": Shim(engine.gloo_groups),
     "engine_p2p": Shim(engine.point_to_point),
     "engine_iterable": Shim(engine.iterable_datasets),
     "sync_batch_norm": Shim(kernels.sync_batch_norm),
-    "tensor_parallel": Shim(kernels.tensor_parallel),
+    "tensor_parallel": Shim(slices.tensor_parallel),
+    "embedding_fp64": Shim(slices.embedding_fp64, on="the host"),
+    "mark_tied": Shim(tied.mark, on="every device"),
 }
 
 

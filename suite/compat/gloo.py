@@ -45,6 +45,22 @@ def groups(patches: Patches) -> None:
     patches.set(collective, "_new_process_group_impl", isolated)
 
 
+def _part(tensor: paddle.Tensor, parts: int, number: int) -> paddle.Tensor:
+    """A stretch of the tensor's own memory."""
+    size = int(tensor.size) // parts
+    return tensor.detach().reshape([-1])._slice(number * size, (number + 1) * size)
+
+
+def _of_a_part(transfer: Any) -> Any:
+    """Tensor-parallel ranks hold the same activation, so each passes on one part of it."""
+    return lambda group, tensor, peer, parts, number, *flags: transfer(group, _part(tensor, parts, number), peer)
+
+
+def _gather_parts(group: Any, out: paddle.Tensor, tensor: paddle.Tensor, parts: int, number: int) -> Any:
+    assert out is tensor  # as a pipeline calls it
+    return [group.broadcast(_part(out, parts, each), each, True) for each in range(parts)][-1]
+
+
 def point_to_point(patches: Patches) -> None:
     """Send and receive as a pipeline calls them.
 
@@ -69,6 +85,10 @@ def point_to_point(patches: Patches) -> None:
         paired = over_pair(getattr(gloo, name))
         patches.set(gloo, name, paired)
         patches.set(gloo, f"{name}_on_calc_stream", paired)
+        for form in "partial", "partial_on_calc_stream":
+            patches.set(gloo, f"{name}_{form}", _of_a_part(paired))
+    for form in "partial", "partial_on_calc_stream":
+        patches.set(gloo, f"all_gather_{form}", _gather_parts)
     patches.set(dist.ParallelEnv, "_device_id", 0)  # a pipeline asks which GPU it is on
     patches.set(fleet.base.topology, "check_nccl_version_for_p2p", lambda: None)
     patches.set(fleet.meta_parallel.pp_utils.p2p_communication, "_sync_send", True)  # 2.6 hangs on batched sends

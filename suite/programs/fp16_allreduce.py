@@ -8,7 +8,6 @@ from typing import Any
 from paddle.distributed import fleet
 
 from suite.errors import UnsupportedError
-from suite.programs import rewrites
 from suite.programs.static_fleet import StaticFleet
 from suite.record import Setup
 
@@ -26,5 +25,5 @@ class Fp16AllReduce(StaticFleet):
     def wrap(self, inner: Any) -> Any:
         return fleet.meta_optimizers.FP16AllReduceOptimizer(inner)
 
-    def rewrites(self) -> list[rewrites.Rewrite]:
-        return [rewrites.of_option("fp16_allreduce", self.main, 0)] if self.case.world_size > 1 else []
+    def options(self) -> list[str]:
+        return ["fp16_allreduce"] if self.case.world_size > 1 else []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,15 @@ from suite.problems.problem import Batch
 from suite.programs import routes, splitting, stages
 from suite.programs.eager import Eager, start_apart
 from suite.record import Arithmetic, Setup
+from suite.trace import nests
+
+
+def _as_read(model: Any, batch: Batch) -> Batch:
+    """Fleet broadcasts the inputs of a group's first rank. The others have zeros, so that a missing broadcast shows."""
+    receives = isinstance(model, meta_parallel.TensorParallel) and groups.position()["mp"] > 0
+    if receives and model._strategy.hybrid_configs["mp_configs"].need_broadcast_data:
+        return replace(batch, inputs=nests.mapped(np.zeros_like, batch.inputs))
+    return batch
 
 
 @dataclass
@@ -35,8 +44,9 @@ class Hybrid(Eager):
         if mesh["mp"] > 1:
             splitting.chosen(network, self.case)
             shims.append("tensor_parallel")
+            shims += ["embedding_fp64"] if self.case.precision == "fp64" and self.case.plan.vocabulary else []
         if mesh["pp"] > 1:
-            stages.tied_weight(stages.split(network, self.case))
+            shims += ["mark_tied"] if stages.tied_weight(stages.split(network, self.case))[1] and self.mark_tied else []
             routes.learn(self.workload_problem())
             self.problem.shard(0, 0)
             shims.append("gloo_p2p")
@@ -73,7 +83,7 @@ class Hybrid(Eager):
         for batches in self.loader(named, model, optimizer, scaler):
             for batch in batches:
                 with contextlib.nullcontext() if batch is batches[-1] else no_sync():
-                    scaler.scale(self.loss(model, optimizer, batch)).backward()
+                    scaler.scale(self.loss(model, optimizer, _as_read(model, batch))).backward()
             scaler.step(optimizer)
             scaler.update()
             optimizer.clear_grad()
@@ -106,12 +116,10 @@ class Hybrid(Eager):
     def _fleet_strategy(self) -> Any:
         case, strategy = self.case, fleet.DistributedStrategy()
         degrees = {f"{axis}_degree": case.mesh[axis] for axis in ("dp", "mp", "pp")}
-        # Every rank of a group reads its shard itself, and `data` checks that they agree.
-        strategy.hybrid_configs = degrees | {"mp_configs": {"need_broadcast_data": False}}
+        strategy.hybrid_configs = degrees
         strategy.pipeline_configs = {
             "accumulate_steps": case.passes,
             "micro_batch_size": case.batch_size // case.mesh.shards // case.passes,
-            "enable_partial_send_recv": case.device != "cpu",
             "p2p_cache_shape": self.workload_problem().fixed_shapes,
         }
         return strategy
@@ -121,13 +129,7 @@ class Hybrid(Eager):
         tied, users = stages.tied_weight(sequences)
         if stage in users:
             start_apart({name: each for name, each in named.items() if each is tied}, users.index(stage))
-        built, described = stages.describe(sequences, self._feed)
+        described = stages.describe(sequences, self._feed)[1]
         # With num_stages in place of topology, a hybrid puts layers on the wrong ranks.
         topology = fleet.get_hybrid_communicate_group().topology()
-        pipeline = meta_parallel.PipelineLayer(described, topology=topology, loss_fn=self.micro_loss)
-        # The global norm leaves out what is not "firstly shared". Paddle 2 marks a later user's whole stage so, and
-        # Paddle 3.3 marks nothing, which counts the tied weight twice.
-        for parameter in built[stage].parameters():
-            if parameter is not tied or self.mark_tied:
-                parameter.is_firstly_shared = parameter is not tied or stage == users[0]
-        return pipeline
+        return meta_parallel.PipelineLayer(described, topology=topology, loss_fn=self.micro_loss)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import paddle
@@ -17,18 +17,36 @@ ALL_REDUCE = "all_reduce", "c_allreduce_sum", "all_gather"
 UPSTREAM_PASSES = "fuse_all_reduce", "fuse_elewise_add_act", "build_cinn"
 
 
-def of_option(option: str, program: Any, weights: int) -> Rewrite:
-    operators = scopes.operators(program)
-    reductions = [op for op in operators if op.type in ALL_REDUCE]
-    if option == "fuse_all_reduce":
-        return Rewrite(option, "all-reduce operators", weights, len(reductions))
-    if option == "gradient_merge":
-        return Rewrite(option, "conditional blocks", 0, program.num_blocks - 1)
-    if option == "recompute":
-        repeated = [op for op in operators if any(".subprog_" in name for name in op.output_arg_names)]
-        return Rewrite(option, "repeated forward operators", 0, len(repeated))
-    types = [op.block._var_recursive(op.input_arg_names[0]).dtype for op in reductions]
-    return Rewrite(option, "float16 exchanges", 0, types.count(paddle.base.core.VarDesc.VarType.FP16))
+def _reductions(program: Any) -> list[Any]:
+    return [op for op in scopes.operators(program) if op.type in ALL_REDUCE]
+
+
+def _repeated(program: Any) -> int:
+    return sum(any(".subprog_" in name for name in op.output_arg_names) for op in scopes.operators(program))
+
+
+def _conditional(program: Any) -> int:
+    return sum(op.type == "conditional_block" for op in scopes.operators(program))
+
+
+def _in_float16(program: Any) -> int:
+    types = [op.block._var_recursive(op.input_arg_names[0]).dtype for op in _reductions(program)]
+    return types.count(paddle.base.core.VarDesc.VarType.FP16)
+
+
+COUNTED: dict[str, tuple[str, Callable[[Any], int]]] = {
+    "fuse_all_reduce": ("all-reduce operators", lambda program: len(_reductions(program))),
+    "gradient_merge": ("conditional blocks", _conditional),
+    "recompute": ("repeated forward operators", _repeated),
+    "fp16_allreduce": ("float16 exchanges", _in_float16),
+}
+"""By option, what it adds to a program or takes away."""
+
+
+def of_option(option: str, without: Any, within: Any) -> Rewrite:
+    """From the program as it is built without the option, and with it."""
+    what, count = COUNTED[option]
+    return Rewrite(option, what, count(without), count(within))
 
 
 def apply_passes(names: list[str]) -> Iterator[Rewrite]:

@@ -79,7 +79,7 @@ class Static(Strategy):
         """Once the program is built: let the reporter read its scope, and resume if that is the task."""
         reporter.follow(position, lambda: Local(scopes.values(self.named, self.inner)))
         if reporter.task.checkpoint is not None:
-            scopes.restore(reporter.task.checkpoint, optimizer.schedule(self.inner), self.device)
+            scopes.restore(reporter.task.checkpoint, self.main, optimizer.schedule(self.inner), self.device)
 
     def begin(self, reporter: Reporter, step: int) -> None:
         reporter.offer_checkpoint(step, lambda: scopes.checkpoint(self.main, optimizer.schedule(self.inner)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from paddle.distributed import fleet
 from suite.capture import layers, scopes
 from suite.capture.reporter import Reporter, StepResult
 from suite.errors import UnsupportedError
+from suite.patches import Patches
 from suite.problems import optimizer, plan, precision
 from suite.problems.problem import Batch, fed, mean_loss
 from suite.problems.workloads import are_classes
@@ -75,7 +77,10 @@ class StaticFleet(Static):
         with contextlib.ExitStack() as stack:
             self._copies = stack.enter_context(scopes.keeping_gradients()) if reporter.verifying else {}
             fleet.distributed_optimizer(self.wrap(self.inner), strategy).minimize(objective)
-        for rewrite in [*self.rewrites(), *rewrites.apply_passes(self.passes)]:
+        for option in self.options() if reporter.task.mode == "verified" else ():
+            reporter.control.send(rewrites.of_option(option, self._without(option), self.main))
+            reporter.progress()
+        for rewrite in rewrites.apply_passes(self.passes):
             reporter.control.send(rewrite)
         weights = {name: array for name, array in initial.items() if layers.kind(self.named[name]) is Kind.WEIGHT}
         scopes.preset(startup, self.named, initial | apart(weights, dist.get_rank()), self.device)
@@ -113,14 +118,33 @@ class StaticFleet(Static):
             }
         return strategy
 
-    def rewrites(self) -> list[rewrites.Rewrite]:
-        weights = sum(layers.kind(parameter) is Kind.WEIGHT for parameter in self.named.values())
+    def options(self) -> list[str]:
+        """Those that are meant to rewrite the program."""
         asked = {
             "fuse_all_reduce": self.fuse_all_reduce,
             "gradient_merge": self.case.passes > 1,
             "recompute": self.recompute,
         }
-        return [rewrites.of_option(option, self.main, weights) for option, on in asked.items() if on]
+        return [option for option, on in asked.items() if on]
+
+    def _without(self, option: str) -> Any:
+        """The program that fleet builds when only this option is off. It is never run."""
+        other, main = copy.copy(self), paddle.static.Program()
+        other._checkpoints = []
+        with (
+            paddle.static.program_guard(main, paddle.static.Program()),
+            Patches("a program that is not run") as patches,
+        ):
+            patches.set(fleet.meta_optimizers.common.CollectiveHelper, "_init_communicator", lambda *given: None)
+            network = self.workload_problem().network()
+            for name, each in layers.parameters(network).items():
+                each.stop_gradient, each.trainable = self.named[name].stop_gradient, self.named[name].trainable
+            objective, inner = other._forward(network), self.problem.optimizer_for(network)
+            strategy = other._fleet_strategy()
+            setattr(strategy, "fuse_all_reduce_ops" if option == "fuse_all_reduce" else option, False)
+            given = inner if option == "fp16_allreduce" else self.wrap(inner)
+            fleet.distributed_optimizer(given, strategy).minimize(objective)
+        return main
 
     def _step(self, batches: list[Batch], reporter: Reporter) -> StepResult:
         names, result = [name for name in self._fetched if name != "prediction"], StepResult()

@@ -15,6 +15,8 @@ NEEDED_BY = {
     "old_ir_operators": "model=pipeline_mlp strategy=static_fleet",
     "sync_batch_norm": "model=conv_bn strategy=sync_batch_norm",
     "tensor_parallel": "strategy=tensor_parallel",
+    "embedding_fp64": "model=tiny_gpt strategy=tensor_parallel precision=fp64 optimizer.clip=null",
+    "mark_tied": "model=tiny_gpt strategy=pipeline",
 }
 
 

@@ -81,7 +81,7 @@ class OwnProgram(Strategy):
         schedule = optimizer.schedule(graph.optimizer)
         with graph.entered():
             if reporter.task.checkpoint is not None:
-                scopes.restore(reporter.task.checkpoint, schedule, graph.place)
+                scopes.restore(reporter.task.checkpoint, graph.main, schedule, graph.place)
             for step in reporter.steps:
                 (batch,) = self.problem.shard(step, rank)
                 reporter.offer_checkpoint(step, lambda: scopes.checkpoint(graph.main, schedule))
