@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from suite.trace.formats import HALF
 from suite.trace.mesh import Mesh
 
 
@@ -91,6 +92,7 @@ class Settings:
     launcher: Launcher
     compat: dict[str, bool]
     discard_writes: bool = False
+    amp_level: str = "O1"
 
 
 @dataclass(frozen=True)
@@ -181,6 +183,11 @@ class Case(Settings):
         return self.on_host and self.launcher.name != "launch" and not self.launcher.nodes
 
     @property
+    def master_weights(self) -> bool:
+        """Whether the model's weights are in half precision, and the optimizer updates float32 copies of them."""
+        return self.amp_level == "O2" and self.precision in HALF
+
+    @property
     def resume_step(self) -> int:
         return self.steps // 2
 
@@ -197,6 +204,7 @@ class Case(Settings):
             "data": self.data.name,
             "optimizer": asdict(self.optimizer),
             "recompute": self.recompute or None,
+            "amp_level": self.amp_level if self.master_weights else None,
             **{key: getattr(self, key) for key in scalars},
         }
         return {key: value for key, value in sorted(flatten(nested)) if value is not None}

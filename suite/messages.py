@@ -103,6 +103,7 @@ class TwinStep:
     """By data-parallel shard; empty where shards have no loss of their own."""
     mean_loss: float
     sketches: dict[str, tuple[float, ...]]
+    overflow: bool = False
 
 
 @dataclass(frozen=True)

@@ -314,6 +314,8 @@ class Record:
     single_losses: list[float] = field(default_factory=list)
     """Mean losses of one free-running process."""
     resumed: Resumed | None = None
+    in_float64: list[Comparison] = field(default_factory=list)
+    """From a launch in float64, made where rounding in the case's own precision could hide a fault."""
     repeatable: bool | None = None
     """Whether a second launch of the same code gave the same numbers, if one was made."""
     spread: dict[str, list[Scatter]] = field(default_factory=dict)

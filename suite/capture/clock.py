@@ -12,9 +12,9 @@ from suite.devices import local
 
 
 class Clock:
-    def __init__(self, case: Case, on_phase: Callable[[], None] | None) -> None:
-        """With no `on_phase`, the launch is only timed, and the device is synchronised just around the whole step."""
-        self._case, self._on_phase = case, on_phase
+    def __init__(self, case: Case, on_phase: Callable[[], None] | None, profiling: bool) -> None:
+        """Unless `profiling`, the launch is only timed, and the device is synchronised just around the whole step."""
+        self._case, self._on_phase, self._profiling = case, on_phase, profiling
         self.start()
 
     def start(self) -> None:
@@ -47,7 +47,7 @@ class Clock:
                 self._on_phase()
         started, paused = perf_counter(), self._paused
         yield
-        if self._on_phase:
+        if self._profiling:  # or a wait for other ranks would fall into a later phase, and count as work
             local.synchronize(self._case)
         ended = perf_counter()
         self.phases[name] += ended - started - (self._paused - paused)

@@ -17,11 +17,10 @@ from paddle.distributed.fleet.meta_parallel.sharding.group_sharded_stage3 import
 from suite.capture import groups, layers
 from suite.capture.inventory import Inventory
 from suite.trace.arrays import Array
-from suite.trace.kinds import Key, Kind
+from suite.trace.kinds import MASTER, Key, Kind
 from suite.trace.placements import FlatShard, Placements
 from suite.trace.steps import Local
 
-MASTER = "master weight"
 Pairs = list[tuple[paddle.Tensor, paddle.Tensor | None]]
 """What an optimizer updates, each with its gradient."""
 

@@ -52,7 +52,7 @@ class Reporter:
         self.scratch, self._leave = scratch, leave
         self.verifying = task.verifying
         self.profiling = task.mode != "timed"
-        self.clock = Clock(self.case, self.progress if self.verifying else None)
+        self.clock = Clock(self.case, self.progress if self.verifying else None, self.profiling)
         self.steps = self._steps()
         self.step = BEFORE_TRAINING
         """The one that was last begun."""

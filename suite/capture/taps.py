@@ -61,6 +61,9 @@ class Listener:
         """Within `update`: the gradients are exchanged and unscaled, and the optimizer is about to clip them."""
         return contextlib.nullcontext()
 
+    def clipped(self, optimizer: Any, pairs: Pairs) -> None:
+        """Within `receive`: any clipping is done."""
+
 
 class Taps:
     def __init__(self) -> None:
@@ -147,6 +150,9 @@ def _tap_optimizers(taps: Taps, listener: Listener) -> None:
         trained = [each for each in listed(optimizer) if layers.is_trained(each)]
         return listener.receive(optimizer, [(each, layers.gradient_of(each)) for each in trained])
 
+    def regularise(optimizer: Any, parameters_and_grads: Pairs, *rest: Any, **options: Any) -> None:
+        listener.clipped(optimizer, parameters_and_grads)
+
     @contextlib.contextmanager
     def constructed(optimizer: Any, *arguments: Any, **options: Any) -> Iterator[None]:
         yield
@@ -164,6 +170,7 @@ def _tap_optimizers(taps: Taps, listener: Listener) -> None:
     # AdamW does not call its base's constructor, and a script's own subclass need not call its base's step.
     taps.patches.set(paddle.optimizer.Optimizer, "__new__", staticmethod(new))
     taps.surround(paddle.optimizer.Optimizer, "_apply_optimize", "receive", apply)
+    taps.precede(paddle.optimizer.Optimizer, "append_regularization_ops", regularise)
     for kind in WRAPPERS:
         for name in filter(vars(kind).__contains__, ["step", "minimize"]):
             taps.surround(kind, name, "update", update)

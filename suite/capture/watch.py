@@ -19,6 +19,14 @@ from suite.record import Effect, Note
 from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Local
 
+SLICE = "slice@"
+LOST_DECAY = Note(
+    Effect.EXPLAINS,
+    f"Sharding's stage 3 renames each weight to {SLICE}NAME, for which apply_decay_param_fun gives another answer, "
+    f"so AdamW decays the wrong weights. Have that function remove the prefix {SLICE} first.",
+    ("update",),
+)
+
 
 class Watch(taps.Listener):
     """Whoever knows where a step begins and ends, a built-in loader or a script's watch, calls `begin` and `end`."""
@@ -104,7 +112,26 @@ class Watch(taps.Listener):
             with self.clock.paused():
                 self._read_rate(optimizer)
                 self._read_gradients(pairs)
+                self._note_lost_decay(optimizer, pairs)
         yield
+
+    def clipped(self, optimizer: Any, pairs: Pairs) -> None:
+        if not self.verifying or optimizer._grad_clip is None:
+            return
+        if self.reporter.case.master_weights or any(g is not None and g.dtype in layers.HALF for _, g in pairs):
+            with self.clock.paused():
+                found = self.holdings.gradients(pairs)[0]
+                for key, array in found.arrays.items():
+                    if np.isfinite(array).all():  # else the step is skipped, or the weights show it
+                        self.result.tensors.add(
+                            Key(Kind.CLIPPED_GRADIENT, key.name), array, found.placements.get(key, ())
+                        )
+
+    def _note_lost_decay(self, optimizer: Any, pairs: Pairs) -> None:
+        decays = getattr(optimizer, "_apply_decay_param_fun", None)
+        sliced = [tensor.name for tensor, _ in pairs if tensor.name.startswith(SLICE)] if decays else []
+        if decays and any(bool(decays(name)) != bool(decays(name.removeprefix(SLICE))) for name in sliced):
+            self.reporter.note(LOST_DECAY)
 
     def _read_rate(self, optimizer: Any) -> None:
         if self.verifying and (name := self.rate_name(optimizer)) is not None:

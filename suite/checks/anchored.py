@@ -31,11 +31,30 @@ def check(record: Record, name: str) -> list[Finding]:
     if not real:
         return [Finding(name, "inconclusive", "the loss gives no tensor a gradient, so a fault could not show")]
     widest, limit = max(limited, key=lambda pair: pair[1])
+    if any(map(limits.Tolerance.of(record).is_doubtful, real)) and (decided := _in_float64(record, name, limit)):
+        return decided
     if limit >= limits.BLIND:
-        message = f"rounding alone may move the {_subject(widest)} by {limit:.0%}: try precision=fp64"
+        message = f"rounding alone may move the {_subject(widest)} by {limit:.0%}"
+        message += "" if record.case.precision == "fp64" else ", and the case could not be repeated in float64"
         return [_finding(widest, limit, "inconclusive", message)]
     scope = "after training" if name == "inference" else f"over {count(steps, 'step')}"
     return [_finding(*limited[0], "pass", f"worst error {limits.error(real[0]):.1e} {scope}")]
+
+
+def _in_float64(record: Record, name: str, widest: float) -> list[Finding]:
+    """Held to float32's limits, since a model may do some of its work in float32 whatever the case's precision."""
+    tolerance = limits.Tolerance("fp32", record.setup.arithmetic)
+    real = [each for each in record.in_float64 if each.check == name and not limits.is_noise(each)]
+    real.sort(key=limits.error, reverse=True)
+    if wrong := [each for each in real if tolerance.excess(each) > 1]:
+        return thinned([_finding(c, tolerance.limit(c), "fail", f"in float64, {_wrong(record, c)}") for c in wrong])
+    if not real:
+        return []
+    message = (
+        f"worst error {limits.error(real[0]):.1e} over {count(record.compared_steps, 'step')}, repeated in float64 "
+        f"because rounding in {record.case.precision} could hide an error of {widest:.1%}"
+    )
+    return [_finding(real[0], tolerance.limit(real[0]), "pass", message)]
 
 
 def _applies(record: Record, name: str) -> bool:

@@ -7,20 +7,25 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from suite.record import Arithmetic, Comparison, Record
-from suite.trace.formats import EPSILON, SMALLEST_FP16, stored
+from suite.trace.formats import EPSILON, HALF, SMALLEST_FP16, stored
+from suite.trace.kinds import Kind
 
 FLOOR = {"fp64": 1e-10, "fp32": 1e-5, "fp16": 4e-3, "bf16": 3e-2}
 """Relative L2 error allowed where the reference repeats the run's own arithmetic."""
 ROUNDING_MARGIN = 10
 """How many times the reference's own rounding a tensor gets on top, where it cannot repeat that arithmetic."""
+HALF_MARGIN = 4
+"""The same for a pass in half precision, where every number is rounded, so that the total varies little."""
+DOUBTFUL = 1e-3
+"""A case that needs a limit widened beyond this is repeated in float64."""
 BLIND = 0.1
 """A limit this wide cannot vouch for a tensor."""
 SMALL_LOSS = 0.1
 """A loss nearer to zero is a difference of larger terms, so its error is taken relative to this."""
 NOISE_ULPS = 1000
 """A gradient below this many epsilons of the step's largest one may be nothing but rounding."""
-LARGEST_KINK = 0.3
-"""No ReLU that tips the other way explains a larger error."""
+LARGEST_KINK, LARGEST_HALF_KINK = 0.3, 0.9
+"""No ReLU that tips the other way explains a larger error. In half precision, many tip at once."""
 JUMP = 3
 """A layer is blamed only if the error grows this many times at once. Rounding gathers more slowly."""
 SMALLEST_SHARE = 0.01
@@ -54,13 +59,13 @@ class Tolerance:
         """The limit before any widening by the reference's own rounding."""
         precision, scale = comparison.precision or self.precision, _scale(comparison)
         if comparison.check == "update":
-            return FLOOR[stored(precision)]
+            return FLOOR[precision if comparison.kind == Kind.CLIPPED_GRADIENT.value else stored(precision)]
         if not 0 < scale < math.inf:
             return FLOOR[precision]
         cancellation = max(1.0, comparison.parts / scale)
         if comparison.check == "gradients" and (wire := self.arithmetic.wire):
             return 2 * EPSILON[wire] * cancellation + 2 * SMALLEST_FP16 * math.sqrt(comparison.size) / scale
-        epsilon = max(EPSILON[precision], EPSILON["fp32"] if self.arithmetic.float32_scalars else 0)
+        epsilon = max(EPSILON[stored(precision)], EPSILON["fp32"] if self.arithmetic.float32_scalars else 0)
         return max(FLOOR[precision], 4 * epsilon * cancellation)
 
     def limit(self, comparison: Comparison) -> float:
@@ -68,7 +73,19 @@ class Tolerance:
         tight, scale = self.floor(comparison), _scale(comparison)
         if error(comparison) <= tight or not 0 < scale < math.inf:
             return tight
-        return tight + ROUNDING_MARGIN * comparison.rounding / scale
+        precision = comparison.precision or self.precision
+        if precision not in HALF or comparison.check == "update":
+            return tight + ROUNDING_MARGIN * comparison.rounding / scale
+        # Terms that cancel were each rounded to half precision, and float16 loses elements near zero.
+        cancelled = EPSILON[precision] * comparison.parts / scale
+        underflow = SMALLEST_FP16 * math.sqrt(comparison.size) if precision == "fp16" else 0.0
+        return max(tight, cancelled) + (underflow + HALF_MARGIN * comparison.rounding) / scale
+
+    def is_doubtful(self, comparison: Comparison) -> bool:
+        """Whether rounding has widened its limit so far that a real fault could hide in it."""
+        if is_noise(comparison) or comparison.check not in ("loss", "gradients", "buffers"):
+            return False
+        return self.limit(comparison) >= BLIND or self.limit(comparison) > max(self.floor(comparison), DOUBTFUL)
 
     def excess(self, comparison: Comparison) -> float:
         """The error as a multiple of its limit."""
@@ -81,11 +98,16 @@ class Tolerance:
         return all(is_noise(each) or self.excess(each) <= 1 for each in comparisons)
 
     def may_be_a_kink(self, comparisons: Iterable[Comparison]) -> bool:
-        return all(is_noise(each) or error(each) < LARGEST_KINK for each in comparisons)
+        largest = LARGEST_HALF_KINK if self.precision in HALF else LARGEST_KINK
+        return all(is_noise(each) or error(each) < largest or self.excess(each) <= 1 for each in comparisons)
 
     def noise_beside(self, largest: float) -> float:
         """What rounding may leave in a gradient that should be zero, beside the step's largest."""
         return NOISE_ULPS * EPSILON[stored(self.precision)] * largest
+
+    def may_be_half_noise(self, size: float, largest: float) -> bool:
+        """Whether a gradient of this norm may be nothing but the rounding of half precision."""
+        return self.precision in HALF and size <= ROUNDING_MARGIN * EPSILON[self.precision] * largest
 
     def noise_of_sum(self, parts: float) -> float:
         """What it may leave in a sum that should be zero, of terms whose norms add up to `parts`."""

@@ -18,7 +18,7 @@ from suite.checks import coverage, drift, loosened, straggler
 from suite.checks.common import complete
 from suite.checks.drift import packing
 from suite.errors import CannotJudgeError, UsageError
-from suite.gate import diagnosis, repeats, timing, verify, writes
+from suite.gate import diagnosis, float64, repeats, timing, verify, writes
 from suite.gate.choice import Choice, Sources
 from suite.gate.version import Machine
 from suite.record import Effect, Record, Timed
@@ -128,6 +128,7 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep)
         job.folder.save(record)  # kept, whatever happens next
         if complete(record):
             with claims.cores(alone=False):
+                record = float64.settle(record, ours, machine, job.folder.save_log)
                 choice = job.sources.choose(machine, tracker, job.folder.save_log)
                 record = add_twins(record, choice.baseline)
                 record, baseline = repeats.settle(

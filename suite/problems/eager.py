@@ -34,14 +34,17 @@ class EagerProblem(Problem):
             return self.build()
 
     def optimizer_for(self, network: paddle.nn.Layer) -> Any:
-        return optimizer.create(self.case.optimizer, list(layers.parameters(network).values()))
+        """Under O2, this also casts the network's weights."""
+        made = optimizer.create(self.case.optimizer, list(layers.parameters(network).values()))
+        precision.decorate(self.case, network, made)
+        return made
 
     def plain_model(self, dtype: str) -> PlainModel:
         return EagerModel(self, dtype)
 
 
 class EagerModel:
-    """An eager network and its optimizer, as a `PlainModel`."""
+    """An eager network and its optimizer, as a `PlainModel`. It gives master weights where it has any."""
 
     def __init__(self, problem: EagerProblem, dtype: str) -> None:
         self._problem, self._dtype = problem, dtype
@@ -49,6 +52,15 @@ class EagerModel:
             self._network, self.optimizer = problem.seeded()
         self._named = layers.parameters(self._network)
         self._sparse: set[str] = set()
+        halves = {
+            name: each for name, each in self._named.items() if each.dtype in layers.HALF and not each.stop_gradient
+        }
+        with paddle.no_grad():
+            self._masters = {
+                name: self.optimizer._create_master_weight(each)
+                for name, each in halves.items()
+                if problem.case.master_weights
+            }
 
     @property
     def network(self) -> paddle.nn.Layer:
@@ -56,9 +68,11 @@ class EagerModel:
 
     def load(self, arrays: Named) -> None:
         layers.assign(self._named, arrays)
+        layers.assign(self._masters, arrays)
 
     def read(self, kind: Kind) -> Named:
-        return {name: layers.array(value) for name, value in self._named.items() if layers.kind(value) is kind}
+        chosen = {name: value for name, value in self._named.items() if layers.kind(value) is kind}
+        return {name: layers.array(self._masters.get(name, value)) for name, value in chosen.items()}
 
     def backward(self, batches: list[Batch], loss_scale: float) -> tuple[list[float], Named]:
         self._clear()
@@ -80,7 +94,7 @@ class EagerModel:
         self.optimizer.step()
 
     def state(self) -> Tensors:
-        return layers.state(self.optimizer, self._named)
+        return layers.state(self.optimizer, self._named | self._masters)
 
     def predict(self, batch: Batch) -> Named:
         self._network.eval()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -65,6 +66,12 @@ class Problem(ABC):
     @abstractmethod
     def batch(self, ids: Sequence[int], test: bool = False) -> Batch:
         """The samples at these positions of the stream."""
+
+    def varied(self, **settings: Any) -> Problem:
+        """The same model and data, under other settings."""
+        other = copy.copy(self)
+        other.case = replace(self.case, **settings)
+        return other
 
     def examine(self) -> None:  # noqa: B027
         """Refuse what would only fail later, and less clearly. Runs before any rank starts."""

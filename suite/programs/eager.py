@@ -25,8 +25,6 @@ from suite.programs.program import Strategy, apart, scored
 from suite.record import Effect, Method, Note, Setup
 from suite.trace.kinds import Kind
 
-INITIAL_LOSS_SCALE = 2.0**15
-
 
 @dataclass
 class Eager(Strategy):
@@ -35,6 +33,8 @@ class Eager(Strategy):
     def setup(self) -> Setup:
         if self.case.precision in precision.MIXED and (problem := local.half_precision_problem(self.case)):
             raise UnsupportedError(problem)
+        if self.case.master_weights:
+            self.workload_problem()  # a user's file makes its own optimizer
         network, _ = self.problem.seeded()
         if self.case.recompute and not self._recomputed(network):
             raise UnsupportedError("The model has no stage to recompute: each has buffers, or no weights.")
@@ -79,12 +79,14 @@ class Eager(Strategy):
         return [s for s in stages if {layers.kind(p) for p in layers.parameters(s).values()} == {Kind.WEIGHT}]
 
     def scaler(self) -> Any:
-        """Only float16 needs its loss scaled. Switched off, a scaler passes every call through."""
-        return paddle.amp.GradScaler(self.case.precision == "fp16", INITIAL_LOSS_SCALE, decr_every_n_nan_or_inf=1)
+        return precision.scaler(self.case)
+
+    def checkpointed(self, model: nn.Layer, optimizer: Any, scaler: Any) -> Checkpointed:
+        return Checkpointed(model, optimizer, scaler)
 
     def loader(self, named: layers.Parameters, model: nn.Layer, optimizer: Any, scaler: Any) -> Iterator[list[Batch]]:
         """This rank's micro-batches for each step. `named` is what it holds, as the whole model names it."""
-        watch, reporter, saved = self.watch, self.watch.reporter, Checkpointed(model, optimizer, scaler)
+        watch, reporter, saved = self.watch, self.watch.reporter, self.checkpointed(model, optimizer, scaler)
         watch.inventory.state_names(named)
         if reporter.task.checkpoint is not None:
             saved.load(reporter.task.checkpoint)

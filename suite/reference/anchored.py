@@ -18,11 +18,13 @@ from suite.reference.replay import Replay
 from suite.reference.twin import NUDGE
 from suite.reference.updates import Updates
 from suite.trace.arrays import Named, distance, norm, nudged, sketches, summarised
-from suite.trace.formats import EPSILON, stored
-from suite.trace.kinds import Kind
+from suite.trace.formats import EPSILON, HALF
+from suite.trace.kinds import MASTER, Kind
 from suite.trace.steps import Snapshot
 
 KINK_PROBES = 6
+RESCALE = 0.7
+"""Any factor that is no power of two."""
 UNREPEATABLE = Note(
     Effect.EXCUSES,
     "the model draws random numbers that the reference cannot repeat here",
@@ -42,7 +44,8 @@ class Anchored:
 
     @functools.cached_property
     def _wide(self) -> Replay:
-        return Replay(self._replay.problem, self._replay.method, self._replay.alive, "float64")
+        problem = self._replay.problem.varied(precision="fp32")  # the same inputs, and no autocast
+        return Replay(problem, self._replay.method, self._replay.alive, "float64")
 
     def compare(self, trace: Iterable[Snapshot]) -> Iterator[Compared]:
         for before, now in itertools.pairwise(trace):
@@ -51,11 +54,15 @@ class Anchored:
     def _step(self, before: Snapshot, now: Snapshot, step: int) -> Compared:
         weights, gradients = before.named(Kind.WEIGHT), now.named(Kind.GRADIENT)
         comparisons = self._passes(before, now, step, weights)
+        if self._case.master_weights:
+            weights = compare.precise(before.whole(Kind.WEIGHT, Kind.STATE))
         comparisons += self._updates.compare(before, now, weights, gradients)
         summaries = {}
-        if summarised(step, self._case.verified_steps - 1):
-            moves = {name: array - weights[name] for name, array in now.named(Kind.WEIGHT).items()}
-            summaries = sketches(gradients, moves, now.whole(Kind.BUFFER, Kind.STATE))
+        if summarised(step, self._case.verified_steps - 1) and not now.ranks[0].overflow:
+            held = now.whole(Kind.WEIGHT, Kind.BUFFER, Kind.STATE)
+            moves = {name: array - weights[name] for name, array in compare.precise(held).items()}
+            others = {key: array for key, array in held.items() if key.kind is not Kind.WEIGHT and key.slot != MASTER}
+            summaries = sketches(gradients, moves, others)
         quiet = {comparison.tensor for comparison in comparisons if comparison.noise is not None and comparison.norm}
         summaries = {label: value for label, value in summaries.items() if label.rpartition(" ")[2] not in quiet}
         return Compared(step, comparisons, summaries, now.received)
@@ -63,11 +70,17 @@ class Anchored:
     def _passes(self, before: Snapshot, now: Snapshot, step: int, weights: Named) -> list[Comparison]:
         """Forward and backward. A run that need not match bit for bit, and misses, is looked at more closely."""
         buffers = [before.named(Kind.BUFFER, shard=shard) for shard in range(self._case.mesh.shards)]
-        nudge, tolerance = NUDGE * EPSILON[stored(self._case.precision)], self._tolerance
+        half, tolerance = self._case.precision in HALF, self._tolerance
+        nudge = EPSILON[self._case.precision] * (1 if half else NUDGE)
 
-        def expect(replay: Replay, anchor: Named) -> Expected:
+        def expect(replay: Replay, anchor: Named, scale: float = now.ranks[0].loss_scale) -> Expected:
             replay.model.load(anchor)
-            return replay.expect(step, buffers, now.ranks[0].loss_scale, now)
+            found = replay.expect(step, buffers, scale, now)
+            # A whole sum can overflow float16 where each rank's part of it does not.
+            retry = scale > 1 and not now.ranks[0].overflow and found.overflowed
+            return expect(replay, anchor, scale / 4) if retry else found
+
+        wide = functools.cache(lambda: expect(self._wide, weights))
 
         def nearby(seed: int, sign: int) -> Expected:
             return expect(self._replay, nudged(weights, seed, sign * nudge))
@@ -75,23 +88,32 @@ class Anchored:
         expected = expect(self._replay, weights)
         for note in expected.notes + [UNREPEATABLE] * expected.unrepeatable:
             self._bench.note(note)
-        against = functools.partial(measure, now, noise=self._noise(expected, nearby), last=before.named(Kind.GRADIENT))
+        noise = self._half_noise(expected, wide) if half else self._noise(expected, nearby)
+        against = functools.partial(measure, now, noise=noise, last=before.named(Kind.GRADIENT))
         comparisons = against(expected)
         if self._bench.setup.arithmetic.same or tolerance.within_floors(comparisons):
             return comparisons
 
         # A ReLU or pooling window within rounding of its kink may tip either way, and moves whole gradients by a
         # per cent. Nudged weights tip it too, and give an equally right reference.
-        if tolerance.may_be_a_kink(comparisons) and self._replay.is_small():
+        small = self._replay.is_small()
+        if small and not half and tolerance.may_be_a_kink(comparisons):
             for seed, sign in itertools.product(range(KINK_PROBES), (1, -1)):
                 if tolerance.within_floors(other := against(nearby(seed, sign))):
                     return other
-        if self._case.precision == "fp32":
-            comparisons = widened(comparisons, expected, expect(self._wide, weights), tolerance)
-            # In a large model some unit always sits on a kink, and float64 tips other ones than the run.
-            if not tolerance.within_limits(comparisons) and not self._replay.is_small():
-                for sign in 1, -1:
-                    comparisons = widened(comparisons, expected, nearby(0, sign), tolerance)
+        if half:  # another loss scale rounds the backward pass anew, and tips no kink
+            rescaled = expect(self._replay, weights, now.ranks[0].loss_scale * RESCALE)
+            if tolerance.within_limits(comparisons := widened(comparisons, expected, rescaled, tolerance)):
+                return comparisons
+        if self._case.precision == "fp64":
+            return comparisons
+        comparisons = widened(comparisons, expected, wide(), tolerance)
+        # In a large model, or in half precision, some unit always sits on a kink, and float64 tips other ones.
+        for seed in range(1 if not small else KINK_PROBES if half else 0):
+            if tolerance.within_limits(comparisons) or (half and not tolerance.may_be_a_kink(comparisons)):
+                break
+            for sign in 1, -1:
+                comparisons = widened(comparisons, expected, nearby(seed, sign), tolerance)
         return comparisons
 
     def _noise(self, expected: Expected, nearby: Nearby) -> dict[str, float]:
@@ -106,6 +128,16 @@ class Anchored:
             probe = nearby(0, 1).gradients
             self._is_noise |= {n: distance(probe[n], expected.gradients[n]) > 0.1 * norms[n] for n in unknown}
         return {name: bound for name, size in small.items() if not size or self._is_noise[name]}
+
+    def _half_noise(self, expected: Expected, wide: Callable[[], Expected]) -> dict[str, float]:
+        """The same in half precision, where a nudge moves small gradients too. Only rounding is gone in float64."""
+        norms, tolerance = {name: norm(gradient) for name, gradient in expected.gradients.items()}, self._tolerance
+        largest = max(norms.values(), default=0.0)
+        small = {name: size for name, size in norms.items() if tolerance.may_be_half_noise(size, largest)}
+        for name in [name for name, size in small.items() if size and name not in self._is_noise]:
+            self._is_noise[name] = norm(wide().gradients.get(name, expected.gradients[name])) < 1e-3 * norms[name]
+        least = tolerance.noise_beside(max(self._case.loss_factor, largest)) if not expected.overflowed else 0.0
+        return {n: max(least, tolerance.noise_from(size)) for n, size in small.items() if not size or self._is_noise[n]}
 
     def _evaluation(self, now: Snapshot) -> Compared:
         problem, model, comparisons = self._replay.problem, self._replay.model, []

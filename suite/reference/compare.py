@@ -11,7 +11,8 @@ import numpy as np
 from suite.record import Comparison
 from suite.reference import hints
 from suite.trace.arrays import Array, Named, Tensors, distance, norm
-from suite.trace.kinds import LEARNING_RATE, Key, Kind
+from suite.trace.formats import SMALLEST_FP16
+from suite.trace.kinds import LEARNING_RATE, MASTER, Key, Kind
 from suite.trace.placements import part_of
 from suite.trace.steps import Held, Snapshot
 
@@ -55,13 +56,17 @@ def loss(step: int | None, rank: int | None, run: float, expected: float) -> Com
 def update(
     now: Snapshot, before: Callable[[int, Key], Array], old: Named, new: Named, nearby: Named | None = None
 ) -> Iterator[Comparison]:
-    """Each rank's move, new minus old weights, against the reference's. `nearby` is an equally right `new`."""
+    """Each rank's move, new minus old weights, against the reference's. `nearby` is an equally right `new`.
+
+    Where the ranks keep a master weight, that is what is judged, so `old` and `new` must be `precise`.
+    """
     for name, weight in new.items():
-        key, move = Key(Kind.WEIGHT, name), weight - old[name]
+        master, move = Key(Kind.STATE, name, MASTER), weight - old[name]
+        key = master if any(now.holders(master)) else Key(Kind.WEIGHT, name)
         rounding = distance(_without_rounding_flips(nearby[name] - old[name], move, weight), move) if nearby else 0.0
         distinct: dict[tuple[Held, int], Comparison] = {}
         for rank, held in now.holders(key):
-            start = before(rank, key)
+            start = part_of(old[name], held.placements) if key is master else before(rank, key)
             if (held, id(start)) not in distinct:
                 expected, end = part_of(move, held.placements), now.arrays[held.digest]
                 run = _without_rounding_flips(end - start, expected, end)
@@ -69,6 +74,40 @@ def update(
                 distinct[held, id(start)] = _measured(blank, run, expected, hints.update)
         absent = Comparison("update", now.step, None, "update", name, math.inf, 1.0, hint="is reported by no rank")
         yield worst(list(distinct.values()) or [absent])
+
+
+def precise(held: Tensors) -> Named:
+    """The weights among `held`, each as its master weight if that is there too."""
+    weights = {key.name: array for key, array in held.items() if key.kind is Kind.WEIGHT}
+    return {name: held.get(Key(Kind.STATE, name, MASTER), array) for name, array in weights.items()}
+
+
+def rounded_masters(now: Snapshot) -> Iterator[Comparison]:
+    """Each rank's half-precision weight, against its master weight rounded to nearest."""
+    for key, master in now.whole(Kind.STATE).items():
+        if key.slot != MASTER:
+            continue
+        bits = np.ascontiguousarray(master, np.float32).view(np.uint32)
+        bfloat16 = ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+        either = (
+            tensor("update", now, Key(Kind.WEIGHT, key.name), constant(rounded), _not_its_master)
+            for rounded in (master.astype(np.float16).astype(np.float32), bfloat16)
+        )
+        yield min(either, key=lambda comparison: comparison.relative_to(comparison.norm))
+
+
+def _not_its_master(run: Array, rounded: Array) -> str:
+    return "is not its master weight, rounded: not copied back after the update?"
+
+
+def clipping(now: Snapshot, largest: float) -> Iterator[Comparison]:
+    """Gradients that were clipped in half precision, against the same ones clipped exactly to this global norm."""
+    gradients = now.named(Kind.GRADIENT)
+    factor = largest / max(largest, math.hypot(*map(norm, gradients.values())))
+    for name, gradient in gradients.items():
+        measured = tensor("update", now, Key(Kind.CLIPPED_GRADIENT, name), constant(gradient * factor), hints.update)
+        underflow = SMALLEST_FP16 * math.sqrt(measured.size)  # what float16 may lose of elements near zero
+        yield replace(measured, distance=max(measured.distance - underflow, 0.0))
 
 
 def _without_rounding_flips(run: Array, expected: Array, weight: Array) -> Array:

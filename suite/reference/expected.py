@@ -13,6 +13,7 @@ from suite.record import Comparison, Note
 from suite.reference import compare, hints
 from suite.trace.arrays import Named, distance, norm
 from suite.trace.kinds import Key, Kind
+from suite.trace.placements import part_of
 from suite.trace.steps import Snapshot
 
 if TYPE_CHECKING:
@@ -37,6 +38,10 @@ class Expected:
     """The forward pass drew random numbers, in a case whose ranks may draw other ones."""
     notes: list[Note] = field(default_factory=list)
     """Of what was amiss with the ranks' draws."""
+
+    @property
+    def overflowed(self) -> bool:
+        return not all(np.isfinite(gradient).all() for gradient in self.gradients.values())
 
     def add(self, gradients: Named, shards: int) -> None:
         """Take one shard's gradients into the mean."""
@@ -85,7 +90,18 @@ def _gradients(now: Snapshot, expected: Expected, noise: dict[str, float], last:
         hint = functools.partial(hints.gradient, groups=len(first_ranks), own=own, last=last.get(name))
         measured = compare.tensor("gradients", now, Key(Kind.GRADIENT, name), compare.constant(gradient), hint)
         floor = 0.0 if name in zeros else noise.get(name)
-        yield replace(measured, parts=expected.parts.get(name, 0.0), noise=floor)
+        yield replace(measured, parts=_parts(now, measured, expected), noise=floor)
+
+
+def _parts(now: Snapshot, measured: Comparison, expected: Expected) -> float:
+    """Of the slice that was measured. Without the shards' own gradients, it is taken to cancel as the whole does."""
+    name = measured.tensor or ""
+    whole, held = expected.parts.get(name, 0.0), dict(now.holders(Key(Kind.GRADIENT, name))).get(measured.rank or 0)
+    if not (whole and held and held.placements):
+        return whole
+    if expected.own:
+        return sum(norm(part_of(own[name], held.placements)) for own in expected.own if name in own) / len(expected.own)
+    return whole * measured.norm / (norm(expected.gradients[name]) or 1.0)
 
 
 def widened(comparisons: list[Comparison], plain: Expected, other: Expected, tolerance: Tolerance) -> list[Comparison]:

@@ -5,38 +5,51 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 
 from suite.messages import Compared, TwinStep
+from suite.problems.precision import GOOD_STEPS, INITIAL_LOSS_SCALE
 from suite.problems.problem import Problem
 from suite.record import BEFORE_TRAINING, Method
 from suite.reference.base import Bench, Reference
 from suite.reference.replay import Replay
 from suite.trace.arrays import keyed, nudged, sketches, summarised
-from suite.trace.formats import EPSILON, stored
+from suite.trace.formats import EPSILON, HALF
 from suite.trace.kinds import Kind
 from suite.trace.steps import Snapshot
 
 NUDGE = 8
 """In units of the last place: a few times what a reordered sum does."""
+HALF_NUDGE = 1 / 64
+"""In half precision such a sum is made in float32, and only rounds a few results the other way."""
 
 
 class Twin:
     def __init__(self, replay: Replay, sign: int) -> None:
         case, model = replay.problem.case, replay.model
-        model.load(nudged(model.read(Kind.WEIGHT), case.seed, sign * NUDGE * EPSILON[stored(case.precision)]))
+        size = EPSILON[case.precision] * (HALF_NUDGE if case.precision in HALF else NUDGE)
+        model.load(nudged(model.read(Kind.WEIGHT), case.seed, sign * size))
+        self._scales = case.precision == "fp16"
+        self._scale, self._good_steps = INITIAL_LOSS_SCALE if self._scales else 1.0, 0
         self._replay, self._buffers = replay, [model.read(Kind.BUFFER)] * case.mesh.shards
 
     def take(self, step: int, run: Snapshot | None = None) -> TwinStep:
         """Of the run it uses only the random draws."""
         case, model = self._replay.problem.case, self._replay.model
-        expected = self._replay.expect(step, self._buffers, run=run)
-        self._buffers = expected.buffers
-        wanted = step < case.verified_steps and summarised(step, case.verified_steps - 1)
+        expected = self._replay.expect(step, self._buffers, self._scale, run)
+        self._buffers, overflow = expected.buffers, self._scales and expected.overflowed
+        if self._scales:
+            self._rescale(overflow)
+        wanted = step < case.verified_steps and summarised(step, case.verified_steps - 1) and not overflow
         before = model.read(Kind.WEIGHT) if wanted else {}
-        self._replay.update(expected.gradients)
+        self._replay.update(expected.gradients, overflow)
         summaries = {}
         if wanted:
             moves = {name: array - before[name] for name, array in model.read(Kind.WEIGHT).items()}
             summaries = sketches(expected.gradients, moves, model.state() | keyed(Kind.BUFFER, self._buffers[0]))
-        return TwinStep(step, expected.losses, expected.mean_loss, summaries)
+        return TwinStep(step, expected.losses, expected.mean_loss, summaries, overflow)
+
+    def _rescale(self, overflow: bool) -> None:
+        """As the ranks' scaler does."""
+        self._good_steps = 0 if overflow else (self._good_steps + 1) % GOOD_STEPS
+        self._scale *= 0.5 if overflow else 1 if self._good_steps else 2
 
 
 def _twins(problem: Problem, method: Method, alive: Callable[[], None], signs: Iterable[int]) -> Iterator[Twin]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 from dataclasses import replace
 
@@ -17,9 +16,21 @@ from suite.trace.steps import Snapshot
 
 class Updates:
     def __init__(self, replay: Replay) -> None:
-        self._replay = replay
+        case = replay.problem.case
+        # A norm that is summed in half precision depends on the order. So that clipping is judged by itself, and
+        # the step is repeated from the gradients as the run clipped them.
+        self._half_clip = case.optimizer.clip if case.master_weights else None
+        self._replay = replay if self._half_clip is None else _clipping_at(None, replay)
 
     def compare(self, before: Snapshot, now: Snapshot, weights: Named, gradients: Named) -> list[Comparison]:
+        """`weights` are the precise ones from before the step."""
+        found: list[Comparison] = []
+        if self._half_clip is not None and not now.ranks[0].overflow:
+            found += compare.clipping(now, self._half_clip)
+            gradients = gradients | now.named(Kind.CLIPPED_GRADIENT)
+        if self._replay.problem.case.master_weights:
+            found += compare.rounded_masters(now)
+
         def updated(replay: Replay) -> tuple[float, Named]:
             replay.model.load(weights)
             rate = replay.update(gradients, now.ranks[0].overflow, now.ranks[0].sparse)
@@ -32,7 +43,7 @@ class Updates:
         rate, new = updated(self._replay)
         nearby = updated(self._other_clip)[1] if self._other_clip else None
         moves = compare.update(now, start, weights, new, nearby)
-        return [*moves, *compare.state(now, self._replay.model.state(), rate)]
+        return [*moves, *compare.state(now, self._replay.model.state(), rate), *found]
 
     @functools.cached_property
     def _other_clip(self) -> Replay | None:
@@ -43,6 +54,9 @@ class Updates:
         case = self._replay.problem.case
         if case.optimizer.clip is None or case.precision == "fp64":
             return None
-        problem, clip = copy.copy(self._replay.problem), case.optimizer.clip * (1 + 2 * EPSILON["fp32"])
-        problem.case = replace(case, optimizer=replace(case.optimizer, clip=clip))
-        return Replay(problem, self._replay.method, self._replay.alive)
+        return _clipping_at(case.optimizer.clip * (1 + 2 * EPSILON["fp32"]), self._replay)
+
+
+def _clipping_at(clip: float | None, replay: Replay) -> Replay:
+    optimizer = replace(replay.problem.case.optimizer, clip=clip)
+    return Replay(replay.problem.varied(optimizer=optimizer), replay.method, replay.alive)

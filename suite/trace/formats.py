@@ -2,6 +2,7 @@
 
 EPSILON = {"fp64": 2.0**-52, "fp32": 2.0**-23, "fp16": 2.0**-10, "bf16": 2.0**-7}
 SMALLEST_FP16 = 2.0**-24
+HALF = "fp16", "bf16"
 
 
 def stored(precision: str) -> str:

@@ -12,6 +12,8 @@ class Kind(enum.Enum):
     """Saved with the weights, and not trained: batch norm's running statistics, or a frozen weight."""
     GRADIENT = "gradient"
     """As the optimizer receives it, before it clips."""
+    CLIPPED_GRADIENT = "clipped gradient"
+    """Reported only where it is clipped in half precision, which no other process would round alike."""
     OWN_GRADIENT = "own gradient"
     """A rank's, before the ranks exchange theirs."""
     REDUCED_GRADIENT = "reduced gradient"
@@ -38,3 +40,5 @@ class Key(NamedTuple):
 
 
 LEARNING_RATE = Key(Kind.LEARNING_RATE, "")
+MASTER = "master weight"
+"""The slot of optimizer state that holds the float32 copy of a half-precision weight."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from dataclasses import replace
@@ -111,19 +112,25 @@ class Recorder:
         )
         return replace(record, trace=self._trace(record))
 
+    def _twins_in_step(self, record: Record) -> list[list[TwinStep]]:
+        """By step, until a twin and the run differ on an overflow. From then on, more than rounding parts them."""
+        pairs = zip(record.by_step(), self._twins.values(), strict=False)
+        agreed = itertools.takewhile(lambda pair: all(twin.overflow == pair[0][0].overflow for twin in pair[1]), pairs)
+        return [twins for _, twins in agreed]
+
     def _trace(self, record: Record) -> Trace:
         losses = {n: [step.loss for step in steps if step.loss is not None] for n, steps in enumerate(self.steps)}
-        envelope = []
-        for steps, mean, twins in zip(record.by_step(), record.mean_losses(), self._twins.values(), strict=False):
+        envelope, followed = [], self._twins_in_step(record)
+        for steps, mean, twins in zip(record.by_step(), record.mean_losses(), followed, strict=False):
             scored = [
                 (step.loss, position.shard) for step, position in zip(steps, self._positions, strict=True) if step.loss
             ]
             gaps = [abs(twin.losses[group] - loss) for twin in twins if twin.losses for loss, group in scored]
             envelope.append(_rounded(max(gaps + [abs(twin.mean_loss - mean) for twin in twins]), 2))
-        summaries = defaultdict(list)
+        summaries, beside = defaultdict(list), dict(enumerate(followed))
         for step, sketches in self._sketches.items():
             for label, sketch in sketches.items():
-                others = [twin.sketches[label] for twin in self._twins.get(step, []) if label in twin.sketches]
+                others = [twin.sketches[label] for twin in beside.get(step, []) if label in twin.sketches]
                 strayed = max((_apart(sketch, other) for other in others), default=0.0)
                 norm, first, second = (_rounded(value, 12) for value in sketch[:3])
                 summaries[label].append(Summary(step, norm, first, second, _rounded(strayed, 2)))

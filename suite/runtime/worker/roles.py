@@ -102,7 +102,7 @@ def inspector(given: Assignment) -> None:
         if case.fault:
             components.build("fault", case.fault).admit(program)
         setup = program.inspect()
-        if case.device != "cpu":  # a static or fused kernel need not match the eager one
+        if not case.on_host:  # a static or fused kernel need not match the eager one
             setup = replace(setup, arithmetic=replace(setup.arithmetic, same=False))
         found = Inspected(replace(setup, shims=compat.in_use(case, setup.shims)), program.input_shape())
     except UnsupportedError as error:

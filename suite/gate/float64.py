@@ -1,0 +1,34 @@
+"""Repeats a case in float64 where rounding in its own precision could hide a fault."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from suite.checks.common import complete
+from suite.checks.limits import Tolerance
+from suite.gate import verify, version
+from suite.gate.version import Machine, Version
+from suite.record import Record
+
+
+def settle(record: Record, ours: Version, machine: Machine, save_log: verify.SaveLog) -> Record:
+    """A case that is wrong anyway is not repeated. One that cannot run in float64 is left as it is."""
+    tolerance, case = Tolerance.of(record), record.case
+    doubtful = any(map(tolerance.is_doubtful, record.comparisons)) and tolerance.within_limits(record.comparisons)
+    if not (doubtful and complete(record)) or case.precision == "fp64":
+        return record
+    verifying = replace(case.verify, resume=False)
+    wide = replace(case, precision="fp64", amp_level="O1", steps=case.verified_steps, verify=verifying)
+    if case.fault and case.fault.options["step"] >= wide.steps:
+        wide = replace(wide, fault=None)
+    inspected = version.inspect(wide, machine.servers, machine.views)
+    if inspected.inspected.unsupported:
+        return record
+    again, _ = verify.before_twins(inspected, machine, lambda name, text: save_log(f"float64-{name}", text), _unseen)
+    if not complete(again) or again.compared_steps < wide.steps:
+        return record
+    return replace(record, in_float64=[each for each in again.comparisons if each.check != "update"])
+
+
+def _unseen(step: int) -> None:
+    """The display has shown these steps once."""
