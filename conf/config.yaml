@@ -15,6 +15,7 @@ defaults:
 world_size: 2
 device: auto # auto, cpu, gpu, virtual, xpu, or the name of a custom device
 precision: fp32 # fp32, fp64, fp16 or bf16
+amp_level: O1 # under fp16 or bf16; O2 casts the weights too, and keeps float32 masters
 steps: 10
 seed: 0
 batch_size: 8 # global
@@ -62,6 +63,8 @@ compat:
   tensor_parallel: true
   embedding_fp64: true
   mark_tied: true
+  scaler_overflow: true
+  stage3_decay: true
 
 hydra:
   output_subdir: null

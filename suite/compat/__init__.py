@@ -13,7 +13,7 @@ from typing import Literal
 import paddle
 
 from suite.case import Case
-from suite.compat import engine, gloo, kernels, old_ir, slices, static_gloo, tied
+from suite.compat import engine, gloo, kernels, mixed, old_ir, slices, static_gloo, tied
 from suite.patches import Patches
 
 
@@ -43,6 +43,8 @@ SHIMS = {
     "tensor_parallel": Shim(slices.tensor_parallel),
     "embedding_fp64": Shim(slices.embedding_fp64, on="the host"),
     "mark_tied": Shim(tied.mark, on="every device"),
+    "scaler_overflow": Shim(mixed.scaler_overflow, on="every device"),
+    "stage3_decay": Shim(mixed.stage3_decay, on="every device"),
 }
 
 

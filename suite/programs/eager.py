@@ -30,6 +30,10 @@ from suite.trace.kinds import Kind
 class Eager(Strategy):
     problem: EagerProblem
 
+    def inspect(self) -> Setup:
+        setup = super().inspect()
+        return replace(setup, shims=(*setup.shims, "scaler_overflow")) if self.case.precision == "fp16" else setup
+
     def setup(self) -> Setup:
         if self.case.precision in precision.MIXED and (problem := local.half_precision_problem(self.case)):
             raise UnsupportedError(problem)
