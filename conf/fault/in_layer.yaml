@@ -16,7 +16,7 @@ fault:
       - strategy=single fault.layer=blocks.1.attention fault.kind=softmax
       - strategy=data_parallel fault.layer=blocks.1.down fault.kind=output fault.everywhere=false fault.step=1
       - strategy=data_parallel fault.layer=blocks.0.attention.key fault.kind=input_gradient fault.size=0.1
-      - strategy=data_parallel fault.layer=blocks.1.norm1 fault.kind=nan fault.everywhere=false
+      - strategy=data_parallel fault.layer=blocks.1.norm1 fault.kind=not_a_number fault.everywhere=false
       - strategy=data_parallel recompute=true accumulate=2 fault.layer=blocks.0.norm2 fault.kind=input_gradient
       - strategy=sync_batch_norm model=conv_bn fault.layer=norm1 fault.kind=momentum
       - strategy=sync_batch_norm model=conv_bn fault.layer=conv2 fault.kind=weight_gradient
@@ -29,6 +29,6 @@ fault:
       - strategy=pipeline fault.layer=blocks.1.norm2 fault.kind=epsilon fault.size=99
       - strategy=pipeline fault.layer=blocks.0.down fault.kind=detached fault.step=1
       - strategy=pipeline fault.layer=norm fault.kind=input_gradient
-      - strategy=pipeline fault.layer=blocks.0.attention.query fault.kind=nan
+      - strategy=pipeline fault.layer=blocks.0.attention.query fault.kind=not_a_number
       - strategy=hybrid world_size=4 strategy.mp=2 strategy.pp=2 fault.layer=blocks.1.norm1 fault.kind=epsilon fault.size=9
       - strategy=hybrid world_size=4 strategy.mp=2 strategy.pp=2 fault.layer=blocks.0.up fault.kind=weight_gradient

@@ -17,7 +17,7 @@ from suite.programs.eager import Eager
 from suite.programs.program import Program
 
 KINDS = (
-    *("epsilon", "momentum", "output", "nan", "softmax", "gelu", "unreduced_output"),
+    *("epsilon", "momentum", "output", "not_a_number", "softmax", "gelu", "unreduced_output"),
     *("input_gradient", "weight_gradient", "detached", "unreduced_gradient"),
 )
 
@@ -69,7 +69,7 @@ class InLayer(Fault):
             y = forward(x)
         if self.kind == "detached":
             return y.detach() + 0 * y
-        return self._bent(y) if self.kind == "output" else y * float("nan") if self.kind == "nan" else y
+        return self._bent(y) if self.kind == "output" else y * float("nan") if self.kind == "not_a_number" else y
 
     def _scaled(self, gradient: paddle.Tensor) -> paddle.Tensor:
         return gradient * (1 + self.size)

@@ -118,10 +118,8 @@ class Repeat:
         now, then = self._launch(ours, steps, ["rank"]), self._launch(other, steps, ["rank"])
         found = None
         for step in steps:
-            theirs = then.ranks.get(step, {})
-            found = self._search(
-                [Pair(n, each, theirs[n]) for n, each in now.ranks.get(step, {}).items() if n in theirs]
-            )
+            own, theirs = now.ranks.get(step, {}), then.ranks.get(step, {})
+            found = self._search([Pair(rank, own[rank], theirs[rank]) for rank in own.keys() & theirs.keys()])
             if found and found[0] is not None:
                 return found
         same = all(now.digests.get(key) == then.digests.get(key) for key in now.digests if key[0] == self.step)

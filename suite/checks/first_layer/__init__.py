@@ -18,9 +18,7 @@ __all__ = ["AGREES", "Found", "Pair", "Search"]
 Found = tuple[str | None, Site]
 EXCHANGE: Phase = "exchange or update"
 AGREES = Site(EXCHANGE)
-ALL_FINITE = Site(
-    EXCHANGE, evidence="Every layer is finite, forward and backward, so the fault is in the exchange or the update."
-)
+ALL_FINITE = Site(EXCHANGE, evidence="Every layer stays finite, so the fault is in the exchange or the update.")
 
 
 @dataclass(frozen=True)
@@ -75,10 +73,8 @@ class Search:
             return call.layer, sites.of(pair, call.layer, "backward", evidence, call)
         if gap.what in ("output", "buffer"):
             evidence = f"What goes into it {self._fine}, and its {gap.what} {how}."
-            return self._by_weights(gap, call.layer) or (
-                call.layer,
-                sites.of(pair, call.layer, "forward", evidence, call),
-            )
+            site = sites.of(pair, call.layer, "forward", evidence, call)
+            return self._by_weights(gap, call.layer) or (call.layer, site)
         child, outer = call.layer or "the model", None if call.parent is None else pair.ours.calls[call.parent]
         subject = f"gradient that reaches {child}" if gap.backward else f"input of {child}"
         if outer is None and (gap.theirs.parent is None or self._ends_stage(gap)):
@@ -120,9 +116,7 @@ class Search:
         how = self._how(error, pair)
         if pair.ours.step == 0 and not pair.whole:
             return layer, sites.of(pair, layer, "weights", f"What it starts from {how}: another seed or initialiser?")
-        evidence = (
-            f"What {name} holds already {how} as the step begins, so the fault is in an earlier exchange or update."
-        )
+        evidence = f"What {name} starts the step from {how}, so the fault is in an earlier exchange or update."
         return None, Site(EXCHANGE, evidence=evidence)
 
     def _weight_gradient(self) -> Found | None:
@@ -136,9 +130,7 @@ class Search:
                     error = weights.gradient(self.pairs, pair, weight) or 0.0
                 if error > max(self._backward_limit, self._explains(weight)):
                     layer, how = weights.owner(pair, weight), self._how(error, pair)
-                    evidence = (
-                        f"The gradient that reaches it {self._fine}, and that of {weight} {how}, before any exchange."
-                    )
+                    evidence = f"The gradient that reaches it {self._fine}, and the one that it gives {weight} {how}."
                     return layer, sites.of(pair, layer, "backward", evidence)
         return None
 
