@@ -13,6 +13,7 @@ from suite.report import terminal
 from suite.selftest import run, trials
 
 COLUMNS = "fault", "result", "check", "step", "rank", "tensor", "mean losses at 1e-5"
+LAYER_COLUMNS = "planted fault", "result", "check", "step", "layer named", "pass"
 
 
 def main(arguments: list[str]) -> int:
@@ -23,22 +24,32 @@ def main(arguments: list[str]) -> int:
     picked = [each.partition("=")[2] for each in typed if overrides.key_of(each) == "fault"]
     common = [each for each in typed if overrides.key_of(each) != "fault"]
     faults = picked[-1].split(",") if picked else composer.options("fault")
-    chosen = [trial for fault in faults if (trial := trials.trial(composer, fault, common))]
+    chosen = [trial for fault in faults for trial in trials.of(composer, fault, common)]
     if not chosen:
         raise UsageError(f"fault={','.join(faults)} is not in the self-test.")
     rows = run.run(composer, chosen)
 
     screen = terminal.console()
-    screen.print()
-    terminal.table(COLUMNS, map(_cells, rows))
+    planted = [row for row in rows if row.trial.layer]
+    for columns, cells in (
+        (COLUMNS, [_cells(row) for row in rows if not row.trial.layer]),
+        (LAYER_COLUMNS, [_layer_cells(row) for row in planted]),
+    ):
+        if cells:
+            screen.print()
+            terminal.table(columns, cells)
     screen.print()
     for row in rows:
         if row.why:
             screen.print(f"{row.trial.name}, {row.answer}: {row.why}")
     tally = ", ".join(f"{count} {answer.lower()}" for answer, count in Counter(row.answer for row in rows).items())
     screen.print(f"{tally}. Comparing mean losses would have caught {sum(bool(row.by_loss) for row in rows)}.")
+    tried = [row.answer for row in planted if row.answer in ("caught", "LATE", "MISSED", "WRONG LAYER")]
+    right = sum(answer in ("caught", "LATE") for answer in tried)
+    if tried:
+        screen.print(f"The right layer was named for {right} of {len(tried)} planted faults.")
     answers = {row.answer for row in rows}
-    if answers & {"MISSED", "LATE", "FALSE ALARM"}:
+    if answers & {"MISSED", "LATE", "FALSE ALARM"} or right < trials.LEAST_SHARE * len(tried):
         return 1
     return 3 if "ERROR" in answers or answers == {"not run"} else 0
 
@@ -48,3 +59,9 @@ def _cells(row: trials.Row) -> list[str]:
     place = [found.check, found.step, found.rank, found.tensor] if found else [None] * 4
     by_loss = {True: "caught", False: "missed", None: None}[row.by_loss]
     return [row.trial.title, row.answer, *("-" if cell is None else str(cell) for cell in [*place, by_loss])]
+
+
+def _layer_cells(row: trials.Row) -> list[str]:
+    found = row.finding
+    place = [found.check, found.step, found.layer, found.site and found.site.phase] if found else [None] * 4
+    return [row.trial.title, row.answer, *("-" if cell is None else str(cell) for cell in place)]

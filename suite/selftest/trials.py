@@ -9,11 +9,15 @@ import yaml
 
 from suite.case import Case
 from suite.config.composer import Composer
+from suite.config.overrides import key_of
 from suite.verdict import ADVISORY, CaseVerdict, Finding
 
 UPSTREAM_LIMIT = 1e-5
 """Paddle's harness passes a run whose mean losses are this close to one process's."""
-Answer = Literal["caught", "MISSED", "LATE", "FALSE ALARM", "undecided", "not run", "ERROR"]
+PLANTED = "steps=2", "timing.enabled=false"
+LEAST_SHARE = 0.95
+"""Of the faults that are planted in a layer, how many must be traced to it."""
+Answer = Literal["caught", "MISSED", "LATE", "FALSE ALARM", "WRONG LAYER", "undecided", "not run", "ERROR"]
 
 
 @dataclass(frozen=True)
@@ -23,11 +27,13 @@ class Trial:
     """The check that must catch a fault of time or memory. Any check of correctness may catch the others."""
     faulty: tuple[Case, str]
     control: tuple[Case, str]
+    layer: str | None = None
+    """The one that the report must name, for a fault that is planted in one."""
 
     @property
     def name(self) -> str:
         assert self.faulty[0].fault
-        return self.faulty[0].fault.name
+        return self.title if self.layer else self.faulty[0].fault.name
 
     @property
     def paired(self) -> bool:
@@ -44,14 +50,22 @@ class Row:
     why: str = ""
 
 
-def trial(composer: Composer, fault: str, typed: list[str]) -> Trial | None:
-    """None for a fault that is not one of training."""
-    faulty = composer.case([*typed, f"fault={fault}"])
-    about = yaml.safe_load(faulty[1])["fault"].get("selftest")
-    if not about:
-        return None
-    control = composer.case([*typed, f"fault={fault}", "fault.enabled=false"])
-    return Trial(about["title"], about.get("check"), faulty, control)
+def of(composer: Composer, fault: str, typed: list[str]) -> list[Trial]:
+    """None for a fault that is not one of training, and several for one that lists layers to be planted in."""
+
+    def both(*own: str) -> list[tuple[Case, str]]:
+        overrides = {key_of(each): each for each in [*own, *typed, f"fault={fault}"]}.values()
+        return [composer.case([*overrides, *off]) for off in ([], ["fault.enabled=false"])]
+
+    faulty, control = both()
+    about = yaml.safe_load(faulty[1])["fault"].get("selftest") or {}
+    found = [Trial(about["title"], about.get("check"), faulty, control)] if "title" in about else []
+    for row in about.get("layers", ()):
+        faulty, control = both(*PLANTED, *row.split())
+        assert faulty[0].fault
+        layer, kind = (faulty[0].fault.options[key] for key in ("layer", "kind"))
+        found.append(Trial(f"{faulty[0].title}, {kind} of {layer}", None, faulty, control, layer))
+    return found
 
 
 def score(trial: Trial, faulty: CaseVerdict, control: CaseVerdict) -> Row:
@@ -69,6 +83,8 @@ def score(trial: Trial, faulty: CaseVerdict, control: CaseVerdict) -> Row:
     if wanted:
         assert trial.faulty[0].fault
         begins = trial.faulty[0].fault.options["step"]
+        if trial.layer and failures[0].layer != trial.layer:
+            return Row(trial, "WRONG LAYER", failures[0], by_loss, f"It named {failures[0].layer or 'none'}.")
         if trial.check or wanted[0].step == begins:
             return Row(trial, "caught", wanted[0], by_loss)
         return Row(trial, "LATE", wanted[0], by_loss, f"It began at step {begins}.")
