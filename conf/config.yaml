@@ -54,6 +54,9 @@ compat:
   gloo_fp16_sum: true
   gloo_groups: true
   gloo_p2p: true
+  gloo_all_to_all: true
+  moe_routing: true
+  moe_scatter: true
   static_gloo: true
   engine_gloo: true
   engine_p2p: true

@@ -17,15 +17,15 @@ VOCABULARY = 256
 PADDING = 0
 
 
-def _normal() -> paddle.ParamAttr:
+def normal() -> paddle.ParamAttr:
     return paddle.ParamAttr(initializer=nn.initializer.Normal(0, 0.05))
 
 
 class Embed(nn.Layer):
     def __init__(self, config: TinyGpt) -> None:
         super().__init__()
-        self.tokens = nn.Embedding(VOCABULARY, config.width, weight_attr=_normal())
-        self.positions = self.create_parameter([config.context, config.width], _normal(), paddle.get_default_dtype())
+        self.tokens = nn.Embedding(VOCABULARY, config.width, weight_attr=normal())
+        self.positions = self.create_parameter([config.context, config.width], normal(), paddle.get_default_dtype())
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, tokens: paddle.Tensor) -> paddle.Tensor:
@@ -36,9 +36,7 @@ class Attention(nn.Layer):
     def __init__(self, config: TinyGpt) -> None:
         super().__init__()
         self.context, self.head_width = config.context, config.width // config.heads
-        self.query, self.key, self.value, self.out = (
-            nn.Linear(config.width, config.width, _normal()) for _ in range(4)
-        )
+        self.query, self.key, self.value, self.out = (nn.Linear(config.width, config.width, normal()) for _ in range(4))
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:
         query, key, value = (self._heads(project(x)) for project in (self.query, self.key, self.value))
@@ -57,8 +55,8 @@ class Block(nn.Layer):
         super().__init__()
         self.norm1, self.attention = nn.LayerNorm(config.width), Attention(config)
         self.norm2 = nn.LayerNorm(config.width)
-        self.up = nn.Linear(config.width, 4 * config.width, _normal())
-        self.down = nn.Linear(4 * config.width, config.width, _normal())
+        self.up = nn.Linear(config.width, 4 * config.width, normal())
+        self.down = nn.Linear(4 * config.width, config.width, normal())
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, x: paddle.Tensor) -> paddle.Tensor:

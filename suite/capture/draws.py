@@ -69,6 +69,10 @@ class DrawRecorder(RandomTaps[Draw]):
             self._add(Draw(kernel, tuple(x.shape), "state", pickle.dumps(paddle.get_rng_state())))
         return run()
 
+    def chosen(self, scores: paddle.Tensor, axis: int, best: Any) -> Any:
+        self._add(Draw.of("topk", best[1].numpy()))
+        return best
+
     def _add(self, draw: Draw) -> None:
         def first_time() -> Draw:
             micro_batch = self._passes[0] if self._chunk == OUTSIDE else self._passes[self._chunk] - 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import paddle
 import paddle.distributed as dist
 from paddle.distributed import fleet
@@ -20,9 +21,19 @@ def _topology() -> Any:
     return topology if topology and topology.world_size() == dist.get_world_size() else None
 
 
+def _process_mesh() -> Any:
+    """The one that a program with distributed tensors has set, if its axes have the names that Paddle asks for."""
+    found = getattr(fleet.auto, "get_mesh", lambda: None)()
+    if found is None or len(found.process_ids) != dist.get_world_size():
+        return None
+    return found if set(found.dim_names) <= set(FLEET_AXES.values()) else None
+
+
 def mesh() -> Mesh:
-    """Without fleet's groups, every rank is data-parallel."""
-    if topology := _topology():
+    """Without a process mesh or fleet's groups, every rank is data-parallel."""
+    if (grid := _process_mesh()) is not None:
+        degrees = dict(zip(grid.dim_names, grid.shape, strict=True))
+    elif topology := _topology():
         degrees = {FLEET_AXES.get(name, name): topology.get_dim(name) for name in topology.get_hybrid_group_names()}
     else:
         degrees = {"dp": dist.get_world_size()}
@@ -32,9 +43,33 @@ def mesh() -> Mesh:
 def position() -> Position:
     topology, degrees = _topology(), mesh()
     along = topology.get_coord(dist.get_rank())._asdict() if topology else {"data": dist.get_rank()}
+    if (grid := _process_mesh()) is not None:
+        along = _coordinates(grid)
     named = {FLEET_AXES.get(name, name): index for name, index in along.items()}
-    shard = named["dp"] * degrees["sharding"] + named.get("sharding", 0)
+    shard = named.get("dp", 0) * degrees["sharding"] + named.get("sharding", 0)
     return Position(shard, {axis: index for axis, index in named.items() if degrees[axis] > 1})
+
+
+def _coordinates(grid: Any) -> dict[str, int]:
+    found = np.unravel_index(grid.process_ids.index(dist.get_rank()), grid.shape)
+    return dict(zip(grid.dim_names, map(int, found), strict=True))
+
+
+def local(tensor: paddle.Tensor) -> tuple[paddle.Tensor, Placements]:
+    """This rank's part of a distributed tensor. Partial sums are added up first, so every rank must ask together."""
+    grid = tensor.process_mesh
+    if any(each.is_partial() for each in tensor.placements):
+        summed = [dist.Replicate() if each.is_partial() else each for each in tensor.placements]
+        with paddle.no_grad():
+            tensor = dist.reshard(tensor.detach(), grid, summed)
+    shape, cuts = list(tensor.shape), []
+    for (axis, number), parts, placement in zip(_coordinates(grid).items(), grid.shape, tensor.placements, strict=True):
+        if placement.is_shard() and parts > 1:
+            dim = placement.get_dim() - len(shape)
+            size, length = shape[dim], -(-shape[dim] // parts)  # the last part may be shorter
+            cuts.append(Shard(axis, dim, min(number * length, size), min((number + 1) * length, size), size))
+            shape[dim] = cuts[-1].stop - cuts[-1].start
+    return tensor._local_value(), tuple(cuts)
 
 
 def placements(parameter: paddle.Tensor) -> Placements:

@@ -81,6 +81,10 @@ class RandomTaps(ABC, Generic[Item]):
     @abstractmethod
     def fused(self, kernel: str, x: paddle.Tensor, run: Callable[[], Any]) -> Any: ...
 
+    @abstractmethod
+    def chosen(self, scores: paddle.Tensor, axis: int, best: Any) -> Any:
+        """`best` is the values and indices that `topk` gave. They are not random, but rounding decides a tie."""
+
     @property
     def listening(self) -> bool:
         """Not in a data loader's workers, and not while a function is traced into a program."""
@@ -100,6 +104,7 @@ class RandomTaps(ABC, Generic[Item]):
             patches.around(kernels, name)(functools.partial(self._drawn, name))
         for name in filter(vars(kernels).__contains__, FUSED):
             patches.around(kernels, name)(functools.partial(self._fused, name))
+        patches.around(kernels, "topk")(self._chosen)
         kernel = kernels.dropout
         for name in filter(vars(kernels).__contains__, ["dropout", "dropout_"]):
             patches.around(kernels, name)(functools.partial(self._dropout, kernel))
@@ -116,6 +121,11 @@ class RandomTaps(ABC, Generic[Item]):
     def _drawn(self, name: str, kernel: Function, /, *arguments: Any, **options: Any) -> Any:
         run = functools.partial(kernel, *arguments, **options)
         return self.drawn(name, run) if self.listening and not _initialising() else run()
+
+    def _chosen(self, kernel: Function, /, scores: Any, k: Any, axis: int, *rest: Any) -> Any:
+        best = kernel(scores, k, axis, *rest)
+        watched = self.listening and scores.ndim and scores.is_floating_point() and not scores.is_dist()
+        return self.chosen(scores, axis, best) if watched else best
 
     def _fused(self, name: str, kernel: Function, /, *arguments: Any) -> Any:
         run = functools.partial(kernel, *arguments)

@@ -13,7 +13,7 @@ from typing import Literal
 import paddle
 
 from suite.case import Case
-from suite.compat import engine, gloo, kernels, mixed, old_ir, slices, static_gloo, tied
+from suite.compat import all_to_all, engine, gloo, kernels, mixed, moe, old_ir, slices, static_gloo, tied
 from suite.patches import Patches
 
 
@@ -33,6 +33,9 @@ class Shim:
 SHIMS = {
     "gloo_groups": Shim(gloo.groups),
     "gloo_p2p": Shim(gloo.point_to_point),
+    "gloo_all_to_all": Shim(all_to_all.supply),
+    "moe_routing": Shim(moe.routing, on="every device"),
+    "moe_scatter": Shim(moe.scatter_gradient, on="every device"),
     "gloo_fp16_sum": Shim(static_gloo.fp16_sum, since=3),
     "static_gloo": Shim(static_gloo.gloo_ring),
     "old_ir_operators": Shim(old_ir.operators, on="every device", since=3),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ from suite.case import Optimizer
 from suite.errors import UsageError, suggestion
 
 
-def create(config: Optimizer, parameters: list[Any]) -> Any:
+def create(
+    config: Optimizer, parameters: list[Any], clip: Callable[[float], Any] = paddle.nn.ClipGradByGlobalNorm
+) -> Any:
     if config.name not in paddle.optimizer.__all__:
         hint = suggestion(config.name, paddle.optimizer.__all__)
         raise UsageError(f"optimizer.name is {config.name}, which paddle.optimizer lacks.{hint}")
@@ -25,7 +28,7 @@ def create(config: Optimizer, parameters: list[Any]) -> Any:
     elif config.weight_decay:
         options["weight_decay"] = _single(config.weight_decay)
     if config.clip is not None:
-        options["grad_clip"] = paddle.nn.ClipGradByGlobalNorm(_single(config.clip))
+        options["grad_clip"] = clip(_single(config.clip))
     try:
         return getattr(paddle.optimizer, config.name)(learning_rate=_rate(config), parameters=trainable, **options)
     except (TypeError, ValueError) as error:

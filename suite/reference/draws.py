@@ -19,7 +19,7 @@ from suite.capture import layers
 from suite.capture.random_kernels import Dropout, RandomTaps, generator_kept
 from suite.patches import Patches
 from suite.record import Effect, Note
-from suite.reference import joining
+from suite.reference import joining, ties
 from suite.reference.joining import Shape
 from suite.trace.arrays import Array
 from suite.trace.draws import OUTSIDE, Draw
@@ -113,6 +113,12 @@ class DrawPlayer(RandomTaps[Array | Draw | None]):
         with generator_kept():
             paddle.set_rng_state(pickle.loads(draw.content))
             return run()
+
+    def chosen(self, scores: paddle.Tensor, axis: int, best: Any) -> Any:
+        notes = dict(self._notes)
+        theirs = self.item(lambda: self._next("topk", tuple(best[1].shape)))
+        self._notes = notes  # without the ranks' choices it makes its own, and nothing is excused
+        return ties.settled(scores, axis, best, theirs) if isinstance(theirs, np.ndarray) else best
 
     def _heads(self, kernel: str) -> list[list[tuple[int, Lane, Slices]]]:
         """For each shard, the next draw of this kernel in each lane that has one."""

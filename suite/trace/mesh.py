@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
-DATA_AXES = "dp", "sharding"
-"""Ranks along these read different samples."""
+DATA_AXES = "dp", "sharding", "ep"
+"""Ranks along these read different samples. Along `ep` they also hold different experts."""
 MODEL_AXES = "mp", "pp"
 """Ranks along these read the same samples, and hold different parts of the model."""
 
