@@ -37,6 +37,8 @@ def for_hydra(override: str) -> str:
     """Quote a path or ref, which Hydra would refuse (`HEAD~1`) or read as a number (`1234e56`)."""
     prefix, equals, value = override.partition("=")
     key = key_of(override)
+    if key.startswith("strategy.fleet.") and prefix == key:  # only the ranks' Paddle knows which there are
+        return for_hydra(f"++{override}")
     if key in GROUPS and re.fullmatch(r"nan|inf|[\d.e]+", value):
         return f"{prefix}={quoted(value)}"  # an option's name, not a number
     if key not in VERBATIM | SWEEPABLE and not value.isascii() and not re.search(r"[{'\"]", value):

@@ -77,11 +77,18 @@ SCHEMA = _writable(Settings, *((group, dict[str, Any], dataclasses.field(default
 def register() -> None:
     ConfigStore.instance().store("schema", SCHEMA)
     OmegaConf.register_new_resolver("suite.if", _choose, replace=True)
+    OmegaConf.register_new_resolver("suite.rest", _rest, replace=True)
     OmegaConf.register_new_resolver("suite.half", _half, replace=True)
 
 
 def _choose(condition: Any, yes: Any, no: Any) -> Any:
     return yes if condition is True else no
+
+
+def _rest(ranks: Any, *degrees: Any) -> int:
+    """The degree that the others leave. Bad ones are refused later, by name."""
+    usable = all(type(each) is int and each > 0 for each in (ranks, *degrees))
+    return max(1, ranks // math.prod(degrees)) if usable else 1
 
 
 def _half(number: int) -> int:

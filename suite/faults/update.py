@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 import paddle
+from paddle.distributed.fleet import meta_parallel
+from paddle.distributed.fleet.utils import sequence_parallel_utils
 
 from suite.faults.base import SCALER, Fault, after, around
 from suite.programs.eager import Eager
@@ -101,7 +103,8 @@ class WrongLayer(Fault):
     """Not a plain factor, which a norm after the layer would undo."""
 
     def inject(self) -> None:
-        for layer in paddle.nn.Linear, paddle.nn.Conv2D:
+        cut = meta_parallel.ColumnParallelLinear, sequence_parallel_utils.ColumnSequenceParallelLinear
+        for layer in paddle.nn.Linear, paddle.nn.Conv2D, *cut:
 
             @around(layer, "forward")
             def _(forward: Any, own: Any, x: Any) -> Any:

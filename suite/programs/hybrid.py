@@ -1,9 +1,9 @@
-"""Fleet's tensor and pipeline parallelism, alone or with each other and with data parallelism."""
+"""Fleet's tensor and pipeline parallelism, alone or with each other, with data parallelism and with sharding."""
 
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,14 @@ import paddle.distributed as dist
 from paddle import nn
 from paddle.distributed import fleet
 from paddle.distributed.fleet import meta_parallel
+from paddle.distributed.fleet.utils.mix_precision_utils import MixPrecisionLayer, MixPrecisionOptimizer
 
 from suite.capture import groups, layers
 from suite.errors import UnsupportedError
 from suite.problems import precision
 from suite.problems.optimizer import advance, schedule
 from suite.problems.problem import Batch
-from suite.programs import routes, splitting, stages
+from suite.programs import routes, splitting, stages, switches
 from suite.programs.eager import Eager, start_apart
 from suite.record import Arithmetic, Setup
 from suite.trace import nests
@@ -35,9 +36,21 @@ def _as_read(model: Any, batch: Batch) -> Batch:
 @dataclass
 class Hybrid(Eager):
     mark_tied: bool = True
+    chunks: int | None = None
+    main_grad: bool | None = None
+    fleet: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.chunks is not None and (type(self.chunks) is not int or self.chunks < 1):
+            raise ValueError("chunks must be a whole number of at least 1")
+        if not isinstance(self.main_grad, bool | None):
+            raise ValueError("main_grad must be true or false")
+        self._chunks = self.chunks or 1
 
     def setup(self) -> Setup:
         mesh, network = self.case.mesh, self.workload_problem().network()
+        self._fleet_strategy()
         if self.case.world_size == 1:
             raise UnsupportedError("There is nothing to split over one rank. strategy=single runs the model whole.")
         shims = ["gloo_groups"]
@@ -45,8 +58,15 @@ class Hybrid(Eager):
             splitting.chosen(network, self.case)
             shims.append("tensor_parallel")
             shims += ["embedding_fp64"] if self.case.precision == "fp64" and self.case.plan.vocabulary else []
+        if self.fleet and mesh["mp"] == 1:
+            shims.append("tensor_parallel")  # it has the collectives that some switches call
+        if self._chunks > 1:
+            stages.check_interleaving(stages.split(network, self.case, self._chunks), self.case)
+        if mesh["sharding"] > sum(map(layers.is_trained, network.parameters())):
+            raise UnsupportedError(f"The model has fewer weights than strategy.sharding={mesh['sharding']}.")
         if mesh["pp"] > 1:
-            shims += ["mark_tied"] if stages.tied_weight(stages.split(network, self.case))[1] and self.mark_tied else []
+            users = stages.tied_weight(stages.split(network, self.case, self._chunks))[1]
+            shims += ["mark_tied"] if users and self.mark_tied else []
             routes.learn(self.workload_problem())
             self.problem.shard(0, 0)
             shims.append("gloo_p2p")
@@ -64,7 +84,7 @@ class Hybrid(Eager):
         fleet.init(is_collective=True, strategy=self._fleet_strategy())
         network, position = self.build()[0], groups.position()
         if self.case.mesh["mp"] > 1:
-            splitting.apply(network, self.case)
+            self.split(network)
         named = layers.parameters(network)
         start_apart(named, position.shard)
         start_apart({name: each for name, each in named.items() if not groups.placements(each)}, position["mp"])
@@ -73,9 +93,18 @@ class Hybrid(Eager):
         else:
             self._train_whole(network, named)
 
+    def split(self, network: nn.Layer) -> None:
+        splitting.apply(network, self.case)
+
+    def _distributed(self, network: nn.Layer, inner: Any) -> tuple[Any, Any]:
+        if self.main_grad:  # gradients then add up in float32, beside their weights
+            MixPrecisionLayer(network, precision.MIXED.get(self.case.precision, "float16"))
+            inner = MixPrecisionOptimizer(inner)
+        return fleet.distributed_model(network), fleet.distributed_optimizer(inner)
+
     def _train_whole(self, network: nn.Layer, named: layers.Parameters) -> None:
         inner = self.problem.optimizer_for(network)
-        model, optimizer = fleet.distributed_model(network), fleet.distributed_optimizer(inner)
+        model, optimizer = self._distributed(network, inner)
         scaler = fleet.distributed_scaler(self.scaler())
         # Of fleet's wrappers, only plain data parallelism exchanges gradients during the backward pass.
         no_sync = model.no_sync if isinstance(model, paddle.DataParallel) else contextlib.nullcontext
@@ -94,7 +123,7 @@ class Hybrid(Eager):
         pipeline = self._pipeline(network, named)
         held = set(map(id, layers.parameters(pipeline).values()))
         inner = self.problem.optimizer_for(pipeline)
-        model, optimizer = fleet.distributed_model(pipeline), fleet.distributed_optimizer(inner)
+        model, optimizer = self._distributed(pipeline, inner)
         scaler = fleet.distributed_scaler(self.scaler())
 
         for batches in self.loader(
@@ -115,21 +144,24 @@ class Hybrid(Eager):
 
     def _fleet_strategy(self) -> Any:
         case, strategy = self.case, fleet.DistributedStrategy()
-        degrees = {f"{axis}_degree": case.mesh[axis] for axis in ("dp", "mp", "pp")}
+        degrees = {f"{axis}_degree": case.mesh[axis] for axis in ("dp", "sharding", "mp", "pp")}
         strategy.hybrid_configs = degrees
         strategy.pipeline_configs = {
             "accumulate_steps": case.passes,
             "micro_batch_size": case.batch_size // case.mesh.shards // case.passes,
             "p2p_cache_shape": self.workload_problem().fixed_shapes,
         }
-        return strategy
+        strategy.hybrid_configs["sharding_configs"].accumulate_steps = case.passes
+        return switches.apply(strategy, self.fleet)
 
     def _pipeline(self, network: nn.Layer, named: layers.Parameters) -> Any:
-        sequences, stage = stages.split(network, self.case), groups.position()["pp"]
+        sequences = stages.split(network, self.case, self._chunks)
+        own = range(groups.position()["pp"], len(sequences), self.case.mesh["pp"])
         tied, users = stages.tied_weight(sequences)
-        if stage in users:
+        for stage in set(own) & set(users):
             start_apart({name: each for name, each in named.items() if each is tied}, users.index(stage))
         described = stages.describe(sequences, self._feed)[1]
         # With num_stages in place of topology, a hybrid puts layers on the wrong ranks.
         topology = fleet.get_hybrid_communicate_group().topology()
-        return meta_parallel.PipelineLayer(described, topology=topology, loss_fn=self.micro_loss)
+        chunks = {"num_virtual_pipeline_stages": self._chunks, "seg_method": "layer:Stage"} if self._chunks > 1 else {}
+        return meta_parallel.PipelineLayer(described, topology=topology, loss_fn=self.micro_loss, **chunks)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import paddle.distributed as dist
 from paddle.distributed import fleet
@@ -10,6 +11,7 @@ from paddle.distributed import fleet
 from suite.capture import layers
 from suite.errors import UnsupportedError
 from suite.problems.optimizer import advance
+from suite.programs import switches
 from suite.programs.eager import Eager, start_apart
 from suite.record import Setup
 
@@ -19,13 +21,22 @@ LEVELS = {2: "os_g", 3: "p_g_os"}
 @dataclass
 class Sharding(Eager):
     stage: int = 1
+    offload: bool | None = None
+    fleet: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.stage not in (1, *LEVELS):
             raise ValueError("stage must be 1, 2 or 3")
+        if not isinstance(self.offload, bool | None):
+            raise ValueError("offload must be true or false")
 
     def setup(self) -> Setup:
+        self._fleet_strategy()
+        if self.fleet and self.stage > 1:
+            raise UnsupportedError(f"Stage {self.stage} does not go through fleet, so strategy.fleet would do nothing.")
+        if self.offload and self.stage == 1:
+            raise UnsupportedError("Only stages 2 and 3 can offload.")
         weights = [p for p in self.problem.seeded()[0].parameters() if not p.stop_gradient]
         if not 1 < self.case.world_size <= len(weights):
             raise UnsupportedError(f"Sharding needs from 2 ranks to as many as the model's {len(weights)} weights.")
@@ -35,7 +46,7 @@ class Sharding(Eager):
             raise UnsupportedError("group_sharded_parallel keeps its buffers in float32 or narrower.")
         if self.stage == 3 and self.case.verify.resume:
             raise UnsupportedError("A stage 3 model must be loaded before it is wrapped, which `resume` does not do.")
-        return replace(super().setup(), shims=("gloo_groups",))
+        return replace(super().setup(), shims=("gloo_groups", "tensor_parallel") if self.fleet else ("gloo_groups",))
 
     def train(self) -> None:
         dist.init_parallel_env()
@@ -43,15 +54,13 @@ class Sharding(Eager):
         named = layers.parameters(network)
         start_apart(named, dist.get_rank())
         if self.stage == 1:
-            strategy = fleet.DistributedStrategy()
-            strategy.hybrid_configs = {"dp_degree": 1, "sharding_degree": self.case.world_size}
-            fleet.init(is_collective=True, strategy=strategy)
+            fleet.init(is_collective=True, strategy=self._fleet_strategy())
             model, optimizer = fleet.distributed_model(network), fleet.distributed_optimizer(inner)
             scaler = fleet.distributed_scaler(self.scaler())
         else:
             # By default, stage 3 slices only weights larger than any of a small model's.
             model, optimizer, scaler = dist.sharding.group_sharded_parallel(
-                network, inner, LEVELS[self.stage], self.scaler(), segment_size=0
+                network, inner, LEVELS[self.stage], self.scaler(), offload=bool(self.offload), segment_size=0
             )
 
         for batches in self.loader(named, model, optimizer, scaler):
@@ -61,3 +70,9 @@ class Sharding(Eager):
             scaler.update()
             optimizer.clear_grad()
             advance(inner)
+
+    def _fleet_strategy(self) -> Any:
+        strategy = fleet.DistributedStrategy()
+        strategy.hybrid_configs = {"dp_degree": 1, "sharding_degree": self.case.world_size}
+        strategy.hybrid_configs["sharding_configs"].accumulate_steps = self.case.passes
+        return switches.apply(strategy, self.fleet)

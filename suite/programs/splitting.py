@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import paddle
@@ -11,7 +12,7 @@ from paddle.distributed import fleet
 from paddle.distributed.fleet import meta_parallel
 from paddle.distributed.fleet.layers.mpu import mp_ops
 
-from suite.capture import groups
+from suite.capture import groups, layers
 from suite.case import Case
 from suite.errors import UnsupportedError, UsageError
 from suite.problems import plan
@@ -39,19 +40,23 @@ def chosen(network: nn.Layer, case: Case) -> dict[str, tuple[str, nn.Layer]]:
     return found
 
 
-def apply(network: nn.Layer, case: Case) -> None:
-    """Replace the layers in place, keeping their values."""
+def apply(network: nn.Layer, case: Case, special: Callable[[str, Any], nn.Layer | None] = lambda *_: None) -> None:
+    """Replace the layers in place, keeping their values. `special` may choose the layer for a kind and a whole one."""
     group = fleet.get_hybrid_communicate_group().get_model_parallel_group()
     for name, (kind, whole) in chosen(network, case).items():
         # Column layers feed row layers their slices. With no row layer to follow, they gather their output.
-        part = _parallel(kind, whole, gather=not case.plan.row)
+        part = special(kind, whole) or _parallel(kind, whole, gather=not case.plan.row)
         for key, parameter in whole.named_parameters():
             own = getattr(part, key)
-            own.set_value(part_of(parameter.numpy(), groups.placements(own)).copy())
+            layers.assign({key: own}, {key: part_of(layers.array(parameter), groups.placements(own)).copy()})
             own.stop_gradient = parameter.stop_gradient
-        parent, _, last = name.rpartition(".")
-        setattr(dict(network.named_sublayers(include_self=True))[parent], last, part)
+        replace_layer(network, name, part)
         _retie(network, whole.weight, part.weight, group)
+
+
+def replace_layer(network: nn.Layer, name: str, layer: nn.Layer) -> None:
+    parent, _, last = name.rpartition(".")
+    setattr(dict(network.named_sublayers(include_self=True))[parent], last, layer)
 
 
 def _parallel(kind: str, whole: nn.Layer, gather: bool) -> nn.Layer:

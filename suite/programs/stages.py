@@ -16,8 +16,11 @@ from suite.problems import plan
 from suite.programs.routes import Feed
 
 
-def split(network: nn.Layer, case: Case) -> list[list[nn.Layer]]:
-    """Consecutive layers for each stage. Every stage gets weights, or its optimizer would have nothing to do."""
+def split(network: nn.Layer, case: Case, chunks: int = 1) -> list[list[nn.Layer]]:
+    """Consecutive layers for each stage. Every stage gets weights, or its optimizer would have nothing to do.
+
+    With several chunks on each rank, each is a stage here, and the ranks take them in turn.
+    """
     if not case.plan.stages:
         raise UnsupportedError("The model has no plan.stages to cut it by.")
     sequence = list(plan.select(network, case.plan.stages, "stages").values())
@@ -25,9 +28,10 @@ def split(network: nn.Layer, case: Case) -> list[list[nn.Layer]]:
     if left_out := [name for name, parameter in network.named_parameters() if id(parameter) not in planned]:
         raise UsageError(f"model.plan.stages leaves out {left_out[0]}.")
     weighted = [n for n, layer in enumerate(sequence) if any(not p.stop_gradient for p in layer.parameters())]
-    count = case.mesh["pp"]
+    count = case.mesh["pp"] * chunks
     if len(weighted) < count:
-        raise UsageError(f"strategy.pp={count} does not divide the model: it has {len(weighted)} layers with weights.")
+        cut = f"strategy.pp={case.mesh['pp']}" + (f" x strategy.chunks={chunks}" if chunks > 1 else "")
+        raise UsageError(f"{cut} does not divide the model: it has {len(weighted)} layers with weights.")
     starts = [0, *(int(part[0]) for part in np.array_split(weighted, count)[1:])]
     return [sequence[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True)]
 
@@ -66,6 +70,16 @@ def tied_weight(groups: list[list[nn.Layer]]) -> tuple[paddle.Tensor | None, lis
         raise UnsupportedError("The model ties more than one weight across stages.")
     users = [number for number, stage in enumerate(held) if shared and shared[0] in stage]
     return (held[users[0]][shared[0]] if shared else None), users
+
+
+def check_interleaving(groups: list[list[nn.Layer]], case: Case) -> None:
+    ranks, users = case.mesh["pp"], tied_weight(groups)[1]
+    if ranks < 3:
+        raise UnsupportedError("Paddle interleaves only pipelines of at least 3 ranks.")
+    if case.passes < ranks or (case.passes >= 2 * ranks and case.passes % ranks):
+        raise UnsupportedError(f"Paddle cannot interleave {case.passes} micro-batches over {ranks} ranks.")
+    if len({user % ranks for user in users}) < len(users):
+        raise UnsupportedError("The model ties a weight across two chunks of one rank.")
 
 
 def describe(groups: list[list[nn.Layer]], feed: Feed) -> tuple[list[Stage], list[Any]]:
