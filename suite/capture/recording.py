@@ -74,7 +74,7 @@ class Recorder:
         if self._bytes > MOST_BYTES:
             self._complete = False
             return forward()
-        call = Call("", self._stack[-1] if self._stack else None, self._lines.caller())
+        call = Call("", self._stack[-1] if self._stack else None, self._lines.caller(), trains=paddle.is_grad_enabled())
         opened = _Open(layer, call, self._calls[self._stack[0]].call if self._stack else call)
         self._meet(layer.parameters(include_sublayers=not self._stack))
         call.inputs = self._crossing(given, opened)
@@ -154,8 +154,9 @@ class Recorder:
             numbers[number] = len(calls) if id(each.layer) in names else parent  # a wrapper is passed over
             if id(each.layer) in names:
                 buffers = {names[key]: value for key, value in each.buffers.items() if key in names}
-                settled = replace(each.call, parent=parent, buffers=buffers, backward=each.outermost.backward)
-                calls.append(replace(settled, layer=names[id(each.layer)]))
+                call = replace(each.call, layer=names[id(each.layer)], parent=parent, buffers=buffers)
+                backward = each.outermost.backward
+                calls.append(replace(call, backward=backward, trains=each.outermost.trains or bool(backward)))
         sublayers = {
             name: Sublayer(type(layer).__name__, self._lines.definition(type(layer)), vars(layer).get(CONSTRUCTED))
             for name, layer in named.items()

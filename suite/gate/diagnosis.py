@@ -9,7 +9,7 @@ from typing import Any
 from suite import checks
 from suite.baseline import Baseline
 from suite.checks.drift.allowance import first_difference
-from suite.checks.first_layer import AGREES, Found, Pair, Search
+from suite.checks.first_layer import AGREES, Found, Pair, Search, pairing
 from suite.checks.limits import Tolerance
 from suite.gate.verify import SaveLog
 from suite.gate.version import Machine, Version
@@ -108,9 +108,9 @@ class Repeat:
             return None
         if Tolerance.of(self.record).within_limits(seen.compared[self.step].comparisons):
             return None  # it did not happen again
-        shards = len({each.position.shard for each in ranks.values()}) if len(theirs) == 1 else 1
-        paired = ((rank, each, theirs[each.position.shard if len(theirs) > 1 else 0]) for rank, each in ranks.items())
-        return self._search([Pair(*each, whole=True, shards=shards) for each in paired])
+        aliases = next(iter(theirs.values())).aliases
+        failures = [replace(each, tensor=aliases.get(each.tensor or "", each.tensor)) for each in self.failures]
+        return replace(self, failures=failures)._search(pairing.with_reference(ranks, theirs))
 
     def against_version(self, ours: Version, other: Version, onset: int | None) -> Found | None:
         """A small change is still within its limit at the step where it shows best, when the weights are yet alike."""

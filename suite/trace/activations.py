@@ -47,6 +47,8 @@ class Call:
     """The layer's own, as the call left them."""
     backward: int | None = None
     """When the first backward pass through it, or through any call within the same outermost one, began."""
+    trains: bool = True
+    """False within an outermost call that is made without gradients, such as an evaluation."""
 
 
 @dataclass(frozen=True)
@@ -75,3 +77,5 @@ class Recording:
     """False if the step had more calls than there was room for."""
     sources: dict[str, str] = field(default_factory=dict)
     """The text of the files that its lines are in."""
+    aliases: dict[str, str] = field(default_factory=dict)
+    """Of a script's copy: its name for each of the ranks' tensors."""

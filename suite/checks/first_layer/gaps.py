@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from suite.checks.limits import BLIND
 from suite.trace.activations import Call, Crossing, Recording
 from suite.trace.marginals import Marginals, apart
 
@@ -57,7 +58,11 @@ class Gap:
 
 def between(pair: Pair, buffers: frozenset[str] = frozenset()) -> Iterator[Gap]:
     """Of buffers, only those named. What cannot be compared gives no gap."""
-    for number, ours, theirs in _matched(pair):
+    astray: set[int] = set()
+    for number, ours, theirs in sorted(_matched(pair), key=lambda match: match[0]):
+        if ours.parent in astray or _evaluates_other_data(pair, ours, theirs):
+            astray.add(number)
+            continue
         named = ours.buffers.keys() & theirs.buffers.keys() & buffers
         errors: dict[What, list[float | None]] = {
             "input": _values(pair, ours.inputs, theirs.inputs),
@@ -69,6 +74,13 @@ def between(pair: Pair, buffers: frozenset[str] = frozenset()) -> Iterator[Gap]:
         for what, found in errors.items():
             if known := [error for error in found if error is not None]:
                 yield Gap(pair, number, theirs, what, max(known), _when(theirs, what))
+
+
+def _evaluates_other_data(pair: Pair, ours: Call, theirs: Call) -> bool:
+    """A script's copy is given the batches that the run trains on, and reads those that it evaluates by itself."""
+    if ours.trains or ours.parent is not None or not pair.whole:
+        return False
+    return any(error is None or error > BLIND for error in _values(pair, ours.inputs, theirs.inputs))
 
 
 def non_finite(pair: Pair) -> Iterator[Gap]:
@@ -99,11 +111,10 @@ def _matched(pair: Pair) -> Iterator[tuple[int, Call, Call]]:
     """A layer's calls, in order. Where a rank cuts into micro-batches what one process takes whole, several to one."""
     ours, theirs = defaultdict(list), defaultdict(list)
     for number, call in enumerate(pair.ours.calls):
-        ours[call.layer].append(number)
+        ours[call.layer, call.trains].append(number)
     for call in pair.theirs.calls:
-        theirs[call.layer].append(call)
-    for layer in (layer for layer in ours if layer in theirs):
-        own, other = ours[layer], theirs[layer]
+        theirs[call.layer, call.trains].append(call)
+    for own, other in ((ours[key], theirs[key]) for key in ours if key in theirs):
         cut = pair.whole and len(own) % len(other) == 0 and _shapes(pair.ours.calls[own[0]]) != _shapes(other[0])
         passes = len(own) // len(other) if cut else 1
         for at, number in enumerate(own[: passes * len(other)]):
