@@ -65,6 +65,7 @@ def one_case() -> None:
 def _train(model: str) -> None:
     import numpy as np
     import paddle
+    from deep import Deep  # beside this file, which runs as a script
 
     from suite.models.mnist_cnn import MnistCnn
     from suite.models.resnet50 import ResNet50
@@ -72,7 +73,9 @@ def _train(model: str) -> None:
     rank, count = paddle.distributed.get_rank(), paddle.distributed.get_world_size()
     paddle.distributed.init_parallel_env()
     paddle.seed(0)
-    workload, rng = MnistCnn() if model == "mnist_cnn" else ResNet50(224), np.random.default_rng(0)
+    name, _, size = model.partition(" ")
+    workloads = {"mnist_cnn": MnistCnn, "resnet50": lambda: ResNet50(224), "deep": lambda: Deep(int(size))}
+    workload, rng = workloads[name](), np.random.default_rng(0)
     network = paddle.DataParallel(workload.network())
     optimizer = paddle.optimizer.Adam(1e-3, parameters=network.parameters())
     for line in sys.stdin:

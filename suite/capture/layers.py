@@ -8,6 +8,7 @@ import numpy as np
 import paddle
 from paddle import nn
 
+from suite.trace import spill
 from suite.trace.arrays import Array, Named, Tensors
 from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Sparse
@@ -36,13 +37,15 @@ def array(tensor: paddle.Tensor) -> Array:
     """Half precision is widened, which loses nothing: NumPy has no bfloat16."""
     values = tensor.numpy()
     if tensor.dtype == paddle.bfloat16:
-        return (values.astype(np.uint32) << 16).view(np.float32)
-    return values.astype(np.float32) if tensor.dtype == paddle.float16 else values
+        values = (values.astype(np.uint32) << 16).view(np.float32)
+    return spill.kept(values.astype(np.float32) if tensor.dtype == paddle.float16 else values)
 
 
 def like(values: Array, model: paddle.Tensor) -> paddle.Tensor:
     """A tensor of the other's dtype."""
-    return paddle.to_tensor(values).astype(model.dtype)
+    tensor = paddle.to_tensor(values).astype(model.dtype)
+    spill.let_go()
+    return tensor
 
 
 def values(named: Parameters) -> Tensors:
@@ -55,6 +58,7 @@ def assign(named: Parameters, arrays: Named) -> None:
             dtype = "float32" if tensor.dtype in HALF else str(tensor.dtype).rpartition(".")[2]
             given = given.astype(dtype, copy=False)
             tensor.set_value(like(given, tensor) if tensor.dtype in HALF else given)
+            spill.let_go()
 
 
 def gradient_of(parameter: paddle.Tensor) -> paddle.Tensor | None:
@@ -69,7 +73,7 @@ def dense(gradient: paddle.Tensor, shape: list[int]) -> Array:
     rows = array(gradient)
     whole = np.zeros(shape, rows.dtype)
     np.add.at(whole, gradient.rows(), rows)
-    return whole
+    return spill.kept(whole)
 
 
 def _gradients(named: Parameters) -> Parameters:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from abc import abstractmethod
 from typing import Any
 
@@ -10,7 +12,8 @@ import paddle
 from suite.capture import layers
 from suite.problems import optimizer, precision, seeding
 from suite.problems.problem import Batch, PlainModel, Problem
-from suite.trace.arrays import Named, Tensors
+from suite.trace import spill
+from suite.trace.arrays import Array, Named, Tensors
 from suite.trace.kinds import Kind
 from suite.trace.steps import Sparse
 
@@ -52,6 +55,7 @@ class EagerModel:
             self._network, self.optimizer = problem.seeded()
         self._named = layers.parameters(self._network)
         self._sparse: set[str] = set()
+        self._parked: list[tuple[paddle.Tensor, Array]] = []
         halves = {
             name: each for name, each in self._named.items() if each.dtype in layers.HALF and not each.stop_gradient
         }
@@ -85,15 +89,39 @@ class EagerModel:
                 losses.append(loss.item())
         gradients = layers.gradients(self._named)
         self._sparse.update(layers.sparse_gradients(self._named))
-        return losses, gradients if loss_scale == 1 else {name: g / loss_scale for name, g in gradients.items()}
+        self._clear()
+        if loss_scale != 1:
+            gradients = {name: spill.kept(gradient / loss_scale) for name, gradient in gradients.items()}
+        return losses, gradients
 
     def update(self, gradients: Named, sparse: Sparse) -> None:
         self._clear()
         merged = {name: layers.sparse_rows(gradients[name]) for name in self._sparse & gradients.keys()}
         layers.give_gradients(self._named, gradients, merged | sparse)
+        self._unpark()
         self.optimizer.step()
+        self._clear()
+
+    def with_optimizer_of(self, problem: EagerProblem) -> EagerModel:
+        """The same network, not a copy of it, under a new optimizer. Not for a model with master weights."""
+        other = copy.copy(self)
+        other.optimizer, other._parked = problem.optimizer_for(self._network), []
+        return other
+
+    def park(self) -> None:
+        """Take the optimizer's state off the device until it is next used."""
+        for tensor in layers.accumulators(self.optimizer, self._named).values():
+            if math.prod(tensor.shape) > 1 and tensor._is_initialized():
+                self._parked.append((tensor, layers.array(tensor)))
+                tensor._clear_data()
+
+    def _unpark(self) -> None:
+        while self._parked:
+            tensor, values = self._parked.pop()
+            layers.like(values, tensor)._share_buffer_to(tensor)
 
     def state(self) -> Tensors:
+        self._unpark()
         return layers.state(self.optimizer, self._named | self._masters)
 
     def predict(self, batch: Batch) -> Named:

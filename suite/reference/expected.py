@@ -11,7 +11,8 @@ import numpy as np
 
 from suite.record import Comparison, Note
 from suite.reference import compare, hints
-from suite.trace.arrays import Named, distance, norm
+from suite.trace import spill
+from suite.trace.arrays import Named, distance, is_finite, norm
 from suite.trace.kinds import Key, Kind
 from suite.trace.placements import part_of
 from suite.trace.steps import Snapshot
@@ -41,7 +42,7 @@ class Expected:
 
     @property
     def overflowed(self) -> bool:
-        return not all(np.isfinite(gradient).all() for gradient in self.gradients.values())
+        return not all(map(is_finite, self.gradients.values()))
 
     def add(self, gradients: Named, shards: int) -> None:
         """Take one shard's gradients into the mean."""
@@ -52,7 +53,7 @@ class Expected:
             self.parts[name] = self.parts.get(name, 0.0) + norm(share)
             if name in self.gradients:
                 share += self.gradients[name]
-            self.gradients[name] = share
+            self.gradients[name] = spill.kept(share)
 
 
 def measure(now: Snapshot, expected: Expected, noise: dict[str, float], last: Named) -> list[Comparison]:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import functools
 from collections.abc import Callable
+from dataclasses import replace
 
 from suite.capture.sublayers import SublayerTap
 from suite.problems import optimizer, precision, seeding
 from suite.problems.eager import EagerModel
 from suite.problems.problem import Batch, Problem, mean_loss
+from suite.problems.workloads import WorkloadProblem
 from suite.record import Method
 from suite.reference import draws
 from suite.reference.expected import Expected
@@ -27,9 +31,27 @@ class Replay:
 
     def is_small(self) -> bool:
         """Whether a few extra passes cost next to nothing."""
-        weights = sum(array.size for array in self.model.read(Kind.WEIGHT).values())
         inputs = self.problem.input_size() * len(self.problem.ids(0))
-        return weights <= SMALL_WEIGHTS and inputs <= SMALL_BATCH
+        return inputs <= SMALL_BATCH and self._weights <= SMALL_WEIGHTS
+
+    @functools.cached_property
+    def _weights(self) -> int:
+        return sum(array.size for array in self.model.read(Kind.WEIGHT).values())
+
+    def clipping_at(self, clip: float | None) -> Replay:
+        """For updates under an optimizer that clips otherwise. It shares this one's network where it can."""
+        case = self.problem.case
+        problem = self.problem.varied(optimizer=replace(case.optimizer, clip=clip))
+        if not (isinstance(problem, WorkloadProblem) and isinstance(self.model, EagerModel)) or case.master_weights:
+            return Replay(problem, self.method, self.alive)
+        other = copy.copy(self)
+        other.problem, other.model = problem, self.model.with_optimizer_of(problem)
+        return other
+
+    def park(self) -> None:
+        """Make room for another optimizer's state."""
+        if isinstance(self.model, EagerModel):
+            self.model.park()
 
     def expect(
         self, step: int, buffers: list[Named] | None = None, loss_scale: float = 1.0, run: Snapshot | None = None

@@ -10,7 +10,7 @@ from suite.problems.problem import Problem
 from suite.record import BEFORE_TRAINING, Method
 from suite.reference.base import Bench, Reference
 from suite.reference.replay import Replay
-from suite.trace.arrays import keyed, nudged, sketches, summarised
+from suite.trace.arrays import differences, keyed, nudged, sketches, summarised
 from suite.trace.formats import EPSILON, HALF
 from suite.trace.kinds import Kind
 from suite.trace.steps import Snapshot
@@ -42,7 +42,7 @@ class Twin:
         self._replay.update(expected.gradients, overflow)
         summaries = {}
         if wanted:
-            moves = {name: array - before[name] for name, array in model.read(Kind.WEIGHT).items()}
+            moves = differences(model.read(Kind.WEIGHT), before)
             summaries = sketches(expected.gradients, moves, model.state() | keyed(Kind.BUFFER, self._buffers[0]))
         return TwinStep(step, expected.losses, expected.mean_loss, summaries, overflow)
 

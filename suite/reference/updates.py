@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import replace
 
 from suite.record import Comparison
 from suite.reference import compare
@@ -20,7 +19,7 @@ class Updates:
         # A norm that is summed in half precision depends on the order. So that clipping is judged by itself, and
         # the step is repeated from the gradients as the run clipped them.
         self._half_clip = case.optimizer.clip if case.master_weights else None
-        self._replay = replay if self._half_clip is None else _clipping_at(None, replay)
+        self._replay = replay if self._half_clip is None else replay.clipping_at(None)
 
     def compare(self, before: Snapshot, now: Snapshot, weights: Named, gradients: Named) -> list[Comparison]:
         """`weights` are the precise ones from before the step."""
@@ -41,9 +40,13 @@ class Updates:
             return before.arrays[before.ranks[rank].tensors[key].digest]
 
         rate, new = updated(self._replay)
-        nearby = updated(self._other_clip)[1] if self._other_clip else None
+        state, nearby = self._replay.model.state(), None
+        if self._other_clip:
+            self._replay.park()
+            nearby = updated(self._other_clip)[1]
+            self._other_clip.park()
         moves = compare.update(now, start, weights, new, nearby)
-        return [*moves, *compare.state(now, self._replay.model.state(), rate), *found]
+        return [*moves, *compare.state(now, state, rate), *found]
 
     @functools.cached_property
     def _other_clip(self) -> Replay | None:
@@ -54,9 +57,4 @@ class Updates:
         case = self._replay.problem.case
         if case.optimizer.clip is None or case.precision == "fp64":
             return None
-        return _clipping_at(case.optimizer.clip * (1 + 2 * EPSILON["fp32"]), self._replay)
-
-
-def _clipping_at(clip: float | None, replay: Replay) -> Replay:
-    optimizer = replace(replay.problem.case.optimizer, clip=clip)
-    return Replay(replay.problem.varied(optimizer=optimizer), replay.method, replay.alive)
+        return self._replay.clipping_at(case.optimizer.clip * (1 + 2 * EPSILON["fp32"]))

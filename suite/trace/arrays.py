@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from suite.trace import spill
 from suite.trace.kinds import Key, Kind
 
 Array = NDArray[Any]
@@ -18,6 +19,8 @@ Tensors = dict[Key, Array]
 
 PROJECTIONS = 8
 _ROW = 1024
+_STRETCH = 2**20
+"""Elements that are widened to float64 at a time."""
 
 
 def keyed(kind: Kind, arrays: Named) -> Tensors:
@@ -29,12 +32,25 @@ def digest(*arrays: Array) -> str:
     for array in arrays:
         hashed.update(f"{array.dtype}{array.shape}".encode())
         hashed.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    spill.let_go()
     return hashed.hexdigest()[:24]
+
+
+def is_finite(array: Array) -> bool:
+    finite = bool(np.isfinite(array).all())
+    spill.let_go()
+    return finite
+
+
+def differences(new: Named, old: Named) -> Named:
+    return {name: spill.kept(array - old[name]) for name, array in new.items()}
 
 
 def dot(first: Array, second: Array) -> float:
     """Summed in float64: squares of small float32 values underflow."""
-    return float(np.einsum("i,i", first.reshape(-1), second.reshape(-1), dtype=np.float64, casting="unsafe"))
+    total = float(np.einsum("i,i", first.reshape(-1), second.reshape(-1), dtype=np.float64, casting="unsafe"))
+    spill.let_go()
+    return total
 
 
 def norm(array: Array) -> float:
@@ -44,8 +60,14 @@ def norm(array: Array) -> float:
 def distance(first: Array, second: Array) -> float:
     if first.size != second.size:
         return math.inf
-    first, second = first.reshape(-1), second.reshape(-1)
-    return 0.0 if np.array_equal(first, second) else norm(np.subtract(first, second, dtype=np.float64))
+    first, second, square = first.reshape(-1), second.reshape(-1), 0.0
+    for start in range(0, first.size, _STRETCH):
+        one, other = first[start : start + _STRETCH], second[start : start + _STRETCH]
+        if not np.array_equal(one, other):
+            apart = np.subtract(one, other, dtype=np.float64)
+            square += dot(apart, apart)
+    spill.let_go()
+    return math.sqrt(square)
 
 
 @functools.cache
@@ -81,6 +103,6 @@ def nudged(weights: Named, seed: int, size: float) -> Named:
     """Weights moved by rounding-sized noise. A negative size gives the mirror image."""
     rng = np.random.default_rng(seed)
     return {
-        name: (array + array * (size * (2 * rng.random(array.shape, np.float32) - 1))).astype(array.dtype)
+        name: spill.kept((array + array * (size * (2 * rng.random(array.shape, np.float32) - 1))).astype(array.dtype))
         for name, array in weights.items()
     }

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from suite.trace import spill
 from suite.trace.arrays import Array
 
 
@@ -94,4 +95,4 @@ def assemble(parts: Mapping[Placements, Array]) -> Array:
         target = part_of(local, placements[len(outer) :])
         target[...] = target + part if adds else part
         part_of(whole, outer)[...] = local
-    return whole
+    return spill.kept(whole)

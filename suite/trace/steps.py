@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from suite.trace import spill
 from suite.trace.arrays import Array, Named, Tensors
 from suite.trace.draws import Draw
 from suite.trace.kinds import Key, Kind
@@ -25,7 +26,7 @@ class Local:
     """Of those that are not whole."""
 
     def add(self, key: Key, array: Array, placements: Placements = ()) -> None:
-        self.arrays[key] = array
+        self.arrays[key] = spill.kept(array)
         if placements:
             self.placements[key] = placements
 

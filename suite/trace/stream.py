@@ -8,8 +8,23 @@ import threading
 from collections.abc import Iterator
 
 from suite.channel import Address, Channel, Listener
+from suite.trace import spill
 from suite.trace.arrays import Array, Tensors
 from suite.trace.steps import RankStep, Snapshot
+
+PARCEL = 4 * 2**20
+
+
+def _parcels(arrays: dict[str, Array]) -> Iterator[dict[str, Array]]:
+    """Small tensors travel together, and large ones alone, so that neither end holds a whole step in memory."""
+    parcel, size = {}, 0
+    for digest, array in arrays.items():
+        parcel[digest], size = array, size + array.nbytes
+        if size >= PARCEL:
+            yield parcel
+            parcel, size = {}, 0
+    if parcel:
+        yield parcel
 
 
 class Outbox:
@@ -27,7 +42,9 @@ class Outbox:
         by_digest = {held.digest: tensors[key] for key, held in step.tensors.items()}
         try:
             self._channel.send(step)
-            self._channel.send({digest: by_digest[digest] for digest in self._channel.receive()})
+            for parcel in _parcels({digest: by_digest[digest] for digest in self._channel.receive()}):
+                self._channel.send(parcel)
+                spill.let_go()
         except EOFError:
             self._channel = None
 
@@ -42,12 +59,15 @@ class Inbox:
     def __init__(self, host: str, world_size: int) -> None:
         self._channels: dict[int, Channel] = {}
         self._joined, self._closed = threading.Semaphore(0), False
-        self._snapshots: queue.Queue[Snapshot | None] = queue.Queue(maxsize=1)
+        self._snapshots: queue.SimpleQueue[Snapshot | None] = queue.SimpleQueue()
+        self._room = threading.Semaphore(1)
         self.listener = Listener(host, self._join)
         threading.Thread(target=self._read, args=[world_size], daemon=True).start()
 
     def __iter__(self) -> Iterator[Snapshot]:
-        return iter(self._snapshots.get, None)
+        while (snapshot := self._snapshots.get()) is not None:
+            self._room.release()
+            yield snapshot
 
     def close(self) -> None:
         """Let the ranks go on alone. They would otherwise wait for a reference that has failed."""
@@ -68,7 +88,7 @@ class Inbox:
         self.listener.close()
         channels, previous = [self._channels[rank] for rank in range(world_size)], dict[str, Array]()
         try:
-            while True:
+            while self._room.acquire():
                 snapshot = self._gather(channels, previous)
                 previous = snapshot.arrays
                 self._snapshots.put(snapshot)
@@ -86,8 +106,9 @@ class Inbox:
             digests = {held.digest for held in step.tensors.values()}
             arrays.update({digest: previous[digest] for digest in digests & previous.keys()})
             channel.send(digests - arrays.keys())
-            new = channel.receive()
-            received += sum(array.nbytes for array in new.values())
-            arrays.update(new)
+            while not digests <= arrays.keys():
+                parcel = channel.receive()
+                received += sum(array.nbytes for array in parcel.values())
+                arrays.update({digest: spill.kept(array) for digest, array in parcel.items()})
             ranks.append(step)
         return Snapshot(ranks, arrays, received)
