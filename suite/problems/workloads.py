@@ -11,9 +11,10 @@ import numpy as np
 import paddle
 
 from suite.case import Case
+from suite.devices import room
 from suite.errors import UnsupportedError
 from suite.messages import Pool
-from suite.problems import contract, precision
+from suite.problems import contract, footprint, precision
 from suite.problems.eager import EagerProblem
 from suite.problems.problem import Batch
 from suite.trace import nests
@@ -30,11 +31,17 @@ class WorkloadProblem(EagerProblem):
     def __init__(self, case: Case, workload: Workload, pool: Pool | None = None) -> None:
         super().__init__(case)
         self.workload, self._pool = workload, pool
+        self._room: room.Room | None = None
+        """What the next network must fit in. Only the inspector looks."""
         self.reference = workload.reference
         self.ragged = type(workload).terms is not Workload.terms
 
     def network(self) -> paddle.nn.Layer:
-        return contract.checked_network(self.workload, self.workload.network())
+        def build() -> paddle.nn.Layer:
+            return contract.checked_network(self.workload, self.workload.network())
+
+        limit, self._room = self._room, None
+        return footprint.built_within(limit, self.case, build) if limit else build()
 
     def build(self) -> tuple[paddle.nn.Layer, Any]:
         network = self.network()
@@ -42,6 +49,7 @@ class WorkloadProblem(EagerProblem):
 
     def examine(self) -> None:
         contract.check_samples(self.workload)
+        self._room = room.host() if self.case.on_host else None
         if self.case.data.name != "synthetic" and not self.input_shape():
             raise UnsupportedError(f"data={self.case.data.name} needs a model whose input is one array of one shape.")
 
