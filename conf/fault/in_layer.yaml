@@ -13,7 +13,7 @@ fault:
   selftest:
     layers: # each is run for two steps, and the report must name its fault.layer
       - strategy=single fault.layer=blocks.0.up fault.kind=output
-      - strategy=single fault.layer=blocks.1.attention fault.kind=softmax
+      - strategy=sequence_parallel model.dropout=0 fault.layer=blocks.0.norm1 fault.kind=weight_gradient
       - strategy=data_parallel fault.layer=blocks.1.down fault.kind=output fault.everywhere=false fault.step=1
       - strategy=data_parallel fault.layer=blocks.0.attention.key fault.kind=input_gradient fault.size=0.1
       - strategy=data_parallel fault.layer=blocks.1.norm1 fault.kind=not_a_number fault.everywhere=false
@@ -24,7 +24,7 @@ fault:
       - strategy=sharding fault.layer=embed.tokens fault.kind=weight_gradient fault.step=1
       - strategy=tensor_parallel fault.layer=blocks.1.attention.out fault.kind=unreduced_output
       - strategy=tensor_parallel fault.layer=blocks.0.attention.value fault.kind=unreduced_gradient
-      - strategy=tensor_parallel fault.layer=blocks.1.up fault.kind=output fault.everywhere=false
+      - strategy=sequence_parallel model.dropout=0 fault.layer=blocks.1.up fault.kind=output fault.everywhere=false
       - strategy=tensor_parallel fault.layer=blocks.0.attention fault.kind=softmax fault.size=0.1
       - strategy=pipeline fault.layer=blocks.1.norm2 fault.kind=epsilon fault.size=99
       - strategy=pipeline fault.layer=blocks.0.down fault.kind=detached fault.step=1

@@ -19,15 +19,17 @@ def of(pair: Pair, layer: str, phase: Phase, evidence: str, call: Call | None = 
     sublayer = pair.ours.sublayers.get(layer) or pair.theirs.sublayers.get(layer) or Sublayer("")
     defined = _best([*ours[:2], *(theirs[:2] if pair.whole else ())])
     called = _best([ours[2], theirs[2] if pair.whole else None])
-    changes = "" if pair.whole else _changes(pair, ours, theirs)
+    relevant = 2 if ours[2] and ours[2].owner == PADDLE else 3  # how a container of Paddle's has changed says nothing
+    changes = "" if pair.whole else _changes(pair, ours[:relevant], theirs[:relevant])
     return Site(phase, sublayer.kind, str(defined or ""), str(called or ""), changes, evidence)
 
 
 def outside(pair: Pair, call: Call, phase: Phase, evidence: str) -> Site:
     """For what happens before or after an outermost call. The code that makes that call is the nearest."""
+    if call.called is None or call.called.owner == PADDLE:
+        return Site(phase, evidence=evidence)
     changes = "" if pair.whole else _changes(pair, [call.called], _lines(pair.theirs, call.layer, None)[2:])
-    called = call.called if call.called and call.called.owner != PADDLE else ""
-    return Site(phase, called=str(called), changes=changes, evidence=evidence)
+    return Site(phase, called=str(call.called), changes=changes, evidence=evidence)
 
 
 def _lines(recording: Recording, layer: str, call: Call | None) -> list[Line | None]:
