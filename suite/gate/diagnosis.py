@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import traceback
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -11,7 +12,8 @@ from suite.baseline import Baseline
 from suite.checks.drift.allowance import first_difference
 from suite.checks.first_layer import AGREES, Found, Pair, Search, pairing
 from suite.checks.limits import Tolerance
-from suite.gate.verify import SaveLog
+from suite.gate import float64
+from suite.gate.verify import ATTEMPTS, SaveLog
 from suite.gate.version import Machine, Version
 from suite.messages import Compared, Digests, Role
 from suite.record import Diagnosis, Record
@@ -58,10 +60,16 @@ def diagnosed(
         if failures[0].check == "drift":
             assert baseline and other
             found = repeat.against_version(ours, other, first_difference(record.trace, baseline.trace))
+        elif failures[0].check == "finite":
+            found = repeat.alone(ours)
+        elif record.in_float64:  # only that repeat shows the fault, and it is held to float32's limits
+            repeat = replace(repeat, record=replace(record, case=replace(record.case, precision="fp32")))
+            found = repeat.against_reference(float64.widened(record.case, machine))
         else:
-            found = repeat.alone(ours) if failures[0].check == "finite" else repeat.against_reference(ours)
+            found = repeat.against_reference(ours)
     except Exception:
-        save_log(LOG, redacted(traceback.format_exc()))
+        with contextlib.suppress(OSError):
+            save_log(LOG, redacted(traceback.format_exc()))
         return record
     if found is None:
         return record
@@ -137,8 +145,11 @@ class Repeat:
             recorded = len(seen.ranks.get(self.step, ())) == version.case.world_size
             return recorded and ("reference" not in roles or self.step in seen.compared)
 
-        with self.machine.launch(replace(version.task("verified"), watched=steps), roles, seen) as launch:
-            launch.run(until=done)
+        for _ in range(ATTEMPTS):
+            with self.machine.launch(replace(version.task("verified"), watched=steps), roles, seen) as launch:
+                launch.run(until=done)
+            if not launch.port_was_taken:
+                break
         if launch.failure and not done():
             self.save_log(LOG, f"{launch.failure.message}\n{launch.failure.log}")
         return seen

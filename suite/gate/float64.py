@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from suite.case import Case
 from suite.checks.common import complete
 from suite.checks.limits import Tolerance
 from suite.gate import verify, version
@@ -17,17 +18,21 @@ def settle(record: Record, ours: Version, machine: Machine, save_log: verify.Sav
     doubtful = any(map(tolerance.is_doubtful, record.comparisons)) and tolerance.within_limits(record.comparisons)
     if not (doubtful and complete(record)) or case.precision == "fp64":
         return record
+    inspected = widened(case, machine)
+    if inspected.inspected.unsupported:
+        return record
+    again, _ = verify.before_twins(inspected, machine, lambda name, text: save_log(f"float64-{name}", text), _unseen)
+    if not complete(again) or again.compared_steps < case.verified_steps:
+        return record
+    return replace(record, in_float64=[each for each in again.comparisons if each.check != "update"])
+
+
+def widened(case: Case, machine: Machine) -> Version:
     verifying = replace(case.verify, resume=False)
     wide = replace(case, precision="fp64", amp_level="O1", steps=case.verified_steps, verify=verifying)
     if case.fault and case.fault.options["step"] >= wide.steps:
         wide = replace(wide, fault=None)
-    inspected = version.inspect(wide, machine.servers, machine.views)
-    if inspected.inspected.unsupported:
-        return record
-    again, _ = verify.before_twins(inspected, machine, lambda name, text: save_log(f"float64-{name}", text), _unseen)
-    if not complete(again) or again.compared_steps < wide.steps:
-        return record
-    return replace(record, in_float64=[each for each in again.comparisons if each.check != "update"])
+    return version.inspect(wide, machine.servers, machine.views)
 
 
 def _unseen(step: int) -> None:
