@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import tempfile
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ def operators(program: Any, *types: str) -> Iterator[tuple[Any, int, Any]]:
         yield from ((block, i, op) for i, op in reversed(list(enumerate(block.ops))) if op.type in types)
 
 
+@functools.cache
 def gloo_context(ring: int, rank: int, size: int) -> None:
     core.CommContextManager.create_gloo_comm_context(core.create_or_get_global_tcp_store(), str(ring), rank, size)
     if paddle.__version__.startswith("2.") and ring == 0:  # its c_allreduce_sum has a Gloo context of its own
@@ -56,6 +58,9 @@ def gloo_ring(patches: Patches) -> None:
             block._remove_op(index)
 
     patches.set(meta_optimizers.common.CollectiveHelper, "_init_communicator", connect)
+    patches.set(
+        dist.collective, "_init_parallel_env", lambda backend: gloo_context(0, dist.get_rank(), dist.get_world_size())
+    )
     _after_fleet(patches, drop_stream_waits)
 
 

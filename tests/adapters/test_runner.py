@@ -3,7 +3,7 @@ import struct
 import numpy as np
 import pytest
 
-from tests.support import finding
+from tests.support import explained, finding
 
 HEALTHY = {
     "eager": "model.file=dist_tagger.py verify.resume=true",
@@ -13,6 +13,7 @@ HEALTHY = {
     "static": "model.file=dist_digits.py verify.resume=true",
     "static alone": "model.file=dist_digits.py strategy=single",
 }
+FORMS = "Undistributed", "Merging", "MergingThroughFleet", "Connecting"
 BROKEN = {"bypass": "model.file=dist_bypass.py", "unconnected": "model.file=dist_unconnected.py"}
 
 
@@ -35,6 +36,8 @@ def files(with_example):
     ):
         project.write(name, (project.path / source).read_text())
         project.edit(name, old, new)
+    for form in FORMS:
+        project.write(f"{form}.py", (project.path / "dist_forms.py").read_text().replace('"FORM"', f'"{form}"'))
     return project
 
 
@@ -85,7 +88,11 @@ def test_a_strategy_that_would_be_ignored_is_unsupported(cases):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("overrides", "words"),
-    [(["model.file=empty.py"], "never calls runtime_main"), (["model.file=dist_tagger.py", "world_size=5"], "of 4")],
+    [
+        (["model.file=dist_own_loop.py", "model.loop=run_traner"], "Did you mean run_trainer"),
+        (["model.file=empty.py"], "never calls runtime_main"),
+        (["model.file=dist_tagger.py", "world_size=5"], "of 4"),
+    ],
 )
 def test_bad_input_is_refused(files, overrides, words):
     files.write("empty.py", "")
@@ -99,3 +106,46 @@ def test_float64_reaches_an_eager_file(files):
     cases = files.matrix({"wide": "model.file=dist_norm.py precision=fp64"}, "model=runner", "steps=3")
     assert cases["wide"]["status"] == "pass"
     assert finding(cases["wide"], "gradients")["limit"] < 1e-8
+
+
+@pytest.fixture(scope="module")
+def forms(files):
+    files.write("bypass_in_loop.py", (files.path / "dist_own_loop.py").read_text())
+    files.edit("bypass_in_loop.py", "self.run_one_loop(model,", "self.run_one_loop(network,")
+    rows = {form: f"model.file={form}.py verify.resume={form == 'Merging'}" for form in FORMS}
+    rows["loop left out"] = "model.file=bypass_in_loop.py"
+    rows["loop"] = "model.file=dist_own_loop.py model.loop=run_trainer"
+    rows["wrong loop"] = "model.file=bypass_in_loop.py model.loop=run_trainer"
+    return files.matrix(rows, "model=runner", "steps=2", "device=cpu", "timing.enabled=false")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_of_static_file_is_verified(forms, form):
+    assert forms[form]["status"] == "pass", explained(forms[form])
+    assert {finding(forms[form], check)["status"] for check in ("data", "gradients", "update", "inference")} == {"pass"}
+
+
+@pytest.mark.slow
+def test_a_files_own_loop_is_named_or_run(forms):
+    assert finding(forms["loop left out"], "gradients")["status"] == "pass"
+    assert "own loop was not run: run_trainer" in forms["loop left out"]["warnings"][0]
+    assert forms["loop"]["status"] == "pass", explained(forms["loop"])
+    assert finding(forms["wrong loop"], "reduction")["status"] == "fail"
+
+
+@pytest.mark.long
+def test_a_fault_in_paddles_merging_or_inserting_is_caught(files, new_project):
+    project = new_project()
+    for form in "Merging", "Undistributed":
+        project.write(f"{form}.py", (files.path / f"{form}.py").read_text())
+    project.patch_paddle(
+        "merger = paddle.incubate.optimizer.GradientMergeOptimizer\n"
+        "apply = merger.apply_gradients\n"
+        "merger.apply_gradients = lambda self, pairs: (self._set_avg(False), apply(self, pairs))[1]\n"
+        "paddle.distributed.fleet.meta_optimizers.RawProgramOptimizer._insert_allreduce_ops = lambda self: None"
+    )
+    cases = project.matrix(["model.file=Merging.py", "model.file=Undistributed.py"], "model=runner", "steps=2")
+    merging, inserting = (finding(case, "gradients") for case in cases.values())
+    assert "3.00 times the reference" in merging["message"]
+    assert "left out of the reduction" in inserting["message"]

@@ -35,10 +35,12 @@ class Net(nn.Layer):
 
 
 net = Net()
+optimizer = paddle.optimizer.SGD(0.1, net.parameters())
 loss = meta_parallel.ParallelCrossEntropy()(fleet.distributed_model(net)(x * (1 - rank)), labels).sum()
 loss.backward()
-row = holding(meta_parallel.RowParallelLinear(4, 8, has_bias=False), head, 0)
-np.testing.assert_allclose(row(x), x @ head, atol=1e-5)
+with paddle.no_grad():
+    row = holding(meta_parallel.RowParallelLinear(4, 8, has_bias=False), head, 0)
+    np.testing.assert_allclose(row(x), x @ head, atol=1e-5)
 
 for weight in up, down, head:
     weight.stop_gradient = False
@@ -47,4 +49,4 @@ expected.backward()
 np.testing.assert_allclose(loss, expected, rtol=1e-5)
 for layer, weight, axis in (net.up, up, 1), (net.down, down, 0), (net.head, head, 1):
     np.testing.assert_allclose(layer.weight.grad, paddle.split(weight.grad, 2, axis)[rank], atol=1e-5)
-print("agreed")
+optimizer.step()

@@ -10,6 +10,7 @@ from typing import Any
 from suite.case import Case
 from suite.errors import UsageError
 from suite.problems.problem import Batch, Problem
+from suite.programs.runner import loops
 from suite.programs.runner.samples import Samples
 from suite.record import Setup
 
@@ -24,21 +25,27 @@ class RunnerFile(Problem):
     def reader(self, test: bool) -> Any:
         """From the first call of `get_model`, which is seeded alike in every process."""
 
+    @property
+    def runs(self) -> int:
+        """How many of the reader's batches make one step."""
+        return 1
+
     def _stream(self, test: bool = False) -> Samples:
         if test not in self._samples:
-            self._samples[test] = Samples(self.case, self.reader(test), 1 if test else self.case.steps)
+            self._samples[test] = Samples(self.case, self.reader(test), self.runs * (1 if test else self.case.steps))
         return self._samples[test]
 
     def ids(self, step: int) -> range:
-        size = self._stream().batch_size
+        size = self._stream().batch_size * self.runs
         return range(step * size, (step + 1) * size)
 
     def batch(self, ids: Sequence[int], test: bool = False) -> Batch:
         return self._stream(test).batch(ids)
 
     def qualify(self, setup: Setup) -> Setup:
-        size, shares = len(self.ids(0)), self.case.mesh.shards * self.case.passes
+        size, shares = self._stream().batch_size, self.case.mesh.shards * self.case.passes
         if size < shares:
             raise UsageError(f"The file's reader gives batches of {size}, too few to share out {shares} ways.")
         notes = [f"{name} gave synthetic samples." for name in sorted(self._made_up)]
-        return replace(setup, traits=replace(setup.traits, batch_size=size), notes=(*setup.notes, *notes))
+        setup = replace(setup, traits=replace(setup.traits, batch_size=len(self.ids(0))))
+        return replace(setup, notes=(*setup.notes, *notes, *loops.left_out(type(self.runner))))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import paddle
@@ -19,6 +20,7 @@ from suite.problems.eager import EagerModel, EagerProblem
 from suite.problems.problem import Batch
 from suite.programs.data_parallel import DataParallel
 from suite.programs.program import Strategy
+from suite.programs.runner import outside
 from suite.programs.runner.base import RunnerFile
 from suite.programs.sync_batch_norm import SyncBatchNorm, synchronised
 from suite.record import Setup
@@ -75,6 +77,8 @@ class EagerFile(RunnerFile, EagerProblem):
             setup = synchronised(setup)
         elif self.case.strategy.name == "sync_batch_norm":
             raise UnsupportedError("The file's model has no SyncBatchNorm.")
+        if "new_group" in outside.opened and "gloo_groups" not in setup.shims:
+            setup = replace(setup, shims=(*setup.shims, "gloo_groups"))
         return super().qualify(setup)
 
     def plain_model(self, dtype: str) -> EagerModel:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 from typing import Any
 
 import paddle
@@ -14,14 +13,16 @@ from suite.devices import local
 from suite.errors import UnsupportedError
 from suite.problems import seeding
 from suite.problems.problem import Batch
+from suite.programs.runner import building
 from suite.trace.arrays import Named, Tensors
 from suite.trace.kinds import Kind
 
 KINDS = paddle.base.core.VarDesc.VarType
+RESULTS = "prediction", "loss", "accuracy"
 
 
 class Graph:
-    def __init__(self, case: Case, runner: Any, single_device: bool, keep_gradients: bool = True) -> None:
+    def __init__(self, case: Case, runner: Any, variant: building.Variant, keep_gradients: bool = True) -> None:
         self.main, self.startup = paddle.static.Program(), paddle.static.Program()
         self.place, self.scope = local.place(case), paddle.static.Scope()
         self.optimizer: Any = None
@@ -29,10 +30,7 @@ class Graph:
         self.update_from = 0
         """The first operator of the update, in a program that nothing was inserted into afterwards."""
         self._inputs: list[str] = []
-        accepted = inspect.signature(runner.get_model).parameters
-        if "single_device" not in accepted and not single_device:
-            raise UnsupportedError("get_model takes no single_device, so it cannot give both a rank and the reference.")
-        given = {"batch_size": case.batch_size, "single_device": single_device}
+        self._conditional = False
         seeding.seed_all(case.seed)
         with (
             paddle.utils.unique_name.guard(),
@@ -41,8 +39,15 @@ class Graph:
             contextlib.ExitStack() as stack,
         ):
             self._copies = stack.enter_context(scopes.keeping_gradients()) if keep_gradients else {}
-            built = runner.get_model(**{name: value for name, value in given.items() if name in accepted})
-        self.inference, loss, self.train_reader, self.test_reader, accuracy, prediction = built
+            built = building.build(runner, case.batch_size, variant)
+            if len(built.results) != 6:
+                raise UnsupportedError(f"get_model gives {len(built.results)} things, and the harness's loop takes 6.")
+            self.inference, loss, self.train_reader, self.test_reader, accuracy, prediction = built.results
+            if built.by_harness and self.optimizer is not None:
+                building.distribute(self.optimizer, loss)
+        self.merge, self.by_harness = built.merge, built.by_harness
+        if self._conditional and (variant == "plain" or self.merge.runs == 1):
+            raise UnsupportedError("The reference cannot follow an update that depends on a condition.")
         results = {"loss": loss, "accuracy": accuracy, "prediction": prediction}
         self.results = {name: value.name for name, value in results.items() if hasattr(value, "block")}
         self.named = {parameter.name: parameter for parameter in self.main.all_parameters()}
@@ -51,8 +56,9 @@ class Graph:
 
     def _note_update(self, optimizer: Any, pairs: list[tuple[Any, Any]]) -> None:
         """The file keeps its optimizer to itself, perhaps inside wrappers. The innermost comes through here."""
-        if self.optimizer is not None or self.main.current_block_idx:
-            raise UnsupportedError("The reference follows only a program that makes one update at every run.")
+        if self.optimizer is not None:
+            raise UnsupportedError("The reference follows only a program that has one optimizer.")
+        self._conditional = self.main.current_block_idx > 0
         if any(gradient.type == KINDS.SELECTED_ROWS for _, gradient in pairs):
             raise UnsupportedError("Fleet's all-reduce takes no sparse gradient in a static program.")
         self.optimizer, self.pairs, self.update_from = optimizer, pairs, len(self.main.global_block().ops)

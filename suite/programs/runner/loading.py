@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import types
 from pathlib import Path
@@ -13,24 +14,25 @@ from suite.errors import UsageError
 from suite.problems import seeding
 from suite.programs import user_file
 from suite.programs.program import Program
-from suite.programs.runner import datasets, harness
+from suite.programs.runner import datasets, harness, loops, outside
 from suite.programs.runner.eager_file import EagerFile
 from suite.programs.runner.static_file import OwnProgram, StaticFile
+from suite.programs.script import Script
 
 
 class Runner:
-    def __init__(self, file: str) -> None:
-        self._file = file
+    def __init__(self, file: str, loop: str | None = None) -> None:
+        self._file, self._loop = file, loop
 
     def program(self, case: Case) -> Program:
         path = user_file.locate(case, self._file)
         _supply_harness(path)
         made_up = datasets.install(case)
-        seeding.seed_all(case.seed)
-        user_file.run_as_main(path)
-        if not harness.entries:
-            raise UsageError(f"{self._file} never calls runtime_main. For a training script, use model=script.")
-        entry = harness.entries[-1]
+        if not outside.is_rank():
+            outside.settle()
+        if self._loop is not None:
+            return self._as_script(case, path, str(self._loop))
+        entry = self._entry(case, path)
         if issubclass(entry, harness.TestDistRunnerBase):
             paddle.enable_static()
             return OwnProgram(StaticFile(case, entry(), made_up))
@@ -38,6 +40,19 @@ class Runner:
             paddle.disable_static()
             return EagerFile(case, entry(), made_up).strategy()
         raise UsageError(f"{entry.__name__} is neither a TestParallelDyGraphRunnerBase nor a TestDistRunnerBase.")
+
+    def _entry(self, case: Case, path: Path) -> type:
+        seeding.seed_all(case.seed)
+        user_file.run_as_main(path)
+        if not harness.entries:
+            raise UsageError(f"{self._file} never calls runtime_main. For a training script, use model=script.")
+        return harness.entries[-1]
+
+    def _as_script(self, case: Case, path: Path, loop: str) -> Program:
+        if not outside.is_rank():
+            loops.check(self._entry(case, path), loop)
+        harness.start = functools.partial(loops.run, case, loop)
+        return Script(self._file).program(case)
 
 
 def _supply_harness(path: Path) -> None:

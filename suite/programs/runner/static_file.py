@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,20 +14,24 @@ from suite.capture import scopes
 from suite.capture.reporter import Reporter, StepResult
 from suite.case import Case
 from suite.compat import old_ir
+from suite.devices import kinds
 from suite.errors import UnsupportedError, UsageError
 from suite.problems import optimizer
-from suite.problems.problem import Batch, fed
+from suite.problems.problem import Batch, fed, mean_loss
 from suite.programs.program import Strategy, scored
+from suite.programs.runner import outside
 from suite.programs.runner.base import RunnerFile
-from suite.programs.runner.graph import Graph
+from suite.programs.runner.building import Variant
+from suite.programs.runner.graph import RESULTS, Graph
+from suite.programs.runner.plain import PlainProgram
 from suite.record import Arithmetic, Setup, Traits
-from suite.trace.arrays import Named, Tensors, keyed
+from suite.trace.arrays import keyed
 from suite.trace.kinds import LEARNING_RATE, Kind
 from suite.trace.mesh import Position
-from suite.trace.steps import Local, Sparse
+from suite.trace.steps import Local
 
 STRATEGIES = "data_parallel", "static_fleet", "fp16_allreduce", "single"
-RESULTS = "prediction", "loss", "accuracy"
+BY_HARNESS = "get_model left its program undistributed, so fleet inserted the broadcasts and all-reduces afterwards."
 
 
 class StaticFile(RunnerFile):
@@ -35,19 +40,31 @@ class StaticFile(RunnerFile):
         self._first: Graph | None = None
         compat.apply(compat.in_use(case, ["old_ir_operators"]))  # the reference builds a static program too
 
-    def program(self, single_device: bool, keep_gradients: bool = True) -> Graph:
-        program = Graph(self.case, self.runner, single_device, keep_gradients)
+    def program(self, variant: Variant, keep_gradients: bool = True) -> Graph:
+        program = Graph(self.case, self.runner, variant, keep_gradients)
         if program.optimizer is None:
             raise UsageError("get_model minimises nothing, so the program would never take a step.")
         self._first = self._first or program
         return program
 
+    @property
+    def first(self) -> Graph:
+        return self._first or self.program("plain")
+
+    @property
+    def runs(self) -> int:
+        return self.first.merge.runs
+
     def reader(self, test: bool) -> Any:
-        program = self._first or self.program(single_device=True)
-        return program.test_reader if test else program.train_reader
+        return self.first.test_reader if test else self.first.train_reader
+
+    def shard(self, step: int, number: int | None) -> list[Batch]:
+        """One share of a batch of the reader's for each run."""
+        share = slice(None) if number is None else slice(number, None, self.case.mesh.shards)
+        return [self.batch(ids[share].tolist()) for ids in np.split(np.array(self.ids(step)), self.runs)]
 
     def plain_model(self, dtype: str) -> PlainProgram:
-        return PlainProgram(self)
+        return PlainProgram(self, self.program("plain"))
 
 
 @dataclass
@@ -61,7 +78,11 @@ class OwnProgram(Strategy):
         options = any(case.strategy.options.values())
         if options or case.precision != "fp32" or case.passes > 1 or case.recompute or case.loss_factor != 1:
             raise UnsupportedError("A static file settles its own precision, accumulation, passes and loss.")
-        program = self.problem.program(single_device=case.world_size == 1)
+        if case.world_size > 1 and kinds.is_custom(case.device):
+            raise UnsupportedError("Paddle's static programs cannot communicate on a custom device.")
+        program = self._of_a_rank()
+        if program.merge != self.problem.first.merge:
+            raise UnsupportedError("The file merges gradients otherwise on one device than on several.")
         if case.strategy.name == "fp16_allreduce" and not program.has_float16:
             raise UnsupportedError("The file does not use FP16AllReduceOptimizer.")
         wanted = {
@@ -71,11 +92,31 @@ class OwnProgram(Strategy):
         }
         shims = tuple(name for name, needed in wanted.items() if needed)
         arithmetic = Arithmetic(wire="fp16" if program.has_float16 else None)
-        return Setup(arithmetic=arithmetic, traits=Traits(evaluates=program.evaluates), shims=shims)
+        notes = [BY_HARNESS] if program.by_harness else []
+        notes += [f"A step is {program.merge.runs} runs of the program, as it merges gradients."] * (
+            self.problem.runs > 1
+        )
+        return Setup(arithmetic=arithmetic, traits=Traits(evaluates=program.evaluates), shims=shims, notes=(*notes,))
+
+    def _of_a_rank(self) -> Graph:
+        """As far as it can be built alone. If that fails, the ranks will meet any real error themselves."""
+        plain = self.problem.first
+        if self.case.world_size == 1:
+            return plain
+        try:
+            with outside.as_first_of(self.case.world_size):
+                return self.problem.program("rank")
+        except (UnsupportedError, UsageError):
+            raise
+        except Exception:
+            traceback.print_exc()
+            return plain
 
     def run(self, reporter: Reporter) -> None:
         rank = dist.get_rank()
-        graph = self.problem.program(self.case.world_size == 1, keep_gradients=reporter.verifying)
+        graph = self.problem.program(
+            "rank" if self.case.world_size > 1 else "single device", keep_gradients=reporter.verifying
+        )
         graph.initialise(self.case.seed, rank)  # apart, so that a missing broadcast shows
         reporter.follow(Position(rank, {"dp": rank}), lambda: Local(graph.tensors()))
         schedule = optimizer.schedule(graph.optimizer)
@@ -83,55 +124,26 @@ class OwnProgram(Strategy):
             if reporter.task.checkpoint is not None:
                 scopes.restore(reporter.task.checkpoint, graph.main, schedule, graph.place)
             for step in reporter.steps:
-                (batch,) = self.problem.shard(step, rank)
+                batches = self.problem.shard(step, rank)
                 reporter.offer_checkpoint(step, lambda: scopes.checkpoint(graph.main, schedule))
                 reporter.begin(step)
-                reporter.end(self._step(graph, batch, reporter))
+                reporter.end(self._step(graph, batches, reporter))
         if reporter.task.mode == "verified" and graph.evaluates:
             test = self.problem.batch(self.problem.ids(0), test=True)
             self.problem.reseed(test)
             reporter.evaluated(graph.run(graph.inference, test, *RESULTS))
 
-    def _step(self, graph: Graph, batch: Batch, reporter: Reporter) -> StepResult:
+    def _step(self, graph: Graph, batches: list[Batch], reporter: Reporter) -> StepResult:
         rate = {LEARNING_RATE: np.array(optimizer.learning_rate(graph.optimizer))}
-        if reporter.verifying:
-            self.problem.reseed(batch)
-        metrics = {name: value.item() for name, value in graph.run(graph.main, batch, "loss", "accuracy").items()}
+        runs = []
+        for batch in batches:
+            if reporter.verifying:
+                self.problem.reseed(batch)
+            runs.append(graph.run(graph.main, batch, "loss", "accuracy"))
         optimizer.advance(graph.optimizer)
         with reporter.clock.paused():
+            values = {name: [run[name].item() for run in runs] for name in runs[0]}
+            losses = values.pop("loss")
+            metrics = {name: mean_loss(each, batches) for name, each in values.items()}
             result = StepResult(tensors=Local(rate | keyed(Kind.GRADIENT, graph.gradients())), metrics=metrics)
-            return scored(result, [batch], [metrics.pop("loss")], fed([batch]) if reporter.verifying else "")
-
-
-class PlainProgram:
-    """The single-device program cut in two at its update, as a `PlainModel`."""
-
-    def __init__(self, problem: StaticFile) -> None:
-        program = problem.program(single_device=True)
-        program.initialise(problem.case.seed, 0)
-        self._problem, self._program, self.optimizer = problem, program, program.optimizer
-        self._backward, self._update = program.operators(0, program.update_from), program.operators(program.update_from)
-
-    def load(self, arrays: Named) -> None:
-        with self._program.entered():
-            for name in arrays.keys() & self._program.named.keys():
-                scopes.write(name, arrays[name], self._program.place)
-
-    def read(self, kind: Kind) -> Named:
-        return self._program.read(kind)
-
-    def backward(self, batches: list[Batch], loss_scale: float) -> tuple[list[float], Named]:
-        (batch,) = batches
-        self._problem.reseed(batch)
-        return [self._program.run(self._backward, batch, "loss")["loss"].item()], self._program.gradients()
-
-    def update(self, gradients: Named, sparse: Sparse) -> None:
-        feed = {gradient.name: gradients[parameter.name] for parameter, gradient in self._program.pairs}
-        self._program.execute(self._update, feed)
-
-    def state(self) -> Tensors:
-        return {key: array for key, array in self._program.tensors().items() if key.kind is Kind.STATE}
-
-    def predict(self, batch: Batch) -> Named:
-        self._problem.reseed(batch)
-        return self._program.run(self._program.inference, batch, *RESULTS)
+            return scored(result, batches, losses, fed(batches) if reporter.verifying else "")
