@@ -11,6 +11,9 @@ from typing import Any
 from suite.trace.formats import HALF
 from suite.trace.mesh import Mesh
 
+OTHER_LAUNCHES = "reference_args", "resume_args"
+"""A script's arguments for launches whose numbers no baseline holds."""
+
 
 @dataclass(frozen=True)
 class Data:
@@ -199,7 +202,7 @@ class Case(Settings):
         }
         plan = {key: value for key, value in asdict(self.plan).items() if value and self.mesh.splits_model}
         nested = {
-            "model": {"name": self.model.name, **self.model.options, "plan": plan},
+            "model": {"name": self.model.name, **self.model.options, "plan": plan, **dict.fromkeys(OTHER_LAUNCHES)},
             "strategy": {"name": self.strategy.name, **self.strategy.options, **mesh},
             "data": self.data.name,
             "optimizer": asdict(self.optimizer),

@@ -10,7 +10,7 @@ from suite.channel import Address
 from suite.record import Comparison, Setup
 from suite.trace.mesh import Position
 
-Role = Literal["rank", "reference", "twin", "mirror", "inspector"]
+Role = Literal["rank", "reference", "twin", "mirror", "inspector", "copy"]
 Mode = Literal["verified", "resumed", "timed", "profiled", "diagnosis"]
 WORKER_VARIABLE = "SUITE_WORKER"
 STREAMING = 1_000_000
@@ -118,6 +118,23 @@ class Tried:
 @dataclass(frozen=True)
 class Patched:
     targets: dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Summon:
+    """From the reference: start this many copies of the script, and have them call this address."""
+
+    address: Address
+    count: int
+
+
+@dataclass(frozen=True)
+class Marked:
+    """Digests, by kind and name, of what a script held as an update began, and how often it had saved by then."""
+
+    step: int
+    digests: dict[tuple[str, str], str]
+    saves: int
 
 
 @dataclass(frozen=True)

@@ -75,8 +75,10 @@ class Effect(enum.Enum):
     """It is why they have nothing to judge."""
     WAIVES = "waives"
     """A difference is no evidence of a fault: they pass, or are skipped."""
+    INTERRUPTS = "interrupts"
+    """It is why they stop short: they fail on what they have, or are skipped."""
     EXCUSES = "excuses"
-    """The same, but they pass or are inconclusive."""
+    """A difference is no evidence of a fault, but they must not be left out: they pass, or are inconclusive."""
     BLOCKS = "blocks"
     """They are inconclusive."""
     EXPLAINS = "explains"
@@ -143,6 +145,8 @@ class Step:
     metrics: dict[str, float] = field(default_factory=dict)
     started: float | None = None
     """By the rank's wall clock, in seconds since 1970."""
+    data_set: str = ""
+    """For a script, a fingerprint of the data set that `samples` are indices of."""
 
 
 @dataclass(frozen=True)
@@ -277,6 +281,8 @@ class Resumed:
     differences: list[tuple[int, int, str, str]] = field(default_factory=list)
     """Step, rank, kind and tensor, at the first step that differs from the unbroken run."""
     failure: Failure | None = None
+    on_loading: bool = False
+    """Only what it loaded was compared, as for a script, and not the steps that follow."""
 
 
 @dataclass(frozen=True)

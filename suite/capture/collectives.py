@@ -17,7 +17,7 @@ NAMES = (
     *("all_reduce", "all_gather", "all_gather_object", "broadcast", "reduce", "reduce_scatter"),
     *("alltoall", "alltoall_single"),
 )
-NOT_THE_MODEL = "paddle.", "suite.compat.", "suite.capture.", "suite.programs.", "suite.faults."
+NOT_THE_MODEL = "paddle.", "suite.compat.", "suite.devices.", "suite.programs.", "suite.faults."
 
 
 def watch(patches: Patches, report: Callable[[str], None]) -> None:
@@ -27,7 +27,9 @@ def watch(patches: Patches, report: Callable[[str], None]) -> None:
 
             @patches.around(module, name)
             def _(original: Any, /, *arguments: Any, **options: Any) -> Any:
-                caller = sys._getframe(2)  # past this function and the patch's own
+                caller: Any = sys._getframe()
+                while caller.f_globals.get("__name__", "").startswith(("suite.patches", "suite.capture.")):
+                    caller = caller.f_back
                 if not caller.f_globals.get("__name__", "").startswith(NOT_THE_MODEL):
                     report(f"{original.__name__} at {Path(caller.f_code.co_filename).name}:{caller.f_lineno}")
                 return original(*arguments, **options)

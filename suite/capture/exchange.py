@@ -62,7 +62,7 @@ class Exchange:
             if moved:
                 self._reduced[name] = after[name]
 
-    def reduced_by_hand(self, tensor: paddle.Tensor) -> None:
+    def by_hand(self, tensor: paddle.Tensor) -> None:
         self._exchanged_after_clipping |= self._clipped_early and tensor.size > 1  # not a loss that is logged
         for name, parameter in self._inventory.trained().items() if self._reduced else ():
             gradient = parameter.grad
@@ -90,6 +90,11 @@ class Exchange:
     def passed_through(self, wrapper: paddle.DataParallel) -> None:
         if paddle.is_grad_enabled():
             self._synchronising[id(wrapper)] = wrapper.grad_need_sync
+
+    @property
+    def is_synchronising(self) -> bool:
+        """Whether the next backward pass will exchange, as far as `no_sync` tells."""
+        return all(self._synchronising.values())
 
     def mistake(self, named: layers.Parameters) -> str | None:
         """Why DataParallel would leave some of these gradients out. A script may still exchange them by hand."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,10 @@ def is_wrapper(layer: nn.Layer) -> bool:
     return ours and not {"_layers", "_layer"}.isdisjoint(layer._sub_layers)
 
 
+def _has_values(tensor: paddle.Tensor) -> bool:
+    return tensor._is_initialized() or getattr(tensor, "fw_storage", None) is not None
+
+
 class Inventory:
     """It keeps no layer or optimizer alive, so that one which the program drops is forgotten."""
 
@@ -42,6 +47,7 @@ class Inventory:
         self.optimizers: weakref.WeakKeyDictionary[Any, Made] = weakref.WeakKeyDictionary()
         self._names: dict[int, str] = {}
         self._named: Parameters = {}
+        self._optimizer_names: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
         self._stated = False
 
     def add_layer(self, layer: nn.Layer) -> None:
@@ -74,6 +80,26 @@ class Inventory:
             elif own and not known and not self._stated:
                 found.append((type(network).__name__, network))
         return found
+
+    def arguments(self, optimizer: Any) -> Arguments:
+        return self.optimizers[optimizer].arguments if optimizer in self.optimizers else ((), {})
+
+    def optimizer_name(self, optimizer: Any) -> str | None:
+        """None for one that has no learning rate."""
+        if optimizer not in self.optimizers or not hasattr(optimizer, "_learning_rate"):
+            return None
+        return self._optimizer_names.setdefault(optimizer, f"optimizer {len(self._optimizer_names)}")
+
+    def everything(self) -> Parameters:
+        """In the networks' order, with those that no optimizer owns, such as a teacher or a weight average."""
+        found, counts = dict[str, paddle.Tensor](), Counter[str]()
+        trained, named = self.trained(), dict(self._names)
+        for network in self.networks():
+            held, kind = named_tensors(network), type(network).__name__
+            for name, tensor in held.items():
+                found.setdefault(named.setdefault(id(tensor), f"{kind}{counts[kind]}.{name}"), tensor)
+            counts[kind] += bool(held)
+        return {name: each for name, each in (found | trained).items() if _has_values(each)}
 
     def name_of(self, tensor: paddle.Tensor) -> str | None:
         return self._names.get(id(tensor))

@@ -43,6 +43,9 @@ class StepResult:
     loss_scale: float = 1.0
     metrics: dict[str, float] = field(default_factory=dict)
     script: Any = None
+    data_set: str = ""
+    beside: Local = field(default_factory=Local)
+    """Tensors that only the reference reads. No digest of the step covers them."""
     draws: tuple[Draw, ...] = ()
 
 
@@ -59,6 +62,8 @@ class Reporter:
         self.position = Position()
         self.shared_buffers: set[str] = set()
         """Those that every rank must agree on, beyond what the case's setup says."""
+        self.streams_start = True
+        """Whether the reference needs what the rank held before step 0."""
         self._held: Callable[[], Local] = Local
         self._outbox = Outbox(task.reference, rank) if task.reference else None
         self._stages, self._started, self._notes = itertools.count(), 0.0, set[Note]()
@@ -117,6 +122,7 @@ class Reporter:
             non_finite=tuple((key.label, key.name) for key in non_finite),
             metrics=result.metrics,
             started=self._started,
+            data_set=result.data_set,
         )
         self.control.send(step)
         if self.verifying:
@@ -126,6 +132,10 @@ class Reporter:
         """On the test batch, after training. A name's last word says what it is: `prediction`, `loss` or `accuracy`."""
         outputs = Local(keyed(Kind.OUTPUT, {name: np.asarray(value) for name, value in results.items()}))
         self._send(None, self._held() | outputs, StepResult())
+
+    def concluded(self, script: Any) -> None:
+        """What a script did after its last step."""
+        self._send(None, Local(), StepResult(script=script))
 
     def close(self) -> None:
         if self._outbox:
@@ -137,13 +147,17 @@ class Reporter:
         self._leave()
 
     def _send(self, step: int | None, tensors: Local, result: StepResult) -> None:
-        held = {key: Held(digest(array), tensors.placements.get(key, ())) for key, array in tensors.arrays.items()}
+        held = _standing_for(tensors)
         if step is not None:
             claims = {(key.label, key.name): (self._replica(key, each), each.digest) for key, each in held.items()}
             self.control.send(Digests(step, self.position, claims))
+        if step == BEFORE_TRAINING and not self.streams_start:
+            return
         verified = step is None or step < self.case.verified_steps
         if self._outbox and (verified or self.task.setup.reference.twins_follow):
             held = held if verified else {}
+            if verified:
+                held, tensors = held | _standing_for(result.beside), tensors | result.beside
             scalars = result.loss, result.terms, result.overflow, result.loss_scale
             self.control.send(Progress(self.step, STREAMING))
             self._outbox.send(
@@ -158,3 +172,7 @@ class Reporter:
         if not (shared or key.kind in (Kind.WEIGHT, Kind.STATE, Kind.LEARNING_RATE)) or key.old:
             return None
         return None if any(isinstance(each, Partial) for each in held.placements) else repr(held.placements)
+
+
+def _standing_for(tensors: Local) -> dict[Key, Held]:
+    return {key: Held(digest(array), tensors.placements.get(key, ())) for key, array in tensors.arrays.items()}

@@ -117,6 +117,7 @@ def install(listener: Listener) -> Taps:
     taps = Taps()
 
     @taps.patches.around(nn.Layer, "__init__")
+    @taps.patches.around(nn.Layer, "__setstate__")  # a deep copy, such as a weight average, is never constructed
     def _(construct: Any, layer: nn.Layer, /, *arguments: Any, **options: Any) -> None:
         construct(layer, *arguments, **options)
         listener.inventory.add_layer(layer)

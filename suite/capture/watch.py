@@ -44,8 +44,9 @@ class Watch(taps.Listener):
         """The first that the model or its loss called by itself, with its file and line."""
         self._scoring = False
 
-    def install(self) -> taps.Taps:
-        installed = taps.install(self)
+    def install(self, listener: taps.Listener | None = None) -> taps.Taps:
+        """`listener` hears the taps in this watch's place, and passes on what it will."""
+        installed = taps.install(listener or self)
         if self.verifying:
             collectives.watch(installed.patches, self._called)
         if self.reporter.task.reference and self.reporter.task.setup.reference.draws == "recorded":

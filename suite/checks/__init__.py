@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from suite.baseline import Absence, Baseline
-from suite.checks import anchored, drift, integrity, memory, step_time, straggler
+from suite.checks import anchored, data, drift, integrity, memory, step_time, straggler
 from suite.record import Effect, Record
 from suite.verdict import ADVISORY, Finding, Outcome
 
@@ -20,7 +20,7 @@ def judge(record: Record, baseline: Baseline | None, absence: Absence = Absence(
     by_check = [
         integrity.completion(record),
         replicas if at_start else [],
-        integrity.data(record),
+        data.check(record),
         integrity.finite(record),
         *(anchored.check(record, name) for name in ("loss", "reduction", "gradients", "buffers", "update")),
         [] if at_start else replicas,

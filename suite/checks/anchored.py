@@ -24,6 +24,8 @@ def check(record: Record, name: str) -> list[Finding]:
     if wrong:
         wrong.sort(key=lambda pair: (pair[0].kind != "learning rate", pair[0].kind != "update"))
         return thinned([_finding(c, limit, "fail", _wrong(record, c)) for c, limit in wrong])
+    if reason := record.noted(Effect.INTERRUPTS, name):
+        return [Finding(name, "skipped", reason)]
     steps = 1 if name == "inference" else record.compared_steps
     if not comparisons or record.compared_steps < record.case.verified_steps:
         message = f"the reference repeated {record.compared_steps} of {count(record.case.verified_steps, 'step')}"
@@ -66,9 +68,9 @@ def _applies(record: Record, name: str) -> bool:
 def _why_skipped(record: Record, name: str, comparisons: list[Comparison]) -> str | None:
     if record.setup.reference.mode == "none":
         return "the case has no reference"
-    if not comparisons and (reason := record.noted(Effect.SKIPS, name)):
+    if not comparisons and (reason := record.noted(Effect.INTERRUPTS, name) or record.noted(Effect.SKIPS, name)):
         return reason
-    if name == "buffers" and not comparisons and record.compared_steps:
+    if name == "buffers" and not comparisons and record.compared_steps and not record.noted(Effect.BLOCKS, name):
         return "the model has no buffers"
     return None
 

@@ -1,10 +1,8 @@
-"""Checks that need no reference: completion, finite, data, replicas, rewrite and resume."""
+"""Checks that need no reference: completion, finite, replicas, rewrite and resume."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Iterator
 
 from suite.checks.common import complete, count, ranks, thinned
 from suite.record import Effect, Record, Step
@@ -59,41 +57,6 @@ def finite(record: Record) -> list[Finding]:
     return [Finding("finite", "pass", f"no NaN or infinity{overflows}")]
 
 
-def data(record: Record) -> list[Finding]:
-    steps = record.by_step()
-    if not steps:
-        return [Finding("data", "skipped", "no step was completed")]
-    if failures := [finding for by_rank in steps for finding in _data_faults(record, by_rank)]:
-        return thinned(failures)
-    if steps[0][0].samples is None:
-        return [Finding("data", "pass", "the ranks' inputs differ")]
-    return [Finding("data", "pass", "the shards are disjoint and make up the global batch")]
-
-
-def _data_faults(record: Record, by_rank: list[Step]) -> Iterator[Finding]:
-    number = by_rank[0].step
-    leaders: dict[int, int] = {}
-    for rank, step in enumerate(by_rank):
-        leader = leaders.setdefault(record.ranks[rank].position.shard, rank)
-        if step.inputs != by_rank[leader].inputs:
-            message = f"{ranks(record, [rank])} was fed other data than rank {leader}, with which it shares a model"
-            yield Finding("data", "fail", message, number, rank)
-    seen: dict[object, int] = {}
-    for rank in leaders.values():
-        samples = by_rank[rank].samples
-        earlier = {seen.setdefault(item, rank) for item in ([by_rank[rank].inputs] if samples is None else samples)}
-        if others := sorted(earlier - {rank}):
-            message = f"rank {rank} read the same samples as rank {others[0]}: no distributed sampler?"
-            yield Finding("data", "fail", message, number, rank)
-            return
-    if by_rank[0].samples is not None:
-        read = Counter(sample for rank in leaders.values() for sample in by_rank[rank].samples or ())
-        size = record.setup.traits.batch_size or record.case.batch_size
-        if read != Counter(range(number * size, (number + 1) * size)):
-            message = f"the ranks read {count(sum(read.values()), 'sample')} that are not the global batch of {size}"
-            yield Finding("data", "fail", message, number)
-
-
 def replicas(record: Record) -> list[Finding]:
     failures = []
     for divergence in sorted(
@@ -142,7 +105,12 @@ def resume(record: Record) -> list[Finding]:
         Finding("resume", "fail", f"{restart}, the {_label(kind, name)} differs: state lost?", step, rank, name or None)
         for step, rank, kind, name in resumed.differences
     ]
-    return failures or [Finding("resume", "pass", f"{restart}, the run went on with the same bits")]
+    same = (
+        "it holds the same weights, optimizer state and learning rate"
+        if resumed.on_loading
+        else "the run went on with the same bits"
+    )
+    return failures or [Finding("resume", "pass", f"{restart}, {same}")]
 
 
 def _label(kind: str, name: str) -> str:

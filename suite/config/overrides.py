@@ -14,7 +14,8 @@ from hydra.errors import HydraException
 from suite.config.schema import GROUPS, MOST_CASES
 from suite.errors import UsageError
 
-VERBATIM = {"data.root", "baseline.dir", "out", "model.args", "hydra.run.dir", "hydra.sweep.dir"}
+ARGUMENTS = "model.args", "model.reference_args", "model.resume_args"
+VERBATIM = {"data.root", "baseline.dir", "out", *ARGUMENTS, "hydra.run.dir", "hydra.sweep.dir"}
 SWEEPABLE = {"python", "against", "against_python", "model.file"}
 """Verbatim too, but a sweep splits them at commas."""
 
@@ -45,7 +46,7 @@ def for_hydra(override: str) -> str:
         # Hydra's grammar takes only ASCII outside quotes.
         words = re.sub(r"[^,()\[\]]+", lambda word: word[0] if word[0].isascii() else quoted(word[0].strip()), value)
         return f"{prefix}={words}"
-    already = re.fullmatch(r"null|'.*'|\".*\"", value) or (key == "model.args" and value.startswith("["))
+    already = re.fullmatch(r"null|'.*'|\".*\"", value) or (key in ARGUMENTS and value.startswith("["))
     return f"{prefix}={quoted(value)}" if equals and key in VERBATIM | SWEEPABLE and not already else override
 
 

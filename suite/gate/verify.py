@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from suite.baseline import Baseline
 from suite.baselines import envelopes
+from suite.checks import resumption
 from suite.checks.common import complete
 from suite.gate.version import Machine, Version
 from suite.messages import Role, Task
-from suite.record import Rank, Record, Resumed, Step, Trace
+from suite.record import Effect, Note, Rank, Record, Resumed, Step, Trace
 from suite.runtime.launch.launch import Launch
 from suite.runtime.launch.recorder import Recorder
 from suite.runtime.launch.worker import Worker
@@ -37,11 +38,13 @@ def before_twins(version: Version, machine: Machine, save_log: SaveLog, on_step:
         return Record(case, version.build, setup, version.settings, [Rank()] * case.world_size, failure), _unchanged
     roles: list[Role] = ["rank"] if setup.reference.mode == "none" else ["rank", "reference"]
     launch, recorder = _launch(version.task("verified"), roles, machine, on_step=on_step)
-    for name, worker in launch.workers.items():
+    for name, worker in launch.everyone.items():
         save_log(name, worker.log.text())
     record = recorder.record(launch, version.build, version.settings)
     if case.verify.resume and complete(record) and any(recorder.checkpoints.values()):
         record = replace(record, resumed=_resume(version, machine, recorder))
+    elif case.verify.resume and complete(record) and recorder.marks and not record.noted(Effect.SKIPS, "resume"):
+        record = _resume_script(version, machine, recorder, record, save_log)
 
     def add_twins(record: Record, baseline: Baseline | None) -> Record:
         if served := envelopes.borrowed(record, baseline):
@@ -101,6 +104,30 @@ def _resume(version: Version, machine: Machine, unbroken: Recorder) -> Resumed:
         if differences:
             return Resumed(start, sorted(differences, key=lambda difference: order.get(difference[2], 2))[:20])
     return Resumed(start)
+
+
+def _resume_script(version: Version, machine: Machine, unbroken: Recorder, record: Record, save_log: SaveLog) -> Record:
+    """The script loads its own checkpoint, whichever step that is from, and is stopped after one update."""
+    ranks = range(version.case.world_size)
+    whole = {step: marks for step, marks in sorted(unbroken.marks.items()) if len(marks) == len(ranks)}
+    saves = {step: sum(mark.saves for mark in marks.values()) for step, marks in whole.items()}
+    saved_before = min(step for step, count in saves.items() if count == max(saves.values()))
+
+    def not_honoured(why: str) -> Record:
+        return replace(record, notes=[*record.notes, Note(Effect.SKIPS, why, ("resume",))])
+
+    if not saved_before and not (machine.views and machine.views.writes.written):
+        return not_honoured("the script saved no checkpoint. Raise steps, or have it save sooner")
+    launch, resumed = _launch(version.task("resumed"), ["rank"], machine)
+    for name, worker in launch.workers.items():
+        save_log(f"resumed-{name}", worker.log.text())
+    if launch.failure:
+        return replace(record, resumed=Resumed(saved_before, failure=launch.failure))
+    if len(resumed.marks[0]) < len(ranks):
+        return not_honoured("with model.resume_args the script took no step. Leave it some to take")
+    then = {step: [marks[rank].digests for rank in ranks] for step, marks in whole.items()}
+    found, notes = resumption.compare(then, [resumed.marks[0][rank].digests for rank in ranks], saved_before)
+    return replace(record, resumed=found, notes=[*record.notes, *notes])
 
 
 def again(version: Version, machine: Machine, summarised: bool = True) -> Trace | None:

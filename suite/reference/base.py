@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from suite.capture.sublayers import SublayerTap
 from suite.case import Case
+from suite.channel import Address
 from suite.messages import Compared, TwinStep
 from suite.record import Note, Setup
 from suite.trace.steps import Snapshot
@@ -25,6 +26,8 @@ class Bench:
     alive: Callable[[], None]
     """Tells the controller that slow work is going on."""
     note: Callable[[Note], None]
+    summon: Callable[[Address, int], None]
+    """Has this many copies of a script started, which then call the address."""
     twin_step: Callable[[TwinStep], None] = lambda step: None
     sublayers: SublayerTap | None = None
     """Set when a red step is repeated to find the first layer that differs."""

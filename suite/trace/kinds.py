@@ -20,6 +20,8 @@ class Kind(enum.Enum):
     """Right after that exchange."""
     STATE = "optimizer state"
     LEARNING_RATE = "learning rate"
+    START = "start"
+    """Any tensor of a script's layers, as its step's forward pass found it."""
     OUTPUT = "output"
     """Of the evaluation that follows training."""
 

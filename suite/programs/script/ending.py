@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
+import time
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import paddle
@@ -30,16 +32,36 @@ class Ending:
         self._reporter = reporter
         self.stopped = False
         self._passes, self._moves, self._weights = 0, 0, ""
+        self._conclude: Callable[[], None] = lambda: None
+        self._deadline: float | None = None
 
     def enough(self) -> NoReturn:
         """A script that catches the stop, with a bare `except`, is not asked twice."""
         if self.stopped:
-            self._reporter.leave()
+            self._leave()
         self.stopped = True
-        timer = threading.Timer(self._reporter.case.timeout / 2, self._reporter.leave)
-        timer.daemon = True
-        timer.start()
+        self.be_patient(self._conclude)
         raise Enough
+
+    def be_patient(self, conclude: Callable[[], None]) -> None:
+        """The steps are taken. Whatever the script still does, it is given half of `timeout` between signs of life."""
+        waiting, self._conclude = self._deadline is not None, conclude
+        self._deadline = time.monotonic() + self._reporter.case.timeout / 2
+        if not waiting:
+            threading.Thread(target=self._wait, daemon=True).start()
+
+    def renew(self) -> None:
+        if self._deadline is not None:
+            self.be_patient(self._conclude)
+
+    def _wait(self) -> None:
+        while (left := (self._deadline or 0) - time.monotonic()) > 0:
+            time.sleep(left)
+        self._leave()
+
+    def _leave(self) -> NoReturn:
+        self._conclude()
+        self._reporter.leave()
 
     def cannot_watch(self, why: str) -> NoReturn:
         self._reporter.note(Note(Effect.BLOCKS, why, ("completion",)))

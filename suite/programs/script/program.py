@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
+import os
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import paddle.distributed as dist
 
 from suite.capture.reporter import Reporter
-from suite.capture.script_watch import ScriptWatch
 from suite.case import Case
+from suite.channel import Channel
 from suite.errors import UnsupportedError
 from suite.patches import Patches
 from suite.problems import seeding
 from suite.programs import user_file
 from suite.programs.program import Program
-from suite.programs.script.ending import Ending
+from suite.programs.script.course import Course
 from suite.record import Effect, Method, Note, Setup, Traits
 from suite.reference.base import Bench, Reference
-from suite.reference.own import OwnReference
+from suite.reference.own.copy import Copy
+from suite.reference.own.reference import OwnReference
 
 STRATEGIES = "data_parallel", "sync_batch_norm", "single"
+SHIMS = "gloo_groups", "gloo_p2p", "gloo_all_to_all", "sync_batch_norm", "tensor_parallel", "scaler_overflow"
+"""Those that only supply what is missing. One that steers round a fault would hide it: a script really meets it."""
+ALONE = {
+    **dict.fromkeys(["PADDLE_TRAINERS_NUM", "PADDLE_GLOBAL_SIZE", "PADDLE_LOCAL_SIZE", "PADDLE_NNODES"], "1"),
+    **dict.fromkeys(["PADDLE_TRAINER_ID", "PADDLE_GLOBAL_RANK", "PADDLE_LOCAL_RANK", "PADDLE_RANK_IN_NODE"], "0"),
+}
 Arguments = str | list[Any] | None
 
 
@@ -33,11 +42,15 @@ def _split(arguments: Arguments) -> list[str]:
 class Script:
     """What `model=script` names."""
 
-    def __init__(self, file: str, args: Arguments = None) -> None:
+    def __init__(
+        self, file: str, args: Arguments = None, reference_args: Arguments = None, resume_args: Arguments = None
+    ) -> None:
         self._file, self._arguments = file, _split(args)
+        self._alone = self._arguments if reference_args is None else _split(reference_args)
+        self._resuming = None if resume_args is None else _split(resume_args)
 
     def program(self, case: Case) -> Program:
-        return ScriptProgram(case, user_file.locate(case, self._file), self._arguments)
+        return ScriptProgram(case, user_file.locate(case, self._file), self._arguments, self._alone, self._resuming)
 
 
 @dataclass
@@ -45,6 +58,8 @@ class ScriptProgram(Program):
     case: Case
     path: Path
     arguments: list[str]
+    alone: list[str]
+    resuming: list[str] | None
 
     def inspect(self) -> Setup:
         case = self.case
@@ -53,34 +68,42 @@ class ScriptProgram(Program):
         if case.precision != "fp32" or case.accumulate > 1 or case.recompute or case.loss_factor != 1:
             raise UnsupportedError("A script settles its own precision, accumulation, recomputation and loss.")
         mode: Any = "per_shard" if case.verify.reference == "auto" else case.verify.reference
-        shims = "sync_batch_norm", "gloo_groups", "gloo_p2p", "tensor_parallel"
-        return Setup(Method(mode, twins=False), traits=Traits(exchanges_unaided=True), shims=shims)
+        return Setup(Method(mode, twins=False, draws="recorded"), traits=Traits(exchanges_unaided=True), shims=SHIMS)
 
     def run(self, reporter: Reporter) -> None:
-        ending = Ending(reporter)
-        watch = ScriptWatch(reporter, ending.enough)
-        taps = watch.install()
-        if reporter.verifying:
-            ending.look_out(taps, watch.inventory)
-        reporter.note(Note(Effect.SKIPS, "a script keeps its own checkpoints", ("resume",)))
+        course, mode = Course(reporter), reporter.task.mode
+        course.install()
+        if self.resuming is None:
+            reporter.note(
+                Note(Effect.SKIPS, "give the arguments that resume the script as model.resume_args", ("resume",))
+            )
         if self.case.world_size == 1:
             reporter.note(Note(Effect.SKIPS, "one rank exchanges nothing", ("reduction",)))
         try:
             try:
-                self._execute(self.arguments, reporter.rank)
+                self._execute((self.resuming or []) if mode == "resumed" else self.arguments, reporter.rank)
             except SystemExit as leaving:
                 if leaving.code:
                     raise
-            watch.close_if_updated()
+            if course.watching:
+                course.watch.cutter.close_if_updated()
         except BaseException as error:
-            if ending.stopped:  # whatever the script made of being stopped
-                return
-            if isinstance(error, SystemExit) and isinstance(error.code, str):
-                reporter.note(Note(Effect.EXPLAINS, error.code, ("completion",)))
-            ending.raised()
-            raise
-        if reporter.verifying and watch.taken < len(reporter.steps):
-            ending.fell_short(watch.taken, watch.inventory)
+            # What follows the last step is the script's own affair, and so is what it makes of being stopped.
+            if not course.ending.stopped and (course.watching or mode == "resumed"):
+                if isinstance(error, SystemExit) and isinstance(error.code, str):
+                    reporter.note(Note(Effect.EXPLAINS, error.code, ("completion",)))
+                course.ending.raised()
+                raise
+            if not course.ending.stopped:
+                reporter.note(Note(Effect.INFORMS, f"After its last step, the script ended with {error!r:.200}."))
+        if reporter.verifying and course.watching:
+            course.ending.fell_short(course.watch.taken, course.inventory)
+        course.conclude()
+
+    def run_alone(self, reference: Channel, leave: Callable[[], NoReturn]) -> NoReturn:
+        """As a copy, which the reference steers."""
+        os.environ.update(ALONE)
+        Copy(reference, leave).run(lambda: self._execute(self.alone, 0))
 
     def _execute(self, arguments: list[str], rank: int) -> None:
         # The ranks that it would start are running.

@@ -13,7 +13,7 @@ from typing import Any, cast
 
 from suite.channel import Address, Channel, Listener
 from suite.errors import CannotJudgeError
-from suite.messages import Ended, Hello, Progress, Role, Task
+from suite.messages import Ended, Hello, Progress, Role, Summon, Task
 from suite.record import BEFORE_TRAINING, Failure
 from suite.runtime.launch import blame, interrupt
 from suite.runtime.launch.servers import Server
@@ -52,6 +52,9 @@ class Launch:
         workers = [Worker(role, n) for role in roles for n in range(task.case.world_size if role == "rank" else 1)]
         self.workers = {worker.name: worker for worker in workers}
         self.ranks = [worker for worker in workers if worker.role == "rank"]
+        self.copies: dict[str, Worker] = {}
+        """Of a script. They serve the reference, which answers for whatever becomes of them."""
+        self._callers: dict[str, Address] = {}
         self._inbox: queue.Queue[tuple[Worker, Any]] = queue.Queue()
         self._waiting: list[Worker] = []
         self._views, self._held = views, contextlib.ExitStack()
@@ -75,13 +78,24 @@ class Launch:
     def __exit__(self, *exception: object) -> None:
         self._spawner.close()
         self._listener.close()
-        for worker in self.workers.values():
+        for worker in self.everyone.values():
             if worker.channel:
                 worker.log.closed.wait(1)
                 worker.channel.close()
         self._held.close()
         if self._views and self.port_was_taken:
             self._views.try_again(self._view_of[self.ranks[0].name])
+
+    @property
+    def everyone(self) -> dict[str, Worker]:
+        return self.workers | self.copies
+
+    def _summon(self, wanted: Summon) -> None:
+        for worker in [Worker("copy", len(self.copies) + number) for number in range(wanted.count)]:
+            self.copies[worker.name], self._callers[worker.name] = worker, wanted.address
+            if self._views:
+                self._view_of[worker.name] = self._held.enter_context(self._views.for_helper(self.task.case))
+            self._spawner.helper("copy", worker.rank)
 
     def _make_views(self, views: Views) -> None:
         """The ranks share one, and every other worker has its own."""
@@ -94,7 +108,7 @@ class Launch:
 
     def _serve(self, channel: Channel) -> None:
         hello: Hello = channel.receive()
-        worker = self.workers[worker_name(hello.role, hello.rank)]
+        worker = self.everyone[worker_name(hello.role, hello.rank)]
         if hello.log:
             worker.log.drain(cast(Any, channel.reader))
             channel.close()
@@ -158,7 +172,7 @@ class Launch:
             except queue.Empty:
                 for child in self._spawner.statuses() if self._inbox.empty() else ():
                     for name in child.workers:
-                        self.workers[name].end(LOST)
+                        self.everyone[name].end(LOST)
             if time.monotonic() - since > patience():
                 return False
         return True
@@ -170,6 +184,8 @@ class Launch:
             self._waiting.append(worker)
         elif isinstance(message, Address):
             self.task = replace(self.task, reference=message)
+        elif isinstance(message, Summon):
+            self._summon(message)
         elif isinstance(message, Progress):
             worker.position = message
         elif isinstance(message, Ended):
@@ -180,11 +196,12 @@ class Launch:
         address_known = reference is None or self.task.reference or reference.ended
         for ready in [waiting for waiting in self._waiting if address_known or waiting.role != "rank"]:
             self._waiting.remove(ready)
-            self.send(ready, replace(self.task, checkpoint=self.checkpoints.get(ready.rank)))
+            address = self._callers.get(ready.name, self.task.reference)
+            self.send(ready, replace(self.task, reference=address, checkpoint=self.checkpoints.get(ready.rank)))
 
     def _fail(self, failure: Failure) -> None:
         """Stop the ranks, but let the reference judge the steps that it already has."""
-        self._spawner.stop(spare="reference")
+        self._spawner.stop(spare=["reference", *self.copies])
         reference = self.workers.get("reference")
         if reference and failure.role == "rank" and all(r.position and r.position.step >= 0 for r in self.ranks):
             self._pump(lambda: reference.ended is not None, lambda: self.task.case.timeout)

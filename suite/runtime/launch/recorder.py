@@ -11,7 +11,7 @@ from typing import Any
 from suite.case import fingerprint
 from suite.checks.limits import Tolerance
 from suite.checks.retention import Retention
-from suite.messages import Checkpoint, Compared, Digests, Patched, Task, Turn, TwinStep
+from suite.messages import Checkpoint, Compared, Digests, Marked, Patched, Task, Turn, TwinStep
 from suite.record import Build, Divergence, Note, Rank, Record, Rewrite, Step, Summary, Trace
 from suite.runtime.launch.launch import Launch
 from suite.runtime.launch.worker import Worker
@@ -27,6 +27,8 @@ class Recorder:
         self.checkpoints: dict[int, bytes] = {}
         self.digests: defaultdict[int, dict[int, Digests]] = defaultdict(dict)
         """By step and rank: those not yet complete, and those that `resume` needs."""
+        self.marks: defaultdict[int, dict[int, Marked]] = defaultdict(dict)
+        """A script's, by step and rank, for `resume`."""
         self.waiting = 0
         """Timed ranks that wait for their turn."""
         self._positions = [Position() for _ in ranks]
@@ -52,8 +54,9 @@ class Recorder:
                 self._comparisons.add(message.step, message.comparisons)
                 self._compared += message.step is not None
                 self._streamed += message.streamed
-                if message.step is not None and message.sketches:
-                    self._sketches[message.step] = message.sketches
+                if message.sketches:  # what follows the last step counts as part of it
+                    step = self._task.case.steps - 1 if message.step is None else message.step
+                    self._sketches[step] = self._sketches.get(step, {}) | message.sketches
             case TwinStep():
                 self._twins[message.step].append(message)
             case Note():
@@ -62,6 +65,8 @@ class Recorder:
                 self._patches |= message.targets
             case Rewrite():
                 self._rewrites.setdefault(message.option, message)
+            case Marked():
+                self.marks[message.step][worker.rank] = message
             case Checkpoint():
                 self.checkpoints[worker.rank] = message.content
 

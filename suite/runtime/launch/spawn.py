@@ -7,7 +7,7 @@ import ipaddress
 import json
 import secrets
 import socket
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 
 from suite.case import Case
@@ -35,9 +35,10 @@ class Spawner:
         self._ports = contextlib.ExitStack()
         self.children: list[Child] = []
 
-    def helper(self, role: Role) -> None:
+    def helper(self, role: Role, number: int = 0) -> None:
         arguments = None if self._case.on_host else [str(BOOT), "process"]
-        self._spawn(0, role, (role,), kinds.variables(self._case.device) | self._selection(0), arguments)
+        variables = kinds.variables(self._case.device) | self._selection(number % self._case.ranks_per_node)
+        self._spawn(0, role, (worker_name(role, number),), variables, arguments, number)
 
     def ranks(self) -> None:
         case = self._case
@@ -79,10 +80,18 @@ class Spawner:
         return kinds.selection(device, self._nodes[0].build.devices(device).index(self._devices[position]))
 
     def _spawn(
-        self, node: int, role: Role, names: tuple[str, ...], variables: dict[str, str], arguments: list[str] | None
+        self,
+        node: int,
+        role: Role,
+        names: tuple[str, ...],
+        variables: dict[str, str],
+        arguments: list[str] | None,
+        number: int = 0,
     ) -> None:
         folder = self._scratch(node)
-        given = json.dumps({"address": asdict(self._controller), "role": role, "node": node, "scratch": folder})
+        given = json.dumps(
+            {"address": asdict(self._controller), "role": role, "node": node, "number": number, "scratch": folder}
+        )
         pid = self._nodes[node].ask("spawn", variables | {WORKER_VARIABLE: given}, folder, arguments)
         self.children.append(Child(node, pid, names))
 
@@ -101,13 +110,13 @@ class Spawner:
         ended = [server.ask("ended", self._pids(node)) for node, server in enumerate(self._nodes)]
         return {child: ended[child.node][child.pid] for child in self.children if child.pid in ended[child.node]}
 
-    def stop(self, spare: str | None = None) -> None:
+    def stop(self, spare: Collection[str] = ()) -> None:
         for node, server in enumerate(self._nodes):
             server.ask("stop", self._pids(node, spare))
-        self.children = [child for child in self.children if spare in child.workers]
+        self.children = [child for child in self.children if set(spare) & set(child.workers)]
 
-    def _pids(self, node: int, without: str | None = None) -> list[int]:
-        return [child.pid for child in self.children if child.node == node and without not in child.workers]
+    def _pids(self, node: int, without: Collection[str] = ()) -> list[int]:
+        return [child.pid for child in self.children if child.node == node and set(without).isdisjoint(child.workers)]
 
     def close(self) -> None:
         self._ports.close()

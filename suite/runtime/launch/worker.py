@@ -16,7 +16,7 @@ LOST = Ended("vanished")
 
 
 def worker_name(role: Role, rank: int) -> str:
-    return f"rank{rank}" if role == "rank" else role
+    return f"{role}{rank}" if role in ("rank", "copy") else role
 
 
 @dataclass

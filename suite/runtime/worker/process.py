@@ -32,7 +32,7 @@ def main() -> NoReturn:
     reaping.die_with_parent()
     given = json.loads(os.environ.pop(WORKER_VARIABLE))
     address, role = Address(**given["address"]), given["role"]
-    rank = int(os.environ["PADDLE_TRAINER_ID"]) if role == "rank" else 0
+    rank = int(os.environ["PADDLE_TRAINER_ID"]) if role == "rank" else given["number"]
     _send_output(Channel.connect(address), Hello(role, rank, given["node"], os.getpid(), log=True))
     control = Channel.connect(address)
     control.send(Hello(role, rank, given["node"], os.getpid()))

@@ -16,14 +16,15 @@ from suite import compat
 from suite.capture import collectives
 from suite.capture.reporter import Reporter
 from suite.capture.sublayers import SublayerTap
-from suite.channel import Channel
+from suite.channel import Address, Channel
 from suite.checks.limits import Tolerance
 from suite.devices import local
 from suite.errors import UnsupportedError, UsageError
-from suite.messages import Inspected, Progress, Role, Task
+from suite.messages import Inspected, Progress, Role, Summon, Task
 from suite.problems import components, precision, seeding
 from suite.programs import loading
 from suite.programs.program import Program, Strategy
+from suite.programs.script.program import ScriptProgram
 from suite.record import BEFORE_TRAINING
 from suite.reference import twin
 from suite.reference.base import Bench
@@ -42,6 +43,9 @@ class Assignment:
 
     def alive(self) -> None:
         self.control.send(Progress(0, 0))
+
+    def summon(self, address: Address, count: int) -> None:
+        self.control.send(Summon(address, count))
 
     def prepare(self, exact: bool) -> None:
         """`exact` asks for kernels and dropout that another process can repeat."""
@@ -83,9 +87,19 @@ def reference(given: Assignment) -> None:
         given.control.send(inbox.listener.address)
         send = given.control.send
         sublayers = SublayerTap(given.task.watched, case.tree, send) if given.task.watched else None
-        bench = Bench(case, setup, Tolerance(case.precision, setup.arithmetic), given.alive, send, send, sublayers)
+        bench = Bench(
+            case, setup, Tolerance(case.precision, setup.arithmetic), given.alive, send, given.summon, send, sublayers
+        )
         for compared in given.program_alone().reference(bench).compare(inbox):
             given.control.send(compared)
+
+
+def copy(given: Assignment) -> None:
+    assert given.task.reference
+    program = given.program_alone()
+    assert isinstance(program, ScriptProgram)
+    compat.apply(given.task.setup.shims)
+    program.run_alone(Channel.connect(given.task.reference), given.leave)
 
 
 def free_twin(given: Assignment, sign: int) -> None:
@@ -115,6 +129,7 @@ def inspector(given: Assignment) -> None:
 ROLES: dict[Role, Callable[[Assignment], None]] = {
     "rank": rank,
     "reference": reference,
+    "copy": copy,
     "twin": functools.partial(free_twin, sign=1),
     "mirror": functools.partial(free_twin, sign=-1),
     "inspector": inspector,

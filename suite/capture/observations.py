@@ -1,0 +1,128 @@
+"""What a script does beside training: what it saves, evaluates and logs. Only `drift` reads these."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import numbers
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import paddle
+
+from suite.capture import layers
+from suite.capture.clock import Clock
+from suite.capture.taps import Taps
+from suite.trace import nests
+from suite.trace.arrays import Array, sketch
+
+MOST_PER_STEP = 1000
+_MEASURES_THE_MACHINE = re.compile(
+    r"time|second|speed|throughput|duration|latency|elapsed|flop|memory|date\b|_cost|/s$|per_s|stamp"
+    r"|(^|[^a-z])(ips|[sqtf]ps|eta|secs?|ms|mfu|mem|rss|pid|perf|util)($|[^a-z])"
+)
+
+
+def arrays(nest: Any) -> Iterator[Array]:
+    for leaf in nests.leaves(nest):
+        if isinstance(leaf, paddle.Tensor) and leaf.is_dense() and leaf._is_initialized():
+            yield layers.array(leaf)
+        elif isinstance(leaf, np.ndarray) and leaf.dtype != object:
+            yield leaf
+
+
+class Observations:
+    def __init__(self, clock: Clock, rank: int) -> None:
+        self._clock, self._rank = clock, rank
+        self._found: dict[str, tuple[float, ...]] = {}
+        self._counts: Counter[str] = Counter()
+        self.saves = 0
+
+    def take_step(self) -> dict[str, tuple[float, ...]]:
+        found, self._found, self._counts = self._found, {}, Counter()
+        return found
+
+    def add(self, label: str, nest: Any) -> None:
+        """All that comes under one label in a step makes one sketch, in which neither names nor order count."""
+        if label not in self._found and len(self._found) >= MOST_PER_STEP:
+            return
+        with self._clock.paused():
+            values = [*arrays(nest), *(np.array(n) for n in nests.leaves(nest) if isinstance(n, numbers.Real))]
+            sketches = [sketch(np.nan_to_num(each, posinf=0, neginf=0)) for each in values if each.dtype.kind in "biuf"]
+            norms, *projections = zip(self._found.get(label, sketch(np.zeros(1))), *sketches, strict=True)
+            self._found[label] = math.hypot(*norms), *map(math.fsum, projections)
+
+    def _numbered(self, label: str) -> str:
+        self._counts[label] += 1
+        return label if self._counts[label] == 1 else f"{label} #{self._counts[label]}"
+
+    def _logged(self, name: Any, value: Any) -> None:
+        if not _MEASURES_THE_MACHINE.search(str(name).lower()):
+            self.add(self._numbered(f"metric {name}"), value)
+
+    def _saved(self, obj: Any, path: Any, *rest: Any, **options: Any) -> None:
+        """By the file's ending: its name may hold the date."""
+        self.saves += 1
+        ending = Path(path).suffix if isinstance(path, str | Path) else ""
+        label = self._numbered(f"saved {ending if ending[1:].isalpha() else 'unnamed'} file of rank {self._rank}")
+        self.add(label, list(arrays(obj)))
+        for key, number in _numbers(obj):
+            if not _MEASURES_THE_MACHINE.search(key.lower()):
+                self.add(f"{label}: {key}", number)
+
+    @contextlib.contextmanager
+    def evaluating(self, layer: paddle.nn.Layer) -> Iterator[None]:
+        name = type(getattr(layer, "_layers", layer)).__name__
+        hook = layer.register_forward_post_hook(lambda _, inputs, output: self.add(f"evaluation {name}", output))
+        try:
+            yield
+        finally:
+            hook.remove()
+
+    def install(self, taps: Taps) -> None:
+        self._taps = taps
+        taps.precede(paddle, "save", self._saved)
+        self._tap_result(paddle.metric, "accuracy", lambda *_, **__: "paddle.metric.accuracy")
+        known = set()
+
+        def new(kind: Any, *arguments: Any, **options: Any) -> Any:
+            if kind not in known:
+                known.add(kind)
+                self._tap_result(kind, "accumulate", lambda metric: type(metric).__name__)
+                taps.precede(kind, "update", lambda _, *given, **__: self.add(f"metric {kind.__name__}.update", given))
+            return object.__new__(kind)
+
+        taps.patches.set(paddle.metric.Metric, "__new__", staticmethod(new))
+
+    def _tap_result(self, owner: Any, name: str, label: Callable[..., str]) -> None:
+        @self._taps.patches.around(owner, name)
+        def _(original: Any, /, *arguments: Any, **options: Any) -> Any:
+            result = original(*arguments, **options)
+            if self._taps.listening:
+                self.add(f"metric {label(*arguments, **options)}", result)
+            return result
+
+    def tap_loggers(self) -> None:
+        """Those that the script has imported by now. Ranks import neither by themselves."""
+        if writer := getattr(sys.modules.get("visualdl"), "LogWriter", None):
+            self._taps.precede(writer, "add_scalar", lambda _, tag, value, *rest, **options: self._logged(tag, value))
+        if client := getattr(sys.modules.get("mlflow.tracking.client"), "MlflowClient", None):
+            self._taps.precede(client, "log_metric", lambda _, run_id, key, value, *r, **o: self._logged(key, value))
+            self._taps.precede(client, "log_batch", self._logged_batch)
+
+    def _logged_batch(self, client: Any, run_id: str, metrics: Any = (), *rest: Any, **options: Any) -> None:
+        for metric in metrics:
+            self._logged(metric.key, metric.value)
+
+
+def _numbers(saved: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The plain numbers of a checkpoint, such as its epoch and its schedule's position."""
+    for key, value in saved.items() if isinstance(saved, Mapping) else ():
+        if isinstance(value, numbers.Real):
+            yield f"{prefix}{key}", value
+        yield from _numbers(value, f"{prefix}{key}.")
