@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import paddle.distributed as dist
+from paddle import nn
 from paddle.distributed import fleet
 
 from suite.capture import layers
 from suite.errors import UnsupportedError
 from suite.problems.optimizer import advance
-from suite.programs import switches
-from suite.programs.eager import Eager, start_apart
+from suite.programs import stage3, switches
+from suite.programs.eager import Checkpointed, Eager, start_apart
 from suite.record import Setup
 
 LEVELS = {2: "os_g", 3: "p_g_os"}
@@ -44,9 +45,11 @@ class Sharding(Eager):
             raise UnsupportedError(f"Stage {self.stage} needs group_sharded_parallel, which refuses the CPU.")
         if self.stage > 1 and self.case.precision == "fp64":
             raise UnsupportedError("group_sharded_parallel keeps its buffers in float32 or narrower.")
-        if self.stage == 3 and self.case.verify.resume:
-            raise UnsupportedError("A stage 3 model must be loaded before it is wrapped, which `resume` does not do.")
-        return replace(super().setup(), shims=("gloo_groups", "tensor_parallel") if self.fleet else ("gloo_groups",))
+        if self.stage == 3 and self.case.verify.resume and not stage3.CAN_RESUME:
+            raise UnsupportedError("This Paddle cannot load weights into a model that stage 3 has wrapped.")
+        shims = ["gloo_groups", "tensor_parallel"] if self.fleet else ["gloo_groups"]
+        shims += ["stage3_decay"] if self.stage == 3 and self.case.optimizer.name == "AdamW" else []
+        return replace(super().setup(), shims=tuple(shims))
 
     def train(self) -> None:
         dist.init_parallel_env()
@@ -59,8 +62,9 @@ class Sharding(Eager):
             scaler = fleet.distributed_scaler(self.scaler())
         else:
             # By default, stage 3 slices only weights larger than any of a small model's.
+            slicing = {"segment_size": 0, "exclude_layer": stage3.kept_whole(network)}
             model, optimizer, scaler = dist.sharding.group_sharded_parallel(
-                network, inner, LEVELS[self.stage], self.scaler(), offload=bool(self.offload), segment_size=0
+                network, inner, LEVELS[self.stage], self.scaler(), offload=bool(self.offload), **slicing
             )
 
         for batches in self.loader(named, model, optimizer, scaler):
@@ -70,6 +74,9 @@ class Sharding(Eager):
             scaler.update()
             optimizer.clear_grad()
             advance(inner)
+
+    def checkpointed(self, model: nn.Layer, optimizer: Any, scaler: Any) -> Checkpointed:
+        return (stage3.Gathered if self.stage == 3 else Checkpointed)(model, optimizer, scaler)
 
     def _fleet_strategy(self) -> Any:
         strategy = fleet.DistributedStrategy()
