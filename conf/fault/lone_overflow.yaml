@@ -6,5 +6,6 @@ fault:
   rank: 1
   selftest:
     title: one rank skips its update after an overflow
+    check: finite
 
 precision: fp16

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -23,6 +24,8 @@ from suite.trace.kinds import MASTER, Kind
 from suite.trace.steps import Snapshot
 
 KINK_PROBES = 6
+OVERFLOW_MARGIN = 4
+"""A rank's part of a sum may be larger than the sum. For each rank, it is taken to be no more than this much so."""
 RESCALE = 0.7
 """Any factor that is no power of two."""
 UNREPEATABLE = Note(
@@ -91,6 +94,11 @@ class Anchored:
         noise = self._half_noise(expected, wide) if half else self._noise(expected, nearby)
         against = functools.partial(measure, now, noise=noise, last=before.named(Kind.GRADIENT))
         comparisons = against(expected)
+        if all(rank.overflow for rank in now.ranks) and not expected.overflowed:
+            larger = OVERFLOW_MARGIN * self._case.world_size
+            if not expect(self._replay, weights, now.ranks[0].loss_scale * larger).overflowed:
+                hint = f"was skipped for an overflow, and the reference has none at {larger} times the loss scale"
+                return [*comparisons, Comparison("update", step, None, "update", None, math.inf, 1.0, hint=hint)]
         if self._bench.setup.arithmetic.same or tolerance.within_floors(comparisons):
             return comparisons
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 
 from suite.case import Case, fingerprint
 from suite.config.composer import Composer
-from suite.errors import CannotJudgeError
+from suite.config.overrides import key_of
+from suite.devices.kinds import VIRTUAL
+from suite.errors import CannotJudgeError, UsageError
 from suite.gate import prepare, sweep
 from suite.report.progress import Display
 from suite.runtime.launch.servers import Servers
@@ -15,12 +18,25 @@ from suite.tracking.tracker import Tracker
 
 
 def run(composer: Composer, trials: list[Trial]) -> list[Row]:
-    """A trial of timing that cannot be decided is given a second chance."""
+    """A trial of timing that cannot be decided gets a second chance, and so does one that needs an accelerator."""
     tracker = Tracker.here()
     rows = _sweep(composer, trials, tracker)
     undecided = [row.trial for row in rows if row.answer == "undecided"]
     again = {row.trial.name: row for row in _sweep(composer, undecided, tracker)} if undecided else {}
+    if unrun := [row for row in rows if row.answer == "not run" and row.trial.faulty[0].device == "auto"]:
+        again |= {row.trial.name: row for row in _on_the_virtual_device(composer, unrun, tracker)}
     return [again.get(row.trial.name, row) for row in rows]
+
+
+def _on_the_virtual_device(composer: Composer, rows: list[Row], tracker: Tracker) -> list[Row]:
+    def moved(case: Case) -> tuple[Case, str]:
+        return composer.case([*(each for each in case.overrides if key_of(each) != "device"), f"device={VIRTUAL}"])
+
+    trials = [replace(r.trial, faulty=moved(r.trial.faulty[0]), control=moved(r.trial.control[0])) for r in rows]
+    try:
+        return _sweep(composer, trials, tracker)
+    except UsageError as error:  # no compiler, say
+        return [replace(row, why=f"It needs an accelerator, and {error}") for row in rows]
 
 
 def _sweep(composer: Composer, trials: list[Trial], tracker: Tracker) -> list[Row]:

@@ -24,7 +24,7 @@ Answer = Literal["caught", "MISSED", "LATE", "FALSE ALARM", "WRONG LAYER", "unde
 class Trial:
     title: str
     check: str | None
-    """The check that must catch a fault of time or memory. Any check of correctness may catch the others."""
+    """The check that must catch it, where a crash or another check would prove nothing. Else any of correctness."""
     faulty: tuple[Case, str]
     control: tuple[Case, str]
     layer: str | None = None

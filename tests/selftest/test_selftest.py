@@ -54,10 +54,10 @@ def test_a_fault_injected_into_paddle_itself_is_caught_where_it_begins(project):
 @pytest.mark.slow
 @pytest.mark.timed
 def test_every_fault_is_caught_with_no_false_alarm(project):
-    done = project.suite("selftest", "device=cpu")
+    done = project.suite("selftest")
     assert done.status == 0, done
-    assert int(re.search(r"(\d+) caught[,.]", done.stdout)[1]) >= 27  # the two faults of timing may be undecided
-    assert "lone_overflow, not run" in done.stdout
+    assert int(re.search(r"(\d+) caught[,.]", done.stdout)[1]) >= 28  # the two faults of timing may be undecided
+    assert "not run" not in done.stdout
 
 
 @pytest.mark.slow
