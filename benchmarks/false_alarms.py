@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import argparse
 import random
-import sys
 from collections import Counter
 
 from benchmarks import common
+from suite.trace.formats import HALF
 from tests.gate.test_upgrades import OTHER_ROUNDING
 from tests.support import Project, explained, finding
 
@@ -14,40 +15,56 @@ CASES = 300
 SMALL = ["mnist_cnn", "mnist_relu_cnn", "simple_net", "pipeline_mlp", "conv_bn", "tiny_gpt"]
 CUT = ["simple_net", "pipeline_mlp", "tiny_gpt"]
 FOUR = " world_size=4 strategy=hybrid "
-CHOICES = [
+EAGER = [
     (["strategy=single"], SMALL),
     *[([f"strategy=data_parallel world_size={ranks}" for ranks in (1, 2, 3, 4)], SMALL)] * 3,
-    ([f"strategy=static_fleet world_size={ranks}" for ranks in (1, 2, 3, 4)], SMALL),
-    ([f"strategy=fp16_allreduce world_size={ranks}" for ranks in (2, 4)], ["mnist_relu_cnn", "simple_net"]),
     ([f"strategy=sync_batch_norm world_size={ranks}" for ranks in (2, 3, 4)], ["conv_bn"]),
-    (["strategy=auto_pipeline"], SMALL[:5]),
     ([f"strategy=sharding world_size={ranks}" for ranks in (2, 3, 4)], SMALL),
     (["strategy=tensor_parallel", "strategy=tensor_parallel world_size=4", "strategy=pipeline"], CUT),
     ([f"{FOUR}strategy.{a}=2 strategy.{b}=2" for a, b in (("dp", "mp"), ("dp", "pp"), ("mp", "pp"))], CUT),
 ]
+STATIC = [
+    ([f"strategy=static_fleet world_size={ranks}" for ranks in (1, 2, 3, 4)], SMALL),
+    ([f"strategy=fp16_allreduce world_size={ranks}" for ranks in (2, 4)], ["mnist_relu_cnn", "simple_net"]),
+    (["strategy=auto_pipeline"], SMALL[:5]),
+]
+STAGES = [
+    ([f"strategy=sharding strategy.stage={stage} world_size={ranks}" for ranks in (2, 3, 4)], SMALL) for stage in (2, 3)
+]
+PRECISIONS = ["precision=fp32", *(f"precision={p} amp_level={level}" for p in HALF for level in ("O1", "O2"))]
+ERRORS = {"fp32": (1e-4, 2e-5, 1.2e-5, 8e-6), "fp16": (1e-2, 5e-3, 4.5e-3, 3.5e-3), "bf16": (5e-2, 3.5e-2, 2.5e-2)}
 
 
-def healthy(seed: int) -> str:
-    rng = random.Random(seed)
-    strategies, models = rng.choice(CHOICES)
-    if seed % 100 == 99:
+def healthy(number: int, seed: int) -> str:
+    """Every other case is on the virtual device."""
+    rng, virtual = random.Random(f"{seed} {number}"), number % 2
+    strategies, models = rng.choice(EAGER + (STAGES if virtual else STATIC))
+    if number % 101 == 98:
         strategies, models = ["strategy=data_parallel steps=3"], ["resnet50"]
+    device = f"device=virtual {rng.choice(PRECISIONS)}" if virtual else "device=cpu"
     optimizer = rng.choice(["adam", "adamw", "momentum", "sgd"])
-    return f"seed={seed} model={rng.choice(models)} optimizer={optimizer} {rng.choice(strategies)}"
+    trained = f"model={rng.choice(models)} optimizer={optimizer} {rng.choice(strategies)}"
+    return f"seed={rng.randrange(2**32)} {trained} {device}"
 
 
-def false_alarms(project: Project) -> None:
-    cases = project.matrix([healthy(seed) for seed in range(CASES)], "device=cpu", "timeout=900")
-    print(dict(Counter(case["status"] for case in cases.values())))
+def false_alarms(project: Project, count: int, seed: int) -> None:
+    print(f"--seed {seed}", flush=True)
+    cases = project.matrix([healthy(number, seed) for number in range(count)], "timeout=900")
+    print(dict(Counter(f"{case['device']} {case['status']}" for case in cases.values())))
     for row, case in cases.items():
         if case["status"] != "pass":
             print(row, case["status"], explained(case))
 
 
 def detection_floor(project: Project) -> None:
-    rows = [f"fault.factor={1 + error}" for error in (1e-4, 3e-5, 2e-5, 1.2e-5, 8e-6)]
-    for row, case in project.matrix(rows, "device=cpu", "fault=scaled_gradient", "steps=2", "timeout=900").items():
-        print(row, "caught" if case["status"] == "fail" else "missed")
+    rows = [
+        f"precision={precision} amp_level={level} device={device} fault.factor={1 + error}"
+        for precision, errors in ERRORS.items()
+        for level, device in ([("O1", "virtual"), ("O2", "virtual")] if precision in HALF else [("O1", "cpu")])
+        for error in errors
+    ]
+    for row, case in project.matrix(rows, "fault=scaled_gradient", "steps=2", "timeout=900").items():
+        print(row, "caught" if finding(case, "gradients")["status"] == "fail" else "missed")
 
 
 def rounding(project: Project) -> None:
@@ -62,7 +79,18 @@ def rounding(project: Project) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (detection_floor, false_alarms, rounding)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help="detection_floor, false_alarms or rounding; by default all")
+    parser.add_argument("--cases", type=int, default=CASES, help="how many healthy cases to draw")
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="of the draw; by default a fresh one")
+    given = parser.parse_args()
+    parts = {
+        "detection_floor": detection_floor,
+        "false_alarms": lambda project: false_alarms(project, given.cases, given.seed),
+        "rounding": rounding,
+    }
+    if unknown := set(given.parts) - set(parts):
+        parser.error(f"{min(unknown)} is not one of {', '.join(parts)}")
     with common.folder() as path:
-        for name in sys.argv[1:] or parts:
+        for name in given.parts or parts:
             parts[name](Project(path / "work"))
