@@ -17,13 +17,16 @@ def judge(record: Record, baseline: Baseline | None, absence: Absence = Absence(
     """Every check's findings. Failures come first, by step; within a step, a cause comes before its effects."""
     replicas = integrity.replicas(record)
     at_start = any(divergence.step < 0 for divergence in record.divergences)
+    by_rate = replicas[0].message.startswith(integrity.RATES_DIFFER)
     by_check = [
         integrity.completion(record),
         replicas if at_start else [],
         data.check(record),
         integrity.finite(record),
-        *(anchored.check(record, name) for name in ("loss", "reduction", "gradients", "buffers", "update")),
-        [] if at_start else replicas,
+        *(anchored.check(record, name) for name in ("loss", "reduction", "gradients", "buffers")),
+        replicas if by_rate else [],
+        anchored.check(record, "update"),
+        [] if at_start or by_rate else replicas,
         anchored.check(record, "inference"),
         integrity.rewrite(record),
         integrity.resume(record),

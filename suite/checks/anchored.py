@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from suite.checks import limits
+from dataclasses import replace
+
+from suite.checks import factors, limits
 from suite.checks.common import count, ranks, thinned
 from suite.record import Comparison, Effect, Record
 from suite.verdict import Finding, Status
@@ -23,7 +25,8 @@ def check(record: Record, name: str) -> list[Finding]:
         return [Finding(name, "inconclusive", obstacle)]
     if wrong:
         wrong.sort(key=lambda pair: (pair[0].kind != "learning rate", pair[0].kind != "update"))
-        return thinned([_finding(c, limit, "fail", _wrong(record, c)) for c, limit in wrong])
+        first, *others = thinned([_finding(c, limit, "fail", _wrong(record, c)) for c, limit in wrong])
+        return [_headline(record, first), *others]
     if reason := record.noted(Effect.INTERRUPTS, name):
         return [Finding(name, "skipped", reason)]
     steps = 1 if name == "inference" else record.compared_steps
@@ -84,6 +87,16 @@ def _subject(comparison: Comparison) -> str:
 def _wrong(record: Record, comparison: Comparison) -> str:
     where = "" if comparison.rank is None else f" on {ranks(record, [comparison.rank])}"
     return f"the {_subject(comparison)}{where} {comparison.hint or 'differs from the reference'}"
+
+
+def _headline(record: Record, first: Finding) -> Finding:
+    """A loss or a learning rate that is off takes all the gradients or updates with it."""
+    factor = factors.shared(record, "gradients" if first.check == "loss" else first.check, first.step)
+    if factor is None:
+        return first
+    if first.check == "loss" or first.message.startswith("the learning rate"):
+        return replace(first, message=f"{first.message}, and {factor.partition(factors.MULTIPLE)[0]}{factors.MULTIPLE}")
+    return replace(first, message=factor)
 
 
 def _finding(comparison: Comparison, limit: float, status: Status, message: str) -> Finding:

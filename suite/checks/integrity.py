@@ -8,6 +8,8 @@ from suite.checks.common import complete, count, ranks, thinned
 from suite.record import Effect, Record, Step
 from suite.verdict import Finding
 
+RATES_DIFFER = "the ranks' learning rates differ"
+
 
 def completion(record: Record) -> list[Finding]:
     if why := record.noted(Effect.BLOCKS, "completion"):
@@ -65,6 +67,8 @@ def replicas(record: Record) -> list[Finding]:
         most, odd = divergence.groups[0], divergence.groups[-1]
         label = _label(divergence.kind, divergence.tensor)
         message = f"the {label} on {ranks(record, odd)} differs from {ranks(record, most)}"
+        if divergence.kind == "learning rate":
+            message = f"{RATES_DIFFER}: {message}. Is the scheduler stepped on every rank alike?"
         if divergence.step < 0:
             message += " before step 0: initial weights not broadcast?"
         failures.append(

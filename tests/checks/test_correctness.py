@@ -146,3 +146,41 @@ def test_any_numbers_give_ordered_findings_that_are_strict_json(measured):
     json.dumps([storage.plain(each) for each in findings], allow_nan=False)
     failed = [each.step for each in findings if each.status == "fail"]
     assert [each.step for each in findings[: len(failed)]] == sorted(failed)
+
+
+def scaled(check, kind, hints, distance=0.5):
+    """A step 3 at which each tensor is off by one of these hints."""
+    own = [
+        comparison(check, 3, kind=kind, tensor=f"w{n}", size=4, distance=distance, hint=h) for n, h in enumerate(hints)
+    ]
+    return [each for each in healthy().comparisons if (each.check, each.step) != (check, 3)] + own
+
+
+HALF = "is 0.50 times the reference"
+
+
+@pytest.mark.parametrize(
+    ("comparisons", "headline"),
+    [
+        (scaled("gradients", "gradient", [HALF] * 3), f"every gradient {HALF}"),
+        (scaled("update", "update", [HALF] * 2), f"every weight's update {HALF}"),
+        (scaled("gradients", "gradient", [HALF, HALF, ""]), f"the gradient of w0 on rank 1 {HALF}"),
+        (scaled("gradients", "gradient", [HALF]), f"the gradient of w0 on rank 1 {HALF}"),
+        (
+            [*scaled("gradients", "gradient", [HALF] * 2), comparison("gradients", 3)],
+            f"the gradient of w0 on rank 1 {HALF}",
+        ),
+        (
+            [*scaled("gradients", "gradient", [HALF] * 2), comparison("loss", 3, distance=0.5, hint="is 1, not 2")],
+            f"the loss on rank 1 is 1, not 2, and every gradient {HALF}",
+        ),
+    ],
+)
+def test_a_factor_that_all_tensors_share_is_named_once(comparisons, headline):
+    assert checks.judge(healthy(comparisons=comparisons), None)[0].message == headline
+
+
+def test_ranks_whose_learning_rates_differ_are_said_to_before_any_weight():
+    divergences = [Divergence(3, kind, name, ((0,), (1,))) for kind, name in [("weight", "w"), ("learning rate", "")]]
+    record = with_comparison(healthy(divergences=divergences), "update", 3, distance=0.5)
+    assert checks.judge(record, None)[0].message.startswith("the ranks' learning rates differ")
