@@ -66,6 +66,8 @@ class Setup:
     traits: Traits = Traits()
     shims: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """What the program has that was not run."""
 
 
 class Effect(enum.Enum):

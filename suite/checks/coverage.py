@@ -17,7 +17,7 @@ def unchecked(findings: list[Finding]) -> dict[str, str]:
 
 
 def warnings(record: Record, baseline: Baseline | None, findings: list[Finding]) -> list[str]:
-    found = loosened.warnings(record, baseline)
+    found = [*record.setup.warnings, *loosened.warnings(record, baseline)]
     if _same_input(record):
         found.append(SAME_INPUT)
     if baseline and dropout.matters(record, baseline):

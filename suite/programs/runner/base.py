@@ -48,4 +48,4 @@ class RunnerFile(Problem):
             raise UsageError(f"The file's reader gives batches of {size}, too few to share out {shares} ways.")
         notes = [f"{name} gave synthetic samples." for name in sorted(self._made_up)]
         setup = replace(setup, traits=replace(setup.traits, batch_size=len(self.ids(0))))
-        return replace(setup, notes=(*setup.notes, *notes, *loops.left_out(type(self.runner))))
+        return replace(setup, notes=(*setup.notes, *notes), warnings=loops.left_out(type(self.runner)))
