@@ -17,7 +17,7 @@ from suite.channel import Channel
 from suite.devices import local
 from suite.messages import STREAMING, Checkpoint, Digests, Patched, Progress, Task, Turn
 from suite.record import BEFORE_TRAINING, Note, Step
-from suite.trace.arrays import Named, digest, keyed
+from suite.trace.arrays import Named, digest, is_finite, keyed
 from suite.trace.draws import Draw
 from suite.trace.kinds import Key, Kind
 from suite.trace.mesh import Position
@@ -105,7 +105,7 @@ class Reporter:
         seconds, queued = self.clock.stop()
         peak, allocated = local.memory(self.case)
         tensors = self._held() | result.tensors if self.verifying else Local()
-        non_finite = [key for key, array in tensors.arrays.items() if not np.isfinite(array).all()]
+        non_finite = [key for key, array in tensors.arrays.items() if not is_finite(array)]
         step = Step(
             step=self.step,
             seconds=seconds,

@@ -18,7 +18,7 @@ from suite.reference.expected import Expected, measure, widened
 from suite.reference.replay import Replay
 from suite.reference.twin import NUDGE
 from suite.reference.updates import Updates
-from suite.trace.arrays import Named, distance, norm, nudged, sketches, summarised
+from suite.trace.arrays import Named, differences, distance, norm, nudged, sketches, summarised
 from suite.trace.formats import EPSILON, HALF
 from suite.trace.kinds import MASTER, Kind
 from suite.trace.steps import Snapshot
@@ -63,7 +63,7 @@ class Anchored:
         summaries = {}
         if summarised(step, self._case.verified_steps - 1) and not now.ranks[0].overflow:
             held = now.whole(Kind.WEIGHT, Kind.BUFFER, Kind.STATE)
-            moves = {name: array - weights[name] for name, array in compare.precise(held).items()}
+            moves = differences(compare.precise(held), weights)
             others = {key: array for key, array in held.items() if key.kind is not Kind.WEIGHT and key.slot != MASTER}
             summaries = sketches(gradients, moves, others)
         quiet = {comparison.tensor for comparison in comparisons if comparison.noise is not None and comparison.norm}

@@ -61,6 +61,7 @@ def _import_paddle() -> Build:
     gc.disable()  # an import makes little garbage, and collecting it takes a fifth of the time
     if os.environ.pop(LOAD_VIRTUAL, None):
         os.environ.update(plugin.environment())
+    import suite.programs.data_parallel  # with what all eager strategies share, or each worker would import that
     import suite.runtime.worker.roles  # noqa: F401
     from suite.devices import survey
 
