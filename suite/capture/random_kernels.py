@@ -122,10 +122,10 @@ class RandomTaps(ABC, Generic[Item]):
         run = functools.partial(kernel, *arguments, **options)
         return self.drawn(name, run) if self.listening and not _initialising() else run()
 
-    def _chosen(self, kernel: Function, /, scores: Any, k: Any, axis: int, *rest: Any) -> Any:
-        best = kernel(scores, k, axis, *rest)
+    def _chosen(self, kernel: Function, /, scores: Any, k: Any, axis: int, *rest: Any, **options: Any) -> Any:
+        best = kernel(scores, k, axis, *rest, **options)
         watched = self.listening and scores.ndim and scores.is_floating_point() and not scores.is_dist()
-        return self.chosen(scores, axis, best) if watched else best
+        return self.chosen(scores, axis, best) if watched and options.get("out") is None else best
 
     def _fused(self, name: str, kernel: Function, /, *arguments: Any) -> Any:
         run = functools.partial(kernel, *arguments)
