@@ -38,6 +38,7 @@ verify:
   steps: null # how many steps stream tensors to the reference; all if null
   reference: auto # auto, per_shard, global_batch or none
   resume: false
+  resume_world_size: null # resume on this many ranks, through Paddle's distributed checkpoints
 
 timing:
   enabled: true
@@ -54,11 +55,14 @@ compat:
   gloo_fp16_sum: true
   gloo_groups: true
   gloo_p2p: true
+  gloo_buffered_sends: true
   gloo_all_to_all: true
   moe_routing: true
   moe_scatter: true
   static_gloo: true
   engine_gloo: true
+  checkpoint_place: true
+  engine_barrier: true
   engine_p2p: true
   engine_iterable: true
   old_ir_operators: true

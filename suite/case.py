@@ -37,6 +37,7 @@ class Verify:
     steps: int | None
     reference: str
     resume: bool
+    resume_world_size: int | None = None
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,7 @@ class Plan:
     column: list[str] = field(default_factory=list)
     row: list[str] = field(default_factory=list)
     vocabulary: list[str] = field(default_factory=list)
+    experts: list[str] = field(default_factory=list)
     divisible: dict[str, int] = field(default_factory=dict)
 
 
@@ -165,6 +167,11 @@ class Case(Settings):
     @property
     def ranks_per_node(self) -> int:
         return self.world_size // self.nodes
+
+    @property
+    def most_ranks_per_node(self) -> int:
+        """In any of its launches: it may resume on more ranks than it began with."""
+        return max(self.world_size, self.verify.resume_world_size or 0) // self.nodes
 
     @property
     def passes(self) -> int:

@@ -138,6 +138,13 @@ class Marked:
 
 
 @dataclass(frozen=True)
+class Lost:
+    """The kind and name of each tensor that a rank loaded, and that is not as the other layout held it."""
+
+    tensors: list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
 class Checkpoint:
     content: bytes
 

@@ -32,6 +32,8 @@ class DrawRecorder(RandomTaps[Draw]):
         self._passes: Counter[int] = Counter()
         """How many micro-batches each chunk of a pipeline has begun."""
         self._chunk = OUTSIDE
+        self.cut: int | None = None
+        """For a program that knows along which axis its activations are cut. Shapes alone may not tell."""
 
     def take(self) -> tuple[Draw, ...]:
         """Those made since the last call, in order."""
@@ -76,7 +78,7 @@ class DrawRecorder(RandomTaps[Draw]):
     def _add(self, draw: Draw) -> None:
         def first_time() -> Draw:
             micro_batch = self._passes[0] if self._chunk == OUTSIDE else self._passes[self._chunk] - 1
-            self._draws.append(replace(draw, micro_batch=micro_batch, chunk=self._chunk))
+            self._draws.append(replace(draw, micro_batch=micro_batch, chunk=self._chunk, cut=self.cut))
             return draw
 
         if self.item(first_time) != draw:

@@ -51,6 +51,12 @@ def _stretch(name: str, weight: paddle.Tensor, start: int, stop: int, at: int) -
     return Part(name, cut, span, shape) if flat.is_whole else Part(name, (*cut, flat), span)
 
 
+def _read(tensor: paddle.Tensor) -> tuple[Array, Placements]:
+    """A distributed tensor says which part this rank has, and a gradient or a state need not lie as its weight does."""
+    part, placements = groups.local(tensor) if tensor.is_dist() else (tensor, ())
+    return layers.array(part), placements
+
+
 def _is_counter(slot: str, values: Array) -> bool:
     """Optimizer state that is one number for a whole weight: Adam's powers of beta, or ASGD's step."""
     return values.size == 1 and ("pow" in slot or slot == "m")
@@ -80,7 +86,8 @@ class Holdings:
         local = Local()
         for weight, stored, part in self._stored(named):
             if not part.is_empty:
-                local.add(Key(layers.kind(weight), part.name, old=old), part.of(layers.array(stored)), part.placements)
+                values, cuts = _read(stored)
+                local.add(Key(layers.kind(weight), part.name, old=old), part.of(values), cuts or part.placements)
         return local
 
     def gradients(self, pairs: Pairs) -> tuple[Local, list[str]]:
@@ -91,11 +98,12 @@ class Holdings:
             if gradient is None or not tensor._is_initialized():
                 continue
             parts = [known[id(tensor)]] if id(tensor) in known else list(_overlapping(tensor, named))
-            self._updated[tensor.name], values = parts, layers.dense(gradient, tensor.shape)
+            self._updated[tensor.name] = parts
+            values, cuts = _read(gradient) if gradient.is_dist() else (layers.dense(gradient, tensor.shape), ())
             strange += [] if parts else [tensor.name]
             for part in parts:
                 if not part.is_empty:
-                    local.add(Key(Kind.GRADIENT, part.name), part.of(values), part.placements)
+                    local.add(Key(Kind.GRADIENT, part.name), part.of(values), cuts or part.placements)
         return local, strange
 
     def state(self, optimizer: Any, old: bool = False) -> Local:
@@ -105,13 +113,13 @@ class Holdings:
         local = Local()
         for slot, tensors in {**vars(optimizer).get("_accumulators", {}), MASTER: masters}.items():
             for name in (name for name in tensors if name in filed):
-                values = layers.array(tensors[name])
+                values, cuts = _read(tensors[name])
                 for part in filed[name]:
                     key = Key(Kind.STATE, part.name, slot, old)
                     if _is_counter(slot, values):
                         local.add(key, values)
                     elif not part.is_empty:
-                        local.add(key, part.of(values), part.placements)
+                        local.add(key, part.of(values), cuts or part.placements)
         return local
 
 

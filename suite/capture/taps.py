@@ -10,6 +10,7 @@ from typing import Any
 
 import paddle
 from paddle import nn
+from paddle.distributed.auto_parallel.api import _ShardOptimizer
 from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import (
     dygraph_sharding_optimizer,
     hybrid_parallel_optimizer,
@@ -30,6 +31,7 @@ WRAPPERS = (
     dygraph_sharding_optimizer.DygraphShardingOptimizerV2,
     GroupShardedOptimizerStage2,
     MixPrecisionOptimizer,
+    _ShardOptimizer,
 )
 """Optimizers that exchange gradients, have the one inside them update, and pass on the new weights."""
 
@@ -145,7 +147,8 @@ def _tap_optimizers(taps: Taps, listener: Listener) -> None:
         return listener.update(unwrapped(optimizer), scaler)
 
     def apply(optimizer: Any, loss: Any, startup_program: Any, params_grads: Any, *rest: Any, **options: Any) -> Scope:
-        return listener.receive(optimizer, params_grads["params"] if isinstance(params_grads, dict) else params_grads)
+        pairs = params_grads["params"] if isinstance(params_grads, dict) else params_grads
+        return listener.receive(unwrapped(optimizer), pairs)
 
     def own_step(optimizer: Any, *arguments: Any, **options: Any) -> Scope:
         trained = [each for each in listed(optimizer) if layers.is_trained(each)]
@@ -175,5 +178,7 @@ def _tap_optimizers(taps: Taps, listener: Listener) -> None:
     for kind in WRAPPERS:
         for name in filter(vars(kind).__contains__, ["step", "minimize"]):
             taps.surround(kind, name, "update", update)
+    if issubclass(_ShardOptimizer, paddle.optimizer.Optimizer):  # it inherits its step
+        taps.surround(_ShardOptimizer, "step", "update", update)
     taps.surround(paddle.amp.GradScaler, "step", "update", scaled_update)
     taps.surround(paddle.amp.AmpScaler, "minimize", "update", scaled_update)

@@ -99,7 +99,9 @@ def resume(record: Record) -> list[Finding]:
     if resumed is None:
         reason = "the unbroken run did not finish" if record.case.verify.resume else "verify.resume is off"
         return [Finding("resume", "skipped", reason)]
-    restart = f"restarted from the checkpoint before step {resumed.step}"
+    size = record.case.verify.resume_world_size
+    where = f" on {count(size, 'rank')}" if size else ""
+    restart = f"restarted{where} from the checkpoint before step {resumed.step}"
     if failure := resumed.failure:
         message = f"{restart}, {failure.message}"
         if failure.kind == "killed":
@@ -114,6 +116,8 @@ def resume(record: Record) -> list[Finding]:
         if resumed.on_loading
         else "the run went on with the same bits"
     )
+    if size and not failures:
+        return [Finding("resume", "pass", f"{restart}, the run loaded the same bits, and kept its data and schedule")]
     return failures or [Finding("resume", "pass", f"{restart}, {same}")]
 
 

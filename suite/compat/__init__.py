@@ -13,7 +13,20 @@ from typing import Literal
 import paddle
 
 from suite.case import Case
-from suite.compat import all_to_all, engine, gloo, kernels, mixed, moe, old_ir, slices, static_gloo, tied
+from suite.compat import (
+    all_to_all,
+    buffered_sends,
+    engine,
+    gloo,
+    kernels,
+    mixed,
+    moe,
+    old_ir,
+    semi_auto,
+    slices,
+    static_gloo,
+    tied,
+)
 from suite.patches import Patches
 
 
@@ -33,6 +46,9 @@ class Shim:
 SHIMS = {
     "gloo_groups": Shim(gloo.groups),
     "gloo_p2p": Shim(gloo.point_to_point),
+    "gloo_buffered_sends": Shim(buffered_sends.supply),
+    "checkpoint_place": Shim(semi_auto.checkpoint_place),
+    "engine_barrier": Shim(semi_auto.no_barrier),
     "gloo_all_to_all": Shim(all_to_all.supply),
     "moe_routing": Shim(moe.routing, on="every device"),
     "moe_scatter": Shim(moe.scatter_gradient, on="every device"),

@@ -11,6 +11,7 @@ from typing import Any
 
 from suite.case import Case, Component, Launcher, Plan, Settings, Tree, flatten
 from suite.config import schema
+from suite.config.resizing import resized
 from suite.errors import UsageError
 from suite.trace.mesh import DATA_AXES, MODEL_AXES, Mesh
 
@@ -22,6 +23,7 @@ def build(values: dict[str, Any], choices: dict[str, Any], typed: list[str], tre
         values["world_size"] = strategy.pop("world_size")
     values = dataclasses.asdict(schema.typed(Settings, values))
     schema.check_ranges(dict(flatten(values)))
+    values["verify"]["resume"] |= values["verify"]["resume_world_size"] is not None
     _resolve_paths(values, model, tree, home)
     if (reads := model.pop("reads", None)) and values["data"]["root"] and values["data"]["name"] == "synthetic":
         values["data"]["name"] = reads  # the model says what data.root holds
@@ -46,6 +48,8 @@ def build(values: dict[str, Any], choices: dict[str, Any], typed: list[str], tre
     )
     _check_mesh(case)
     _check_batch(case)
+    if case.verify.resume_world_size:
+        _check_resized(resized(case))
     _check_network(case.launcher)
     if case.verify.resume and case.steps < 2:
         raise UsageError("verify.resume=true needs steps of at least 2.")
@@ -100,6 +104,14 @@ def _check_mesh(case: Case) -> None:
         raise UsageError(f"world_size={case.world_size} cannot be spread evenly over {case.nodes} nodes.")
     if case.ranks_per_node > (most := schema.MOST_RANKS_PER_NODE):
         raise UsageError(f"world_size={case.world_size} is over the limit of {most} ranks a node.")
+
+
+def _check_resized(case: Case) -> None:
+    try:
+        _check_mesh(case)
+        _check_batch(case)
+    except UsageError as error:
+        raise UsageError(f"On verify.resume_world_size={case.world_size} ranks, {error}") from None
 
 
 def _check_network(launcher: Launcher) -> None:

@@ -38,6 +38,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "optimizer.clip": (1e-12, 1e12),
     "optimizer.warmup": (0, 1e9),
     "optimizer.decay": (1e-3, 1),
+    "verify.resume_world_size": (1, 1024),
     "verify.steps": (1, 100_000),
     "timing.threshold": (0, 100),
     "timing.budget": (1, 86_400),

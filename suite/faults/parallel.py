@@ -11,10 +11,12 @@ from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import (
     dygraph_sharding_optimizer,
     hybrid_parallel_optimizer,
 )
+from paddle.distributed.fleet.utils import sequence_parallel_utils
 
-from suite.faults.base import Fault, around
+from suite.faults.base import Fault, around, before
 from suite.patches import Patches
 from suite.programs.hybrid import Hybrid
+from suite.programs.sequence_parallel import SequenceParallel
 from suite.programs.sharding import Sharding
 
 
@@ -83,3 +85,28 @@ class UntiedWeights(Fault):
         def _(reduce: Any, pipeline: Any) -> None:
             if not self.begun:
                 reduce(pipeline)
+
+
+@dataclass
+class DriftingReplicas(Fault):
+    """One tensor-parallel rank rounds the gradient of a weight that all hold whole otherwise than the rest."""
+
+    needs = Hybrid
+
+    def inject(self) -> None:
+        @before(hybrid_parallel_optimizer.HybridParallelOptimizer, "step")
+        def _() -> None:
+            if self.begun and self.here:
+                next(each for each in self.named.values() if not each.is_distributed).grad.scale_(1 + 2**-20)
+
+
+@dataclass
+class UnnormalisedSequence(Fault):
+    """Every rank takes the loss of the whole sequence, and their gradients are added up as if each had taken a part."""
+
+    needs = SequenceParallel
+
+    def inject(self) -> None:
+        @around(sequence_parallel_utils.GatherOp, "apply")
+        def _(gather: Any, x: Any) -> Any:
+            return sequence_parallel_utils.AllGatherOp.apply(x) if self.begun else gather(x)

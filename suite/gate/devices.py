@@ -43,7 +43,7 @@ class Diagnosis:
 
 def settled(case: Case, build: Build) -> Case:
     """`auto` is a GPU if there are enough, and else the CPU."""
-    needed = case.ranks_per_node
+    needed = case.most_ranks_per_node
     if case.device == "auto":
         case = replace(case, device="gpu" if len(build.gpus) >= needed else "cpu")
     if case.device == "cpu":

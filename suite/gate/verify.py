@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -9,7 +10,10 @@ from suite.baseline import Baseline
 from suite.baselines import envelopes
 from suite.checks import resumption
 from suite.checks.common import complete
-from suite.gate.version import Machine, Version
+from suite.config.resizing import resized
+from suite.errors import UsageError
+from suite.gate import resharded_resume
+from suite.gate.version import Machine, Version, inspect
 from suite.messages import Role, Task
 from suite.record import Effect, Note, Rank, Record, Resumed, Step, Trace
 from suite.runtime.launch.launch import Launch
@@ -42,7 +46,10 @@ def before_twins(version: Version, machine: Machine, save_log: SaveLog, on_step:
         save_log(name, worker.log.text())
     record = recorder.record(launch, version.build, version.settings)
     if case.verify.resume and complete(record) and any(recorder.checkpoints.values()):
-        record = replace(record, resumed=_resume(version, machine, recorder))
+        if case.verify.resume_world_size:
+            record = _resume_resized(record, machine, recorder)
+        else:
+            record = replace(record, resumed=_resume(version, machine, recorder))
     elif case.verify.resume and complete(record) and recorder.marks and not record.noted(Effect.SKIPS, "resume"):
         record = _resume_script(version, machine, recorder, record, save_log)
 
@@ -128,6 +135,24 @@ def _resume_script(version: Version, machine: Machine, unbroken: Recorder, recor
     then = {step: [marks[rank].digests for rank in ranks] for step, marks in whole.items()}
     found, notes = resumption.compare(then, [resumed.marks[0][rank].digests for rank in ranks], saved_before)
     return replace(record, resumed=found, notes=[*record.notes, *notes])
+
+
+def _resume_resized(record: Record, machine: Machine, unbroken: Recorder) -> Record:
+    case = resized(record.case)
+    try:
+        version = inspect(case, machine.servers, machine.views)
+        obstacle = version.failure.message if version.failure else version.inspected.unsupported
+    except UsageError as error:
+        obstacle = str(error)
+    if obstacle:
+        note = Note(Effect.SKIPS, f"the case cannot run on {case.world_size} ranks. {obstacle}", ("resume",))
+        return replace(record, notes=[*record.notes, note])
+    everything = dict.fromkeys(range(case.world_size), pickle.dumps(list(unbroken.checkpoints.values())))
+    launch, resumed = _launch(version.task("resumed"), ["rank"], machine, everything)
+    if launch.failure:
+        return replace(record, resumed=Resumed(case.resume_step, failure=launch.failure))
+    found = resharded_resume.differences(unbroken, resumed, resumed.record(launch, version.build, version.settings))
+    return replace(record, resumed=Resumed(case.resume_step, found))
 
 
 def again(version: Version, machine: Machine, summarised: bool = True) -> Trace | None:

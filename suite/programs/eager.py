@@ -7,7 +7,7 @@ import io
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import paddle
 from paddle import nn
@@ -22,6 +22,7 @@ from suite.problems import plan, precision
 from suite.problems.eager import EagerProblem
 from suite.problems.problem import Batch, fed
 from suite.programs.program import Strategy, apart, scored
+from suite.programs.resharding import Resharded
 from suite.record import Effect, Method, Note, Setup
 from suite.trace.kinds import Kind
 
@@ -29,9 +30,12 @@ from suite.trace.kinds import Kind
 @dataclass
 class Eager(Strategy):
     problem: EagerProblem
+    reshards: ClassVar[bool] = True
 
     def inspect(self) -> Setup:
         setup = super().inspect()
+        if self.case.verify.resume_world_size:
+            setup = replace(setup, shims=(*setup.shims, "checkpoint_place"))
         return replace(setup, shims=(*setup.shims, "scaler_overflow")) if self.case.precision == "fp16" else setup
 
     def setup(self) -> Setup:
@@ -90,7 +94,9 @@ class Eager(Strategy):
 
     def loader(self, named: layers.Parameters, model: nn.Layer, optimizer: Any, scaler: Any) -> Iterator[list[Batch]]:
         """This rank's micro-batches for each step. `named` is what it holds, as the whole model names it."""
-        watch, reporter, saved = self.watch, self.watch.reporter, self.checkpointed(model, optimizer, scaler)
+        watch, reporter = self.watch, self.watch.reporter
+        resized = self.case.verify.resume_world_size
+        saved = Resharded(watch, named, optimizer, scaler) if resized else self.checkpointed(model, optimizer, scaler)
         watch.inventory.state_names(named)
         if reporter.task.checkpoint is not None:
             saved.load(reporter.task.checkpoint)
@@ -115,12 +121,15 @@ class Eager(Strategy):
             reporter.note(Note(Effect.BLOCKS, why, ("gradients",)))
             reporter.note(Note(Effect.EXCUSES, why, ("loss", "buffers")))
 
+    def forward(self, model: nn.Layer, optimizer: Any, batch: Batch) -> paddle.Tensor:
+        return self.problem.loss(model, optimizer, batch)
+
     def loss(self, model: nn.Layer, optimizer: Any, batch: Batch) -> paddle.Tensor:
         """One forward pass, weighted so that the ranks' mean gradient is that of the global batch."""
         if self.watch.verifying:
             self.reseed(batch)
         with self._taps.inside("forward"), self.watch.forward(model, batch.inputs):
-            loss = self.problem.loss(model, optimizer, batch)
+            loss = self.forward(model, optimizer, batch)
         self.losses.append(loss.detach())
         return loss if batch.scale == 1 else loss * batch.scale
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -24,6 +25,8 @@ class Program(ABC):
     """One instance lives on each rank, and one in each process that inspects or repeats the case."""
 
     case: Case
+    reshards: ClassVar[bool] = False
+    """Whether it can resume on another number of ranks."""
 
     @abstractmethod
     def inspect(self) -> Setup:

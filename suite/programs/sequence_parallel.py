@@ -42,11 +42,19 @@ class SequenceParallel(Hybrid):
             run[0].register_forward_pre_hook(lambda layer, inputs: (_along(sequence.ScatterOp, inputs[0]), *inputs[1:]))
             run[-1].register_forward_post_hook(lambda layer, inputs, output: _along(sequence.GatherOp, output))
             for stage in run:
-                stage.forward = functools.partial(_with_own_masks, stage.forward)
+                stage.forward = functools.partial(self._with_own_masks, stage.forward)
             # Norms and biases see only this rank's part of the sequence, so their gradients must be added up.
             for parameter in (each for stage in run for each in stage.parameters() if not each.is_distributed):
                 sequence.mark_as_sequence_parallel_parameter(parameter)
         sequence.register_sequence_parallel_allreduce_hooks(network, self.case.passes, False)
+
+    def _with_own_masks(self, forward: Any, *arguments: Any, **options: Any) -> Any:
+        """Each rank holds other positions, so its dropout draws from a generator of its own."""
+        self.watch.draws.cut = 1
+        with meta_parallel.get_rng_state_tracker().rng_state():
+            output = forward(*arguments, **options)
+        self.watch.draws.cut = None
+        return output
 
     def _runs(self, network: nn.Layer) -> list[list[nn.Layer]]:
         """Consecutive stages that hold both column and row layers. A pipeline passes on whole sequences."""
@@ -75,12 +83,6 @@ class SequenceParallel(Hybrid):
             stage.register_forward_post_hook(check)
         with paddle.no_grad():
             nests.call(network, problem.tensors(problem.batch(problem.ids(0)).inputs))
-
-
-def _with_own_masks(forward: Any, *arguments: Any, **options: Any) -> Any:
-    """Each rank holds other positions, so its dropout draws from a generator of its own."""
-    with meta_parallel.get_rng_state_tracker().rng_state():
-        return forward(*arguments, **options)
 
 
 class _Swap(paddle.autograd.PyLayer):

@@ -139,7 +139,8 @@ class DrawPlayer(RandomTaps[Array | Draw | None]):
         for way, count in itertools.product(joining.WAYS, counts):
             taken = [head for shard in heads for head in shard[:count]]
             batches = [[draw.values() for draw in slices] for _, _, slices in taken]
-            if joined := way(batches, shape):
+            cut = taken[0][2][0].cut
+            if joined := (cut is not None and joining.along(cut, batches, shape)) or way(batches, shape):
                 self._consume(taken)
                 if joined.doubt or (kernel == "randperm" and joined.values.shape != batches[0][0].shape):
                     self._miss(f"{kernel} of shape {list(shape)}", joined.doubt or "permutations cannot be joined")

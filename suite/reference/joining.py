@@ -40,6 +40,11 @@ def sliced(batches: Sequence[Slices], shape: Shape) -> Joined | None:
     return next(iter(likely or found), None)
 
 
+def along(axis: int, batches: Sequence[Slices], shape: Shape) -> Joined | None:
+    parts = [part for slices in batches if (part := _concatenated(slices, axis)) is not None]
+    return next(_stacked(parts, shape), None) if len(parts) == len(batches) else None
+
+
 def unequal(batches: Sequence[Slices], shape: Shape) -> Joined | None:
     """The first rank's, of a group that should have agreed."""
     joined = whole([slices[:1] for slices in batches], shape)

@@ -22,6 +22,8 @@ class Draw:
     content: bytes
     micro_batch: int = 0
     chunk: int = OUTSIDE
+    cut: int | None = None
+    """The axis of which the rank has a slice, where its program has said so."""
 
     @classmethod
     def of(cls, kernel: str, values: Array, micro_batch: int = 0, chunk: int = OUTSIDE) -> Draw:

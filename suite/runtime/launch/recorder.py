@@ -11,7 +11,7 @@ from typing import Any
 from suite.case import fingerprint
 from suite.checks.limits import Tolerance
 from suite.checks.retention import Retention
-from suite.messages import Checkpoint, Compared, Digests, Marked, Patched, Task, Turn, TwinStep
+from suite.messages import Checkpoint, Compared, Digests, Lost, Marked, Patched, Task, Turn, TwinStep
 from suite.record import Build, Divergence, Note, Rank, Record, Rewrite, Step, Summary, Trace
 from suite.runtime.launch.launch import Launch
 from suite.runtime.launch.worker import Worker
@@ -25,6 +25,7 @@ class Recorder:
         self._task, ranks = task, range(task.case.world_size)
         self.steps: list[list[Step]] = [[] for _ in ranks]
         self.checkpoints: dict[int, bytes] = {}
+        self.lost: dict[int, list[tuple[str, str]]] = {}
         self.digests: defaultdict[int, dict[int, Digests]] = defaultdict(dict)
         """By step and rank: those not yet complete, and those that `resume` needs."""
         self.marks: defaultdict[int, dict[int, Marked]] = defaultdict(dict)
@@ -67,6 +68,8 @@ class Recorder:
                 self._rewrites.setdefault(message.option, message)
             case Marked():
                 self.marks[message.step][worker.rank] = message
+            case Lost():
+                self.lost[worker.rank] = message.tensors
             case Checkpoint():
                 self.checkpoints[worker.rank] = message.content
 
