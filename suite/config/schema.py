@@ -17,6 +17,7 @@ from suite import storage
 from suite.case import Settings
 from suite.devices.kinds import NAMES
 from suite.errors import UsageError, suggestion
+from suite.trace.formats import HALF
 
 T = TypeVar("T")
 
@@ -48,6 +49,7 @@ RANGES: dict[str, tuple[float, float]] = {
 }
 CHOICES = {
     "precision": ("fp32", "fp64", "fp16", "bf16"),
+    "amp_level": ("O1", "O2"),
     "data.name": ("synthetic", "mnist", "images", "text"),
     "launcher.name": ("auto", "launch"),
     "baseline.missing": ("error", "record", "ignore"),
@@ -121,3 +123,5 @@ def check_ranges(flat: dict[str, Any]) -> None:
         value = flat[key]
         if value is not None and value not in choices:
             raise UsageError(f"{key}={value} is not one of {', '.join(choices)}.{suggestion(value, choices)}")
+    if flat["amp_level"] == "O2" and flat["precision"] not in HALF:
+        raise UsageError(f"amp_level=O2 needs precision=fp16 or precision=bf16, not {flat['precision']}.")
