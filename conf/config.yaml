@@ -67,6 +67,7 @@ compat:
   engine_iterable: true
   old_ir_operators: true
   sync_batch_norm: true
+  uneven_batch_norm: true
   tensor_parallel: true
   embedding_fp64: true
   mark_tied: true

@@ -59,6 +59,7 @@ SHIMS = {
     "engine_p2p": Shim(engine.point_to_point),
     "engine_iterable": Shim(engine.iterable_datasets),
     "sync_batch_norm": Shim(kernels.sync_batch_norm),
+    "uneven_batch_norm": Shim(kernels.uneven_batch_norm, on="every device"),
     "tensor_parallel": Shim(slices.tensor_parallel),
     "embedding_fp64": Shim(slices.embedding_fp64, on="the host"),
     "mark_tied": Shim(tied.mark, on="every device"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -29,13 +30,15 @@ class SumOverRanks(paddle.autograd.PyLayer):
         return _summed(gradient)
 
 
-def global_mean(x: paddle.Tensor, axes: list[int]) -> paddle.Tensor:
-    """Over all ranks' samples."""
-    count = _summed(paddle.full([1], math.prod(x.shape[axis] for axis in axes), x.dtype))
-    return SumOverRanks.apply(x.sum(axes, keepdim=True)) / count
+def _global_mean(x: paddle.Tensor, axes: list[int], by_size: bool) -> paddle.Tensor:
+    """Over all ranks' samples. Unless `by_size`, each rank weighs the same, however many it has."""
+    own = paddle.full([1], math.prod(x.shape[axis] for axis in axes), x.dtype)
+    count = _summed(own)
+    weight = 1.0 if by_size else count / (own * dist.get_world_size())
+    return SumOverRanks.apply(x.sum(axes, keepdim=True) * weight) / count
 
 
-def _kernel(given: paddle.Tensor, *arguments: Any) -> tuple[paddle.Tensor | None, ...]:
+def _kernel(by_size: bool, given: paddle.Tensor, *arguments: Any) -> tuple[paddle.Tensor | None, ...]:
     tensors, (is_test, momentum, epsilon, layout, use_global_stats, trainable_statistics) = arguments[:4], arguments[4:]
     training = not (use_global_stats or (is_test and not trainable_statistics))
     x = given.astype("float64")  # float32 sums are 21% off at 32 x 224 x 224
@@ -43,15 +46,22 @@ def _kernel(given: paddle.Tensor, *arguments: Any) -> tuple[paddle.Tensor | None
     shape = [-1 if axis == channel else 1 for axis in range(x.ndim)]
     mean, variance, weight, bias = (tensor.astype("float64").reshape(shape) for tensor in tensors)
     axes = [axis for axis in range(x.ndim) if axis != channel]
-    mean = global_mean(x, axes) if training else mean
+    mean = _global_mean(x, axes, by_size) if training else mean
     x = x - mean
     if training:
-        variance = global_mean(x.square(), axes)  # Paddle's running variance is the biased one
+        variance = _global_mean(x.square(), axes, by_size)  # Paddle's running variance is the biased one
         momentum = float(np.float32(momentum))  # as Paddle's kernels take it, also in float64
         for running, now in zip(tensors[:2], (mean, variance), strict=True):
-            running.set_value(momentum * running + (1 - momentum) * now.detach().flatten().astype(given.dtype))
+            with paddle.amp.auto_cast(enable=False):
+                running.set_value(momentum * running + (1 - momentum) * now.detach().flatten().astype(running.dtype))
     return (x * ((variance + epsilon).rsqrt() * weight) + bias).astype(given.dtype), *tensors[:2], None, None, None
 
 
 def sync_batch_norm(patches: Patches) -> None:
-    patches.set(paddle._C_ops, "sync_batch_norm_", _kernel)
+    """As on GPU, where the statistics are a mean of the ranks' means."""
+    patches.set(paddle._C_ops, "sync_batch_norm_", functools.partial(_kernel, False))
+
+
+def uneven_batch_norm(patches: Patches) -> None:
+    """That is wrong where the ranks' batches differ in size, so this takes the kernel's place on any device."""
+    patches.set(paddle._C_ops, "sync_batch_norm_", functools.partial(_kernel, True))

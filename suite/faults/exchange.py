@@ -148,10 +148,4 @@ class UnweightedBatchNorm(Fault):
     needs = SyncBatchNorm
 
     def inject(self) -> None:
-        def mean_of_means(x: paddle.Tensor, axes: list[int]) -> paddle.Tensor:
-            return kernels.SumOverRanks.apply(x.mean(axes, keepdim=True)) / dist.get_world_size()
-
-        kernels.sync_batch_norm(
-            Patches("the injected fault")
-        )  # on GPU too, where the real kernel cannot be reached into
-        put(kernels, "global_mean", mean_of_means)
+        kernels.sync_batch_norm(Patches("the injected fault"))  # over the shim that mends just this

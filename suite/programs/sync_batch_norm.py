@@ -19,7 +19,9 @@ class SyncBatchNorm(DataParallel):
         network = self.workload_problem().network()
         if not any(isinstance(layer, nn.layer.norm._BatchNormBase) for layer in network.sublayers()):
             raise UnsupportedError("The model has no batch norm to synchronise.")
-        return synchronised(super().setup())
+        setup = synchronised(super().setup())
+        uneven = self.case.batch_size % self.case.mesh.shards
+        return replace(setup, shims=(*setup.shims, "uneven_batch_norm")) if uneven else setup
 
     def build(self) -> tuple[nn.Layer, Any]:
         network, _ = super().build()
