@@ -122,10 +122,12 @@ class Patched:
 
 @dataclass(frozen=True)
 class Summon:
-    """From the reference: start this many copies of the script, and have them call this address."""
+    """From the reference: start this many copies of the script or model, and have them call this address."""
 
     address: Address
     count: int
+    beside: tuple[int, ...] = ()
+    """For each, the rank whose node and device it shares. Otherwise all are on the first node."""
 
 
 @dataclass(frozen=True)

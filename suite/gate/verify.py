@@ -58,8 +58,8 @@ def before_twins(version: Version, machine: Machine, save_log: SaveLog, on_step:
             return served
         with machine.launch(version.task("verified"), ["twin", "mirror"], recorder) as twins:
             twins.run()
-        for name, worker in twins.workers.items():
-            save_log(name, worker.log.text())
+        for name, worker in twins.everyone.items():
+            save_log(name if name in twins.workers else f"twin-{name}", worker.log.text())
         measured = recorder.record(launch, version.build, version.settings)
         return replace(record, failure=twins.failure, trace=measured.trace, single_losses=measured.single_losses)
 

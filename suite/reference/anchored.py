@@ -41,14 +41,13 @@ class Anchored:
     def __init__(self, problem: Problem, bench: Bench) -> None:
         self._case, self._bench, self._tolerance = problem.case, bench, bench.tolerance
         self._replay = Replay(problem, bench.setup.reference, bench.alive)
-        self._replay.sublayers = bench.sublayers
+        self._replay.sublayers, self._replay.branches = bench.sublayers, bench.branches
         self._updates = Updates(self._replay)
         self._is_noise: dict[str, bool] = {}
 
     @functools.cached_property
     def _wide(self) -> Replay:
-        problem = self._replay.problem.varied(precision="fp32")  # the same inputs, and no autocast
-        return Replay(problem, self._replay.method, self._replay.alive, "float64")
+        return self._replay.in_float64()
 
     def compare(self, trace: Iterable[Snapshot]) -> Iterator[Compared]:
         for before, now in itertools.pairwise(trace):

@@ -11,6 +11,7 @@ from suite.case import Case
 from suite.channel import Address
 from suite.messages import Compared, TwinStep
 from suite.record import Note, Setup
+from suite.reference.spread import Branches
 from suite.trace.steps import Snapshot
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ class Bench:
     twin_step: Callable[[TwinStep], None] = lambda step: None
     sublayers: SublayerTap | None = None
     """Set when a red step is repeated to find the first layer that differs."""
+    branches: Callable[[], Branches] | None = None
+    """Starts, once, the processes that replay shards side by side."""
 
 
 class Reference(Protocol):

@@ -39,6 +39,8 @@ class Expected:
     """The forward pass drew random numbers, in a case whose ranks may draw other ones."""
     notes: list[Note] = field(default_factory=list)
     """Of what was amiss with the ranks' draws."""
+    terms: int = 0
+    """How many the mean loss is of."""
 
     @property
     def overflowed(self) -> bool:
@@ -54,6 +56,18 @@ class Expected:
             if name in self.gradients:
                 share += self.gradients[name]
             self.gradients[name] = spill.kept(share)
+
+    def extend(self, later: Expected) -> None:
+        """Take in the shards that another process replayed, which follow those so far."""
+        total, self.terms = self.mean_loss * self.terms + later.mean_loss * later.terms, self.terms + later.terms
+        self.mean_loss = total / max(self.terms, 1)
+        self.losses += later.losses
+        self.buffers += later.buffers
+        self.notes += later.notes
+        self.unrepeatable |= later.unrepeatable
+        for name, share in later.gradients.items():
+            self.parts[name] = self.parts.get(name, 0.0) + later.parts[name]
+            self.gradients[name] = spill.kept(self.gradients[name] + share) if name in self.gradients else share
 
 
 def measure(now: Snapshot, expected: Expected, noise: dict[str, float], last: Named) -> list[Comparison]:

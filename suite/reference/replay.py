@@ -16,6 +16,7 @@ from suite.problems.workloads import WorkloadProblem
 from suite.record import Method
 from suite.reference import draws
 from suite.reference.expected import Expected
+from suite.reference.spread import SHARDS_EACH, Branches, Order
 from suite.trace.arrays import Named
 from suite.trace.kinds import Kind
 from suite.trace.steps import Snapshot, Sparse
@@ -28,6 +29,15 @@ class Replay:
         self.problem, self.method, self.alive = problem, method, alive
         self.model = problem.plain_model(dtype or precision.dtype(problem.case))
         self.sublayers: SublayerTap | None = None
+        self.branches: Callable[[], Branches] | None = None
+        """The processes that would take some of the shards. They are started by the first call."""
+        self._wide = dtype is not None
+
+    def in_float64(self) -> Replay:
+        problem = self.problem.varied(precision="fp32")  # the same inputs, and no autocast
+        wide = Replay(problem, self.method, self.alive, "float64")
+        wide.branches = self.branches
+        return wide
 
     def is_small(self) -> bool:
         """Whether a few extra passes cost next to nothing."""
@@ -57,10 +67,30 @@ class Replay:
         self, step: int, buffers: list[Named] | None = None, loss_scale: float = 1.0, run: Snapshot | None = None
     ) -> Expected:
         """Forward and backward from the model's present weights, with each shard's buffers and the run's draws."""
+        branches = self.branches() if self.branches and self._spreads() else None
+        weights, shards = self.model.read(Kind.WEIGHT) if branches else {}, range(self.problem.case.mesh.shards)
+        order = Order(step, shards, weights, dict(enumerate(buffers or [])), loss_scale, run, self._wide)
+        return self.shared_with(branches, order) if branches else self._alone(order)
+
+    def _spreads(self) -> bool:
+        """A small model's passes take less time than handing them out."""
+        many = self.method.mode == "per_shard" and self.problem.case.mesh.shards > SHARDS_EACH
+        return many and isinstance(self.problem, WorkloadProblem) and not self.sublayers and not self.is_small()
+
+    def shared_with(self, branches: Branches, order: Order) -> Expected:
+        branches.start(order)
+        expected = self._alone(replace(order, shards=order.shards[:SHARDS_EACH]))
+        for later in branches.results():
+            expected.extend(later)
+            self.alive()
+        return expected
+
+    def _alone(self, order: Order) -> Expected:
+        step, buffers, loss_scale, run = order.step, order.buffers, order.loss_scale, order.run
         recorded = self.method.draws == "recorded"
         count = self.problem.case.mesh.shards
         per_shard = self.method.mode == "per_shard"
-        shards: list[int | None] = list(range(count)) if per_shard else [None]
+        shards: list[int | None] = list(order.shards) if per_shard else [None]
         expected, all_losses, all_batches = Expected(), [], []
         for shard in shards:
             if buffers:
@@ -71,13 +101,14 @@ class Replay:
             with self._watched(step, shard or 0, loss_scale):
                 losses, gradients = self.model.backward(batches, loss_scale)
             expected.notes += draws.player().unload() if recorded else []
-            expected.add(gradients, len(shards))
+            expected.add(gradients, count if per_shard else 1)
             expected.buffers += [self.model.read(Kind.BUFFER)] * (1 if per_shard else count)
             expected.losses += [mean_loss(losses, batches)] if per_shard else []
             all_losses += losses
             all_batches += batches
             self.alive()
         expected.mean_loss = mean_loss(all_losses, all_batches)
+        expected.terms = sum(batch.terms for batch in all_batches)
         expected.unrepeatable = (recorded or not self.method.dropout) and self._drew(all_batches[-1])
         return expected
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from suite.messages import Compared, TwinStep
 from suite.problems.precision import GOOD_STEPS, INITIAL_LOSS_SCALE
 from suite.problems.problem import Problem
-from suite.record import BEFORE_TRAINING, Method
+from suite.record import BEFORE_TRAINING
 from suite.reference.base import Bench, Reference
 from suite.reference.replay import Replay
 from suite.trace.arrays import differences, keyed, nudged, sketches, summarised
@@ -52,20 +52,21 @@ class Twin:
         self._scale *= 0.5 if overflow else 1 if self._good_steps else 2
 
 
-def _twins(problem: Problem, method: Method, alive: Callable[[], None], signs: Iterable[int]) -> Iterator[Twin]:
+def _twins(problem: Problem, bench: Bench, signs: Iterable[int]) -> Iterator[Twin]:
     """One with nudged weights and, where that is cheap, one with their mirror image.
 
     A ReLU or a pooling window that sits within rounding of its kink tips one way or the other. One of a mirrored
     pair tips it, so the envelope widens wherever a later run might.
     """
     for sign in signs:
-        replay = Replay(problem, method, alive)
+        replay = Replay(problem, bench.setup.reference, bench.alive)
+        replay.branches = bench.branches
         if sign > 0 or replay.is_small():
             yield Twin(replay, sign)
 
 
-def run(problem: Problem, method: Method, alive: Callable[[], None], signs: Iterable[int]) -> Iterator[TwinStep]:
-    for twin in _twins(problem, method, alive, signs):
+def run(problem: Problem, bench: Bench, signs: Iterable[int]) -> Iterator[TwinStep]:
+    for twin in _twins(problem, bench, signs):
         yield from map(twin.take, range(problem.case.steps))
 
 
@@ -74,7 +75,7 @@ class Accompanied:
 
     def __init__(self, reference: Reference, problem: Problem, bench: Bench) -> None:
         self._reference, self._verified = reference, problem.case.verified_steps
-        self._twins, self._send = list(_twins(problem, bench.setup.reference, bench.alive, (1, -1))), bench.twin_step
+        self._twins, self._send = list(_twins(problem, bench, (1, -1))), bench.twin_step
 
     def compare(self, trace: Iterable[Snapshot]) -> Iterator[Compared]:
         return self._reference.compare(self._followed(trace))

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import pickle
 import queue
 import threading
 from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
 
 from suite.channel import Address, Channel, Listener
 from suite.trace import spill
@@ -25,6 +29,22 @@ def _parcels(arrays: dict[str, Array]) -> Iterator[dict[str, Array]]:
             parcel, size = {}, 0
     if parcel:
         yield parcel
+
+
+def send(channel: Channel, message: Any) -> None:
+    """Any object, with the arrays in it travelling as parcels."""
+    buffers: list[pickle.PickleBuffer] = []
+    channel.send((pickle.dumps(message, 5, buffer_callback=buffers.append), len(buffers)))
+    for parcel in _parcels({str(number): np.asarray(each.raw()) for number, each in enumerate(buffers)}):
+        channel.send(parcel)
+        spill.let_go()
+
+
+def receive(channel: Channel) -> Any:
+    (pickled, count), buffers = channel.receive(), list[Array]()
+    while len(buffers) < count:
+        buffers += map(spill.kept, channel.receive().values())
+    return pickle.loads(pickled, buffers=buffers)
 
 
 class Outbox:

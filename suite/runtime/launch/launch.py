@@ -53,7 +53,7 @@ class Launch:
         self.workers = {worker.name: worker for worker in workers}
         self.ranks = [worker for worker in workers if worker.role == "rank"]
         self.copies: dict[str, Worker] = {}
-        """Of a script. They serve the reference, which answers for whatever becomes of them."""
+        """Of a script or a model. They serve the reference, which answers for whatever becomes of them."""
         self._callers: dict[str, Address] = {}
         self._inbox: queue.Queue[tuple[Worker, Any]] = queue.Queue()
         self._waiting: list[Worker] = []
@@ -91,11 +91,12 @@ class Launch:
         return self.workers | self.copies
 
     def _summon(self, wanted: Summon) -> None:
-        for worker in [Worker("copy", len(self.copies) + number) for number in range(wanted.count)]:
+        for number in range(wanted.count):
+            worker = Worker("copy", len(self.copies))
             self.copies[worker.name], self._callers[worker.name] = worker, wanted.address
             if self._views:
                 self._view_of[worker.name] = self._held.enter_context(self._views.for_helper(self.task.case))
-            self._spawner.helper("copy", worker.rank)
+            self._spawner.helper("copy", worker.rank, wanted.beside[number] if wanted.beside else None)
 
     def _make_views(self, views: Views) -> None:
         """The ranks share one, and every other worker has its own."""

@@ -35,10 +35,13 @@ class Spawner:
         self._ports = contextlib.ExitStack()
         self.children: list[Child] = []
 
-    def helper(self, role: Role, number: int = 0) -> None:
+    def helper(self, role: Role, number: int = 0, beside: int | None = None) -> None:
+        """`beside` is the rank whose node and device it shares."""
+        each = self._case.ranks_per_node
+        node, position = divmod(number % each if beside is None else beside, each)
         arguments = None if self._case.on_host else [str(BOOT), "process"]
-        variables = kinds.variables(self._case.device) | self._selection(number % self._case.ranks_per_node)
-        self._spawn(0, role, (worker_name(role, number),), variables, arguments, number)
+        variables = kinds.variables(self._case.device) | self._selection(position, node)
+        self._spawn(node, role, (worker_name(role, number),), variables, arguments, number)
 
     def ranks(self) -> None:
         case = self._case
@@ -73,10 +76,12 @@ class Spawner:
             variables = variables | {"CUDA_VISIBLE_DEVICES": ",".join(["-1"] * count)}
         self._spawn(node, "rank", names, variables, arguments)
 
-    def _selection(self, position: int) -> dict[str, str]:
+    def _selection(self, position: int, node: int = 0) -> dict[str, str]:
         """Of a process that Paddle's launcher does not start: one of the claimed devices."""
         if (device := self._case.device) == "cpu":
             return {}
+        if node:
+            return kinds.selection(device, position)
         return kinds.selection(device, self._nodes[0].build.devices(device).index(self._devices[position]))
 
     def _spawn(

@@ -26,8 +26,9 @@ from suite.programs import loading
 from suite.programs.program import Program, Strategy
 from suite.programs.script.program import ScriptProgram
 from suite.record import BEFORE_TRAINING
-from suite.reference import twin
+from suite.reference import copies, spread, twin
 from suite.reference.base import Bench
+from suite.reference.replay import Replay
 from suite.runtime.worker import diagnosis, rendezvous
 from suite.trace.stream import Inbox
 
@@ -46,6 +47,13 @@ class Assignment:
 
     def summon(self, address: Address, count: int) -> None:
         self.control.send(Summon(address, count))
+
+    def bench(self) -> Bench:
+        case, setup, send = self.task.case, self.task.setup, self.control.send
+        sublayers = SublayerTap(self.task.watched, case.tree, send) if self.task.watched else None
+        branches = functools.cache(lambda: spread.summon(case, send, self.alive))
+        tolerance = Tolerance(case.precision, setup.arithmetic)
+        return Bench(case, setup, tolerance, self.alive, send, self.summon, send, sublayers, branches)
 
     def prepare(self, exact: bool) -> None:
         """`exact` asks for kernels and dropout that another process can repeat."""
@@ -82,14 +90,10 @@ def rank(given: Assignment) -> None:
 
 
 def reference(given: Assignment) -> None:
-    case, setup = given.task.case, given.task.setup
+    case = given.task.case
     with contextlib.closing(Inbox(case.launcher.host, case.world_size)) as inbox:
         given.control.send(inbox.listener.address)
-        send = given.control.send
-        sublayers = SublayerTap(given.task.watched, case.tree, send) if given.task.watched else None
-        bench = Bench(
-            case, setup, Tolerance(case.precision, setup.arithmetic), given.alive, send, given.summon, send, sublayers
-        )
+        bench = given.bench()
         for compared in given.program_alone().reference(bench).compare(inbox):
             given.control.send(compared)
 
@@ -97,6 +101,9 @@ def reference(given: Assignment) -> None:
 def copy(given: Assignment) -> None:
     assert given.task.reference
     program = given.program_alone()
+    if isinstance(program, Strategy):
+        copies.serve(Replay(program.problem, given.task.setup.reference, given.alive), given.task.reference, given.rank)
+        return
     assert isinstance(program, ScriptProgram)
     compat.apply(given.task.setup.shims)
     program.run_alone(Channel.connect(given.task.reference), given.leave)
@@ -105,7 +112,7 @@ def copy(given: Assignment) -> None:
 def free_twin(given: Assignment, sign: int) -> None:
     program = given.program_alone()
     assert isinstance(program, Strategy)
-    for step in twin.run(program.problem, given.task.setup.reference, given.alive, [sign]):
+    for step in twin.run(program.problem, given.bench(), [sign]):
         given.control.send(step)
 
 
