@@ -62,6 +62,7 @@ compat:
   static_gloo: true
   engine_gloo: true
   checkpoint_place: true
+  reshard_partial: true
   engine_barrier: true
   engine_p2p: true
   engine_iterable: true

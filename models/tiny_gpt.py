@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -80,6 +80,8 @@ class TinyGpt(Workload):
     layers: int
     context: int
     dropout: float
+    tied: bool = field(default=True, kw_only=True)
+    """Whether the output layer shares the embedding's weight."""
 
     def __post_init__(self) -> None:
         if min(self.width, self.heads, self.layers) < 1 or self.width % self.heads:
@@ -93,8 +95,13 @@ class TinyGpt(Workload):
             ("embed", embed),
             ("blocks", nn.Sequential(*[Block(self) for _ in range(self.layers)])),
             ("norm", nn.LayerNorm(self.width)),
-            ("head", TiedHead(embed.tokens.weight)),
+            ("head", self.head(embed)),
         )
+
+    def head(self, embed: Embed) -> nn.Layer:
+        if self.tied:
+            return TiedHead(embed.tokens.weight)
+        return nn.Linear(self.width, VOCABULARY, normal(), bias_attr=False)
 
     def sample(self, rng: np.random.Generator) -> tuple[NDArray[Any], NDArray[Any]]:
         length = rng.integers(2, self.context + 2)

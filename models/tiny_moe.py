@@ -10,7 +10,7 @@ import paddle
 from paddle import nn
 from paddle.nn import functional
 
-from .tiny_gpt import Attention, Embed, TiedHead, TinyGpt, normal
+from .tiny_gpt import Attention, Embed, TinyGpt, normal
 
 
 class Expert(nn.Layer):
@@ -63,7 +63,7 @@ class Network(nn.Layer):
         super().__init__()
         self.embed = Embed(config)
         self.blocks = nn.LayerList([Block(config) for _ in range(config.layers)])
-        self.norm, self.head = nn.LayerNorm(config.width), TiedHead(self.embed.tokens.weight)
+        self.norm, self.head = nn.LayerNorm(config.width), config.head(self.embed)
 
     def forward(self, tokens: paddle.Tensor) -> tuple[paddle.Tensor, paddle.Tensor]:
         x, imbalances = self.embed(tokens), []

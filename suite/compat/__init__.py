@@ -48,6 +48,7 @@ SHIMS = {
     "gloo_p2p": Shim(gloo.point_to_point),
     "gloo_buffered_sends": Shim(buffered_sends.supply),
     "checkpoint_place": Shim(semi_auto.checkpoint_place),
+    "reshard_partial": Shim(semi_auto.reduce_scatter),
     "engine_barrier": Shim(semi_auto.no_barrier),
     "gloo_all_to_all": Shim(all_to_all.supply),
     "moe_routing": Shim(moe.routing, on="every device"),

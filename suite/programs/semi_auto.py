@@ -51,9 +51,9 @@ class SemiAuto(Eager):
             raise UnsupportedError(f"Stage {self.stage} needs strategy.dp of at least 2, and AdamW or SGD.")
         if case.mesh["mp"] > 1:
             splitting.chosen(self.workload_problem().network(), case)
-        super().setup()
+        shims = (*super().setup().shims, "gloo_groups", *(["reshard_partial"] if self.stage else []))
         # Every rank computes the loss of the global batch. Dropout's masks on distributed tensors cannot be read.
-        return Setup(Method("global_batch", dropout=False), Arithmetic(same=False), shims=("gloo_groups",))
+        return Setup(Method("global_batch", dropout=False), Arithmetic(same=False), shims=shims)
 
     def train(self) -> None:
         dist.init_parallel_env()

@@ -39,6 +39,7 @@ class SemiAutoStatic(SemiAuto):
             "weight decay, except under AdamW": optimizer.weight_decay and optimizer.name != "AdamW",
             "batches of varying shapes": not problem.fixed_shapes,
             "nested inputs or labels": not all(isinstance(each, np.ndarray) for each in (batch.inputs, batch.labels)),
+            "both dp and mp on CPU": case.device == "cpu" and min(case.mesh["dp"], case.mesh["mp"]) > 1,
             "a model with experts": case.plan.experts,
         }
         for what in filter(lacking.get, lacking):

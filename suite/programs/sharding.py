@@ -38,6 +38,8 @@ class Sharding(Eager):
             raise UnsupportedError(f"Stage {self.stage} does not go through fleet, so strategy.fleet would do nothing.")
         if self.offload and self.stage == 1:
             raise UnsupportedError("Only stages 2 and 3 can offload.")
+        if self.offload and self.stage == 2 and not self.case.master_weights:
+            raise UnsupportedError("Stage 2 offloads only master weights: set amp_level=O2.")
         weights = [p for p in self.problem.seeded()[0].parameters() if not p.stop_gradient]
         if not 1 < self.case.world_size <= len(weights):
             raise UnsupportedError(f"Sharding needs from 2 ranks to as many as the model's {len(weights)} weights.")
