@@ -36,6 +36,15 @@ def arrays(nest: Any) -> Iterator[Array]:
             yield leaf
 
 
+@contextlib.contextmanager
+def output_hook(layer: paddle.nn.Layer, look: Callable[[Any], None]) -> Iterator[None]:
+    hook = layer.register_forward_post_hook(lambda _, inputs, output: look(output))
+    try:
+        yield
+    finally:
+        hook.remove()
+
+
 class Observations:
     def __init__(self, clock: Clock, rank: int) -> None:
         self._clock, self._rank = clock, rank
@@ -75,14 +84,9 @@ class Observations:
             if not _MEASURES_THE_MACHINE.search(key.lower()):
                 self.add(f"{label}: {key}", number)
 
-    @contextlib.contextmanager
-    def evaluating(self, layer: paddle.nn.Layer) -> Iterator[None]:
+    def evaluating(self, layer: paddle.nn.Layer) -> contextlib.AbstractContextManager[None]:
         name = type(getattr(layer, "_layers", layer)).__name__
-        hook = layer.register_forward_post_hook(lambda _, inputs, output: self.add(f"evaluation {name}", output))
-        try:
-            yield
-        finally:
-            hook.remove()
+        return output_hook(layer, lambda output: self.add(f"evaluation {name}", output))
 
     def install(self, taps: Taps) -> None:
         self._taps = taps

@@ -14,9 +14,10 @@ from suite.capture import generators, layers
 from suite.capture.holdings import Holdings
 from suite.capture.inventory import Inventory
 from suite.capture.loaders import Loaders
-from suite.capture.observations import Observations, arrays
+from suite.capture.observations import Observations, arrays, output_hook
 from suite.capture.reporter import Reporter, StepResult
 from suite.capture.taps import Taps
+from suite.trace import nests
 from suite.trace.arrays import summarised
 from suite.trace.kinds import Key, Kind
 from suite.trace.scripts import ForwardPass, ScriptStep
@@ -62,8 +63,18 @@ class Account:
                 self._rows += len(np.atleast_1d(given[0])) if given else 0
                 self.step.forwards.append(ForwardPass(generators.save(), given if self.loaders.fresh else None))
             self.loaders.forward(trains(layer))
-        with contextlib.nullcontext() if layer.training else self.observations.evaluating(layer):
+        with contextlib.ExitStack() as hooks:
+            if not layer.training:
+                hooks.enter_context(self.observations.evaluating(layer))
+            elif trains(layer) and len(self.step.forwards) == 1:
+                hooks.enter_context(output_hook(layer, self._keep_first))
             yield
+
+    def _keep_first(self, output: Any) -> None:
+        tensor = next((leaf for leaf in nests.leaves(output) if isinstance(leaf, paddle.Tensor)), None)
+        if tensor is not None and tensor.is_dense() and tensor.ndim > 1 and tensor.shape[0]:
+            with self._reporter.clock.paused():
+                self.step.first_output = layers.array(tensor.detach()[0])
 
     def _read_start(self) -> None:
         """Every tensor that the forward pass may use, a teacher's included."""
@@ -80,7 +91,7 @@ class Account:
         """Add the account to the step's result."""
         step, reporter, trained = self.step, self._reporter, self._inventory.trained()
         step.loaders, step.batches = list(self.loaders.names.in_order), self.loaders.take_step()
-        step.collective, step.synchronised = collective, bool(reporter.shared_buffers)
+        step.collective, step.synchronised = collective, frozenset(reporter.shared_buffers)
         halves = (PRECISIONS[str(p.dtype).rpartition(".")[2]] for p in trained.values() if p.dtype in layers.HALF)
         step.precision = next(halves, self._precision)
         step.obstacle = step.obstacle or self.loaders.obstacle
@@ -95,9 +106,9 @@ class Account:
         self._next_step()
 
     def _add_samples(self, result: StepResult) -> None:
-        """Unless the script feeds its model only some of each batch, as when it takes its rank's share by hand."""
         batches = [batch for taken in self.step.batches.values() for batch in taken if batch]
         if batches and all(batch.indices is not None and batch.data_set for batch in batches):
             samples = tuple(index for batch in batches for index in batch.indices or ())
-            if self._rows >= len(batches[0].indices or ()):
+            self.step.takes_share = self._rows < len(batches[0].indices or ())
+            if not self.step.takes_share:
                 result.samples, result.data_set = samples, " ".join(dict.fromkeys(b.data_set for b in batches))

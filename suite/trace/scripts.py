@@ -53,10 +53,14 @@ class ScriptStep:
     forwards: list[ForwardPass] = field(default_factory=list)
     unexchanged: list[bool] = field(default_factory=list)
     """For each backward pass, whether it kept its gradients to itself, as under `no_sync`."""
+    takes_share: bool = False
+    """It feeds its model only some of each batch, as when it takes its rank's share by hand."""
     collective: str = ""
     """One that the model or its loss called, with its file and line."""
-    synchronised: bool = False
-    """The model has a `SyncBatchNorm`."""
+    synchronised: frozenset[str] = frozenset()
+    """The tensors of the model's `SyncBatchNorm` layers."""
+    first_output: Array | None = None
+    """What the model gave for the step's first sample."""
     precision: str | None = None
     """`fp16` or `bf16`, if the script computes in one."""
     schedules: dict[str, int] = field(default_factory=dict)

@@ -114,8 +114,11 @@ class Copy(taps.Listener):
             if again:  # the run's tensors were read at this pass, and an earlier one may have moved them
                 layers.assign(self.inventory.everything(), anchor.start)
         follows = trains(layer) and self._follow(inputs)
-        before = generators.of_paddle()
-        yield
+        before, whole = generators.of_paddle(), self._feeding.whole
+        first = trains(layer) and self._forwards == 1
+        with whole.forward(layer, self._fed().first_outputs) if first else contextlib.nullcontext():
+            yield
+        self._result.doubt, whole.doubt = self._result.doubt or whole.doubt, ""
         self._result.drew |= trains(layer) and not follows and generators.of_paddle() != before
 
     def _follow(self, inputs: Any) -> bool:

@@ -13,6 +13,7 @@ import paddle
 from suite.capture import generators
 from suite.capture.loaders import Frozen, Names
 from suite.capture.taps import Taps
+from suite.reference.own.global_batch import GlobalBatch
 from suite.reference.own.protocol import CannotRepeatError, Feed
 from suite.trace import nests
 from suite.trace.scripts import LoadedBatch, LoaderId
@@ -22,8 +23,11 @@ class Feeding:
     def __init__(self, feed: Callable[[], Feed], give_up: Callable[[str], None]) -> None:
         self._feed, self._give_up, self._names = feed, give_up, Names()
         self._taken: Counter[LoaderId] = Counter()
+        self.whole = GlobalBatch()
 
     def install(self, taps: Taps) -> None:
+        self.whole.install(taps.patches)
+
         @taps.patches.around(paddle.io.DataLoader, "__iter__")
         def _(iterate: Any, loader: Any) -> Any:
             if not taps.listening:
@@ -48,7 +52,7 @@ class Feeding:
             parts = given[number] if number < len(given) else again[(number - len(given)) % len(again)]
             if parts is None:
                 raise StopIteration
-            batch = nests.mapped(Frozen.thawed, _joined(parts, loader))
+            batch = nests.mapped(Frozen.thawed, _joined(parts, loader, self.whole))
         except CannotRepeatError as error:
             self._give_up(str(error))
             raise
@@ -87,11 +91,14 @@ class _Batches:
     next = __next__
 
 
-def _joined(parts: list[LoadedBatch], loader: Any) -> Any:
-    """Batches of one shape are stacked. Others are made again, from their samples, by the script's collate function."""
+def _joined(parts: list[LoadedBatch], loader: Any, whole: GlobalBatch) -> Any:
+    """The script's own collate function is given all samples, if it repeats itself. Else the batches are stacked."""
     batches = [pickle.loads(part.content) for part in parts]
     if len(parts) == 1:
         return batches[0]
+    shapes = [[leaf.values.shape for leaf in nests.leaves(batch) if isinstance(leaf, Frozen)] for batch in batches]
+    whole.sizes = [len(part.indices) if part.indices else own[0][0] for part, own in zip(parts, shapes, strict=True)]
+    whole.repadded = any([shape[1:] for shape in own] != [shape[1:] for shape in shapes[0]] for own in shapes)
     samples = [pickle.loads(part.samples) if part.samples else None for part in parts]
     if all(samples) and all(_same(_collated(loader, own), batch) for own, batch in zip(samples, batches, strict=True)):
         return _collated(loader, [sample for part in parts for sample in pickle.loads(part.samples or b"")])

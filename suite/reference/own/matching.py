@@ -30,7 +30,7 @@ class Matching:
     names: dict[str, str] = field(default_factory=dict)
     """The run's name for each of the copy's tensors."""
     guessed: bool = False
-    """Some were matched by shape and order, not by name."""
+    """The names differ, and so does the order of the shapes."""
 
     def settle(self, copy: Shapes, run: Named, trained: set[str]) -> None:
         shapes = {name: array.shape for name, array in run.items()}
@@ -41,10 +41,11 @@ class Matching:
             raise UnmatchedError(
                 f"alone, the script trains other weights than its ranks do between them, such as {odd}"
             )
-        self.guessed = any(own != theirs for own, theirs in names.items())
+        renamed = any(own != theirs for own, theirs in names.items())
+        self.guessed = renamed and list(copy.trained.values()) != list(weights.values())
         others = {name: shape for name, shape in shapes.items() if name not in trained}
         named_alike = {name: name for name, shape in copy.others.items() if others.get(name) == shape}
-        self.names = names | (_paired(copy.others, others) if self.guessed else named_alike)
+        self.names = names | (_paired(copy.others, others) if renamed else named_alike)
 
     def to_copy(self, arrays: Named) -> Named:
         found = ((own, name) for own, name in self.names.items() if name in arrays)

@@ -118,6 +118,8 @@ class Measuring:
 def _comparable(step: Step, expected: Expected, outcome: Outcome) -> Expected:
     """Without what the copies cannot vouch for."""
     held = {key.name for rank in step.now.ranks for key in rank.tensors if key.kind is Kind.BUFFER}
+    if not expected.losses and len(step.readers) > 1:  # a global batch moves the others once for each shard
+        held &= {name for rank in step.now.ranks for name in rank.script.synchronised}
     once = all(math.isclose(copy.rounds, 1) for copy in outcome.copies)  # each round moves batch norm's statistics
     buffers = [{name: array for name, array in each.items() if name in held and once} for each in expected.buffers]
     # A script that takes its rank's share of each batch by hand takes all of it when alone.

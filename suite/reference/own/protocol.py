@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from suite.record import Note
-from suite.trace.arrays import Named, Tensors
+from suite.trace.arrays import Array, Named, Tensors
 from suite.trace.scripts import ForwardPass, LoadedBatch, LoaderId
 from suite.trace.steps import Snapshot
 
@@ -29,6 +29,8 @@ class Feed:
     overflow: bool
     draws: tuple[Snapshot, int | None] | None = None
     """The ranks' random draws and the shard, where one rank's generator cannot give them."""
+    first_outputs: list[Array | None] = field(default_factory=list)
+    """Each shard's, for a global batch."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ class Repeated:
     schedules: dict[str, int] = field(default_factory=dict)
     rounds: float = 1.0
     """How many times it went through the step's batches. Alone, a script may accumulate more of them."""
+    doubt: str = ""
+    """Why its global batch may rightly give other numbers than the shards did."""
     altered: bool = False
     """Its model was not given what the rank's was, though its loader gave the same."""
     drew: bool = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator
 
 from suite.messages import Compared
@@ -29,6 +30,8 @@ GUESSED = (
     "does not give the run's loss. Give both the same names in state_dict"
 )
 FUSED = "{} may hold several weights in one, and no usual layout of them gives the run's loss"
+ABOUT = 0.2
+"""Tells a factor of two or more from one. What it selects is then held to the usual limits."""
 Passes = tuple[list[Comparison], Outcome]
 
 
@@ -98,6 +101,10 @@ class OwnReference:
             self._explain(outcome)
         if any(copy.rounds > 1 for copy in outcome.copies):
             self._note(Effect.SKIPS, "alone, the script accumulates more batches, and each moves them", ("buffers",))
+        if way.repetition.whole_batch and outcome.copies[0].buffers:
+            self._note(
+                Effect.SKIPS, "they are each shard's own, and the script was repeated on all at once", ("buffers",)
+            )
         for remark in self._remarks.on_rates(step, outcome.copies[0]):
             self._note(Effect.INFORMS, remark)
         return comparisons if step.is_written_down else [*comparisons, *way.update(step, outcome)]
@@ -107,8 +114,8 @@ class OwnReference:
         for copy in outcome.copies:
             for note in copy.notes:
                 self._note(Effect.WAIVES if note.effect is Effect.EXCUSES else note.effect, note.text, note.checks)
-            if copy.altered or copy.drew:
-                self._note(Effect.WAIVES, ALTERED if copy.altered else DREW, PASSES)
+            if why := ALTERED if copy.altered else DREW if copy.drew else copy.doubt:
+                self._note(Effect.WAIVES, why, PASSES)
 
     def _first_step(self, step: Step) -> tuple[Measuring, Passes]:
         """Also settles the layout: the first under which a copy gives the run's loss, or else the plain one."""
@@ -117,6 +124,10 @@ class OwnReference:
         for layout in layouts:
             self._ways = [Measuring(self._bench, Repetition(self._bench, whole, layout)) for whole in self._modes(step)]
             way, (comparisons, outcome) = self._best(step, self._ways)
+            if way.repetition.whole_batch and self._is_summed(step, outcome, layout):
+                self._close()
+                self._ways = [Measuring(self._bench, Repetition(self._bench, True, layout, summed=True))]
+                way, (comparisons, outcome) = self._best(step, self._ways)
             if self._tolerance.within_limits(each for each in comparisons if each.check == "loss"):
                 return way, (comparisons, outcome)
             tried.append((way, (comparisons, outcome)))
@@ -127,6 +138,15 @@ class OwnReference:
         if tried[0][0].repetition.matching.guessed:
             self._note(Effect.EXCUSES, GUESSED, (*PASSES, "update"))
         return tried[0]
+
+    def _is_summed(self, step: Step, whole: Outcome, layout: matching.Layout) -> bool:
+        """Whether the ranks' loss is one shard's worth of the whole batch's because the script's is too, when alone."""
+        ran = [rank.loss for rank in step.now.ranks if rank.loss is not None]
+        share = whole.expected.mean_loss / len(step.readers)
+        if not (ran and math.isclose(sum(ran) / len(ran), share, rel_tol=ABOUT)):
+            return False
+        with contextlib.closing(Repetition(self._bench, False, layout)) as by_shard:
+            return math.isclose(by_shard.repeat(step).expected.mean_loss, share, rel_tol=ABOUT)
 
     def _modes(self, step: Step) -> list[bool]:
         """Whether to take the whole batch. A collective may shape the loss, or only gather it for a log: try both."""

@@ -44,7 +44,7 @@ class Remarks:
     def on_samples(self, step: Step) -> Iterator[str]:
         """Within one epoch. A distributed sampler pads the last batches with fewer samples than there are shards."""
         for shard, reader in enumerate(step.readers if "samples" not in self._made else ()):
-            for name, batches in reader.script.batches.items():
+            for name, batches in () if reader.script.takes_share else reader.script.batches.items():
                 for batch in (each for each in batches if each and each.data_set):
                     readers = self._readers[name, batch.data_set, batch.epoch]
                     self._shared += sum(readers.setdefault(index, shard) != shard for index in batch.indices or ())

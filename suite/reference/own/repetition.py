@@ -73,7 +73,9 @@ class Outcome:
 
 
 class Repetition:
-    def __init__(self, bench: Bench, whole_batch: bool, layout: Layout) -> None:
+    def __init__(self, bench: Bench, whole_batch: bool, layout: Layout, summed: bool = False) -> None:
+        """`summed` if the loss is a sum over samples: the ranks' mean of it is then a share of the whole batch's."""
+        self._summed = summed
         self._bench, self.whole_batch, self.matching = bench, whole_batch, Matching(layout)
         self._team: Team | None = None
         self._probes: Team | None = None
@@ -135,17 +137,18 @@ class Repetition:
                 raise CannotRepeatError("the ranks take different numbers of batches, which cannot be joined") from None
             forwards = [] if in_stages or len(joined) > 1 else joined[0].forwards
             draws = None if one_generator else (drawn, None if self.whole_batch else shard)
+            firsts = [script.first_output for script in joined] if len(joined) > 1 else []
             scaling = first.loss_scale, first.overflow
-            feeds.append(Feed(first.script.loaders, batches, forwards, joined[0].unexchanged, *scaling, draws))
+            feeds.append(Feed(first.script.loaders, batches, forwards, joined[0].unexchanged, *scaling, draws, firsts))
         return feeds
 
     def _taken(self, team: Team, step: Step, feeds: list[Feed], starts: list[Named], updates: bool = False) -> Outcome:
-        matching = self.matching
+        matching, divisor = self.matching, len(step.readers) if self._summed else team.size
 
         def answer(number: int, shapes: Shapes) -> Anchor:
             with self._settling:
                 matching.settle(shapes, starts[number], step.trained)
-                anchor = Anchor(matching.to_copy(starts[number]), alone=team.size == 1, reports=number == 0)
+                anchor = Anchor(matching.to_copy(starts[number]), alone=divisor == 1, reports=number == 0)
                 if number or not updates:
                     return anchor
                 moved = {n: old for n, old in step.old.items() if not np.array_equal(old, starts[0][n])}
@@ -154,12 +157,12 @@ class Repetition:
                     anchor, old=matching.to_copy(moved), gradients=gradients, clipped=clipped, rates=step.rates
                 )
 
-        copies, exchange = team.step(feeds, answer)
+        copies, exchange = team.step(feeds, answer, divisor)
         gradients, mean = matching.to_run(copies[0].gradients), matching.to_run(exchange.gradients)
         losses = [copy.loss or 0.0 for copy in copies]
-        expected = Expected(sum(losses) / len(losses), [] if self.whole_batch else losses, gradients)
+        expected = Expected(sum(losses) / divisor, [] if self.whole_batch else losses, gradients)
         expected.buffers = [matching.to_run(copy.buffers) for copy in copies] * (len(step.readers) // len(copies))
-        expected.own = [matching.to_run(own) for own in exchange.own]
+        expected.own = [matching.to_run(own) for own in exchange.own if not self.whole_batch]
         for own, parts in exchange.parts.items():
             with contextlib.suppress(KeyError, ZeroDivisionError):  # the script may have scaled the mean since
                 name = matching.names[own]

@@ -34,8 +34,8 @@ class Team:
             channel.close()
         self._threads.shutdown(wait=False)
 
-    def step(self, feeds: list[Feed], answer: Answer) -> tuple[list[Repeated], Expected]:
-        """What each copy gave, and the last exchange between them."""
+    def step(self, feeds: list[Feed], answer: Answer, divisor: int) -> tuple[list[Repeated], Expected]:
+        """What each copy gave, and the last exchange between them, which divides their sum by `divisor`."""
         self._channels = self._channels or self._each(lambda number: self._join())
         self._each(lambda number: self._channels[number].send(feeds[number]))
         exchange, self.steps = Expected(), self.steps + 1
@@ -47,7 +47,7 @@ class Team:
                 raise CannotRepeatError("alone, the shards do not take the same number of backward passes")
             exchange = Expected()
             for own in said:
-                exchange.add(own.gradients, self.size)
+                exchange.add(own.gradients, divisor)
             self._each(lambda number, mean=exchange.gradients: self._channels[number].send(mean))  # type: ignore[misc]
 
     def _join(self) -> Channel:
