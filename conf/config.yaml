@@ -55,7 +55,6 @@ compat:
   gloo_fp16_sum: true
   gloo_groups: true
   gloo_p2p: true
-  gloo_buffered_sends: true
   gloo_all_to_all: true
   moe_routing: true
   moe_scatter: true

@@ -15,13 +15,13 @@ import paddle
 from suite.case import Case
 from suite.compat import (
     all_to_all,
-    buffered_sends,
     engine,
     gloo,
     kernels,
     mixed,
     moe,
     old_ir,
+    p2p,
     semi_auto,
     slices,
     static_gloo,
@@ -45,8 +45,7 @@ class Shim:
 
 SHIMS = {
     "gloo_groups": Shim(gloo.groups),
-    "gloo_p2p": Shim(gloo.point_to_point),
-    "gloo_buffered_sends": Shim(buffered_sends.supply),
+    "gloo_p2p": Shim(p2p.point_to_point),
     "checkpoint_place": Shim(semi_auto.checkpoint_place),
     "reshard_partial": Shim(semi_auto.reduce_scatter),
     "engine_barrier": Shim(semi_auto.no_barrier),

@@ -69,7 +69,7 @@ class Hybrid(Eager):
             shims += ["mark_tied"] if users and self.mark_tied else []
             routes.learn(self.workload_problem())
             self.problem.shard(0, 0)
-            shims += ["gloo_p2p", "gloo_buffered_sends"] if self._chunks > 1 else ["gloo_p2p"]
+            shims.append("gloo_p2p")
         setup = super().setup()
         reference = self.unseeded(setup.reference) if mesh.splits_model else setup.reference
         return Setup(reference, Arithmetic(same=mesh["mp"] == 1), shims=tuple(shims))
