@@ -11,6 +11,7 @@ import pytest
 from tests.records import composed
 from tests.support import explained, finding
 
+EXPERTS = "model=tiny_moe strategy=expert_parallel"
 NEEDED_BY = {
     "gloo_fp16_sum": ("strategy=fp16_allreduce", "finite", "the gradient of .* holds NaN or infinity"),
     "gloo_p2p": ("strategy=pipeline", "completion", "'ParallelEnv' object has no attribute '_device_id'"),
@@ -22,6 +23,24 @@ NEEDED_BY = {
     "sync_batch_norm": ("model=conv_bn strategy=sync_batch_norm", "completion", "`sync_batch_norm` is not registered"),
     "tensor_parallel": ("strategy=tensor_parallel", "completion", "Only support xpu, gpu and custom_device"),
     "mark_tied": ("model=tiny_gpt strategy=pipeline", "update", "times the reference: .* another clipping norm"),
+    "gloo_all_to_all": (EXPERTS, "completion", "GLOO does not support all_to_all"),
+    "moe_routing": (EXPERTS, "completion", "has no attribute 'nccl_version'"),
+    "moe_scatter": (EXPERTS, "gradients", r"the gradient of blocks\.\d\.norm2"),
+    "reshard_partial": (
+        "model=tiny_gpt strategy=semi_auto strategy.dp=2 strategy.stage=1",
+        "completion",
+        "Unimplemented cpu kernel for CReduceScatterOp",
+    ),
+    "engine_barrier": (
+        "model=pipeline_mlp strategy=semi_auto strategy.to_static=true",
+        "completion",
+        "NCCLCommContext is nullptr",
+    ),
+    "checkpoint_place": (
+        "model=tiny_gpt strategy=tensor_parallel verify.resume=true verify.resume_world_size=4",
+        "resume",
+        "No available device found",
+    ),
 }
 """By shim: a case, the check that fails without the shim, and its words. With no check, the case is unsupported."""
 RETIRED_OTHERWISE = {
