@@ -27,13 +27,13 @@ LAYOUTS = {
     "strategy=sharding strategy.stage=3": "stage",
 }
 """Each with what it has for switches to act on."""
-ACCUMULATE, FP32, MAIN_GRAD = "accumulate=2", "precision=fp32", "strategy.main_grad=true"
+FP16, MAIN_GRAD = "precision=fp16", "strategy.main_grad=true"
 SETTINGS = [
-    ("accumulate=1", ACCUMULATE),
+    ("accumulate=1", "accumulate=2"),
     ("optimizer.clip=null", "optimizer.clip=0.25"),
     ("optimizer.weight_decay=0", "optimizer.weight_decay=0.1"),
     ("+model.tied=false", "+model.tied=true"),
-    (FP32, "precision=fp16", "precision=bf16 amp_level=O2"),
+    ("precision=fp32", FP16, "precision=bf16 amp_level=O2"),
 ]
 
 
@@ -47,7 +47,7 @@ SWITCHES: dict[str, Callable[[Row], bool]] = {
     MAIN_GRAD: lambda row: "fleet" in row,
     FUSION: lambda row: "sharding" in row and not row & {SPLIT, DELAY},
     SPLIT: lambda row: {"sharding", MAIN_GRAD} <= row and DELAY not in row,
-    OVERLAP: lambda row: bool(row & {FUSION, SPLIT}) and "pp" not in row,
+    OVERLAP: lambda row: (FUSION in row or (SPLIT in row and FP16 not in row)) and "pp" not in row,
     on("sharding_configs.release_gradients"): lambda row: SPLIT in row and "pp" not in row,
     on("sharding_comm_overlap"): lambda row: {"sharding", "pp", MAIN_GRAD} <= row and not row & {DELAY, FUSION},
     on("dp_comm_overlap"): lambda row: {"dp", "pp", MAIN_GRAD} <= row and DELAY not in row,

@@ -10,6 +10,7 @@ from typing import Any
 import paddle
 from paddle import nn
 
+from suite.capture import renaming
 from suite.capture.layers import Parameters, is_trained
 from suite.capture.layers import parameters as named_tensors
 from suite.capture.recipes import Arguments
@@ -107,6 +108,9 @@ class Inventory:
     def trained(self, *optimizers: Any) -> Parameters:
         """The weights that these optimizers update; with none given, that any does."""
         chosen = [each for each in optimizers or self.optimizers if each in self.optimizers]
+        for optimizer in chosen:
+            if any(parameter.is_dist() for parameter in listed(optimizer)):  # `parallelize` has replaced them
+                self.optimizers[optimizer].parameters = listed(optimizer)
         held = [parameter for each in chosen for parameter in self.optimizers[each].parameters]
         if not self._stated and (unnamed := [parameter for parameter in held if id(parameter) not in self._names]):
             self._name(unnamed)
@@ -124,6 +128,7 @@ class Inventory:
         wanted = set(map(id, parameters))
         for number, network in enumerate(n for n in self.networks() if wanted & set(map(id, n.parameters()))):
             saved = {id(each): name for name, each in reversed(network.state_dict().items())}
+            saved = renaming.in_whole(network, saved)
             own = {saved.get(id(each), name): each for name, each in named_tensors(network).items()}
             named = {name: each for name, each in own.items() if id(each) not in self._names}
             prefix = f"{type(network).__name__}{number}." if named.keys() & self._named.keys() else ""

@@ -13,7 +13,7 @@ from suite.capture import layers
 from suite.problems import optimizer, precision, seeding
 from suite.problems.problem import Batch, PlainModel, Problem
 from suite.trace import spill
-from suite.trace.arrays import Array, Named, Tensors
+from suite.trace.arrays import Array, Named, Tensors, distance
 from suite.trace.kinds import Kind
 from suite.trace.steps import Sparse
 
@@ -44,6 +44,10 @@ class EagerProblem(Problem):
 
     def plain_model(self, dtype: str) -> PlainModel:
         return EagerModel(self, dtype)
+
+
+def _is_wider(gradient: Any, weight: paddle.Tensor) -> bool:
+    return weight.dtype in layers.HALF and distance(layers.array(layers.like(gradient, weight)), gradient) > 0
 
 
 class EagerModel:
@@ -97,9 +101,15 @@ class EagerModel:
     def update(self, gradients: Named, sparse: Sparse) -> None:
         self._clear()
         merged = {name: layers.sparse_rows(gradients[name]) for name in self._sparse & gradients.keys()}
-        layers.give_gradients(self._named, gradients, merged | sparse)
         self._unpark()
-        self.optimizer.step()
+        if any(_is_wider(gradient, self._named[name]) for name, gradient in gradients.items()):
+            # As `main_grad` has it: a half-precision weight cannot hold its float32 gradient.
+            pairs = [(self._named[name], paddle.to_tensor(gradient)) for name, gradient in gradients.items()]
+            with paddle.no_grad():
+                self.optimizer._apply_optimize(None, None, pairs)
+        else:
+            layers.give_gradients(self._named, gradients, merged | sparse)
+            self.optimizer.step()
         self._clear()
 
     def with_optimizer_of(self, problem: EagerProblem) -> EagerModel:

@@ -49,6 +49,8 @@ class SemiAuto(Eager):
             raise UnsupportedError("Paddle cannot cut a batch unevenly: batch_size must divide by dp and accumulate.")
         if self.stage and (case.mesh["dp"] == 1 or case.optimizer.name not in SHARDABLE):
             raise UnsupportedError(f"Stage {self.stage} needs strategy.dp of at least 2, and AdamW or SGD.")
+        if self.stage > 1 and case.device == "cpu":
+            raise UnsupportedError(f"Stage {self.stage} needs a reduce-scatter kernel, which the CPU lacks.")
         if case.mesh["mp"] > 1:
             splitting.chosen(self.workload_problem().network(), case)
         shims = (*super().setup().shims, "gloo_groups", *(["reshard_partial"] if self.stage else []))

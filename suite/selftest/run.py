@@ -45,7 +45,7 @@ def _sweep(composer: Composer, trials: list[Trial], tracker: Tracker) -> list[Ro
     keys = []
     for trial in trials:
         control = trial.control[0]
-        shared = fingerprint([control.numerics(), control.verify.resume, trial.paired])  # many faults have one control
+        shared = fingerprint([control.numerics(), vars(control.verify), trial.paired])  # many faults have one control
         keys.append((trial.name, shared))
         for key, composed in (trial.name, trial.faulty), (shared, trial.control):
             if trial.paired and key not in cases:
