@@ -36,6 +36,8 @@ class Losses:
 
     def backward(self, roots: Any) -> None:
         roots, self.unscaled = roots if self.unscaled is None else self.unscaled, None
+        if isinstance(roots, paddle.Tensor) and roots.is_dist() and roots._is_initialized():
+            roots = groups.local(roots)[0]
         self._values += [float(array.sum(dtype=np.float64)) for array in arrays(roots)]
 
     def take(self) -> float | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import paddle
 from paddle.distributed.fleet import meta_parallel
 from paddle.distributed.fleet.layers.mpu import mp_ops
 from paddle.distributed.fleet.meta_optimizers.dygraph_optimizer import (
@@ -97,7 +98,8 @@ class DriftingReplicas(Fault):
         @before(hybrid_parallel_optimizer.HybridParallelOptimizer, "step")
         def _() -> None:
             if self.begun and self.here:
-                next(each for each in self.named.values() if not each.is_distributed).grad.scale_(1 + 2**-20)
+                with paddle.no_grad():
+                    next(each for each in self.named.values() if not each.is_distributed).grad.scale_(1 + 2**-20)
 
 
 @dataclass

@@ -29,6 +29,8 @@ class ExpertParallel(Eager):
             raise UnsupportedError("The model has no plan.experts to spread.")
         if parts == 1:
             raise UnsupportedError("There is nothing to spread over one rank. strategy=single runs the model whole.")
+        if paddle.__version__.startswith("2."):
+            raise UnsupportedError("Paddle 2's DataParallel cannot leave the experts out of its exchange.")
         if self.case.precision == "fp64":
             raise UnsupportedError("Paddle's MoELayer rounds its tokens to float32.")
         for name, experts in planned.items():

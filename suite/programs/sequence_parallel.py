@@ -110,6 +110,7 @@ def _linear(kind: str, whole: nn.Linear) -> nn.Layer:
         layer = sequence.ColumnSequenceParallelLinear(*shape, has_bias=has_bias, gather_output=False)
     else:
         layer = sequence.RowSequenceParallelLinear(*shape, has_bias=has_bias, input_is_parallel=True)
+    layer.weight.split_axis = 1 if kind == "column" else 0  # Paddle 2 does not say
     layer.register_forward_pre_hook(lambda layer, inputs: _swapped(inputs[0]))
     layer.register_forward_post_hook(lambda layer, inputs, output: _swapped(output))
     return layer
