@@ -16,11 +16,12 @@ fault:
       - strategy=sequence_parallel model.dropout=0 fault.layer=blocks.0.norm1 fault.kind=weight_gradient
       - strategy=data_parallel fault.layer=blocks.1.down fault.kind=output fault.everywhere=false fault.step=1
       - strategy=data_parallel fault.layer=blocks.0.attention.key fault.kind=input_gradient fault.size=0.1
-      - strategy=data_parallel fault.layer=blocks.1.norm1 fault.kind=not_a_number fault.everywhere=false
+      - strategy=expert_parallel model=tiny_moe fault.layer=blocks.1.norm1 fault.kind=not_a_number fault.everywhere=false
       - strategy=data_parallel recompute=true accumulate=2 fault.layer=blocks.0.norm2 fault.kind=input_gradient
       - strategy=sync_batch_norm model=conv_bn fault.layer=norm1 fault.kind=momentum
       - strategy=sync_batch_norm model=conv_bn fault.layer=conv2 fault.kind=weight_gradient
       - strategy=sharding fault.layer=blocks.1 fault.kind=gelu
+      - strategy=expert_parallel model=tiny_moe fault.layer=blocks.0.router fault.kind=input_gradient
       - strategy=sharding fault.layer=embed.tokens fault.kind=weight_gradient fault.step=1
       - strategy=tensor_parallel fault.layer=blocks.1.attention.out fault.kind=unreduced_output
       - strategy=tensor_parallel fault.layer=blocks.0.attention.value fault.kind=unreduced_gradient
@@ -29,6 +30,5 @@ fault:
       - strategy=pipeline fault.layer=blocks.1.norm2 fault.kind=epsilon fault.size=99
       - strategy=pipeline fault.layer=blocks.0.down fault.kind=detached fault.step=1
       - strategy=pipeline fault.layer=norm fault.kind=input_gradient
-      - strategy=pipeline fault.layer=blocks.0.attention.query fault.kind=not_a_number
       - strategy=hybrid world_size=4 strategy.mp=2 strategy.pp=2 fault.layer=blocks.1.norm1 fault.kind=epsilon fault.size=9
       - strategy=hybrid world_size=4 strategy.mp=2 strategy.pp=2 fault.layer=blocks.0.up fault.kind=weight_gradient

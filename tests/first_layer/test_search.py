@@ -72,7 +72,7 @@ def named(*ours, **options):
         (recorded([0, 0, 4e-3, 4e-3, 0.1, 0.1], precision="bf16"), ("b", "forward")),
         (recorded(since("a out"), weights={"a.weight": off(1e-2)}), (None, "exchange or update")),
         (recorded(since("a out"), weights={"a.weight": off(1e-7)}), ("a", "forward")),
-        (recorded(backward=[1023] * 6, gradients={}, loss_scale=1024), (None, "exchange or update")),
+        (recorded(backward=[1023] * 6, gradients={"a.weight": off(1023)}, loss_scale=1024), (None, "exchange or update")),
     ],
 )
 def test_where_it_begins(ours, expected):
@@ -127,8 +127,9 @@ def test_the_first_output_that_is_not_finite():
     assert named(ours, check="finite") == ("b", "forward")
 
 
-def test_a_recording_that_ran_out_of_room_clears_no_layer():
+def test_a_recording_with_something_missing_clears_no_layer():
     assert search(recorded(complete=False)) is None
+    assert search(recorded(gradients={})) is None
     assert named(recorded(since("a out"), complete=False)) == ("a", "forward")
 
 

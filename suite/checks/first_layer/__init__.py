@@ -46,6 +46,8 @@ class Search:
         if lead.check == "loss" or (lead.check == "drift" and lead.tensor is None and lead.rank is not None):
             evidence = "Every layer's output agrees, so the fault is in the loss or its labels."
             return None, sites.outside(found[0].pair, found[0].pair.ours.calls[0], "loss", evidence)
+        if lead.check == "gradients" and not any(lead.tensor in pair.ours.gradients for pair in self.pairs):
+            return self._weight_gradient()  # the rank's own gradient was not seen, so its layer cannot be cleared
         return self._weight_gradient() or (None, ALL_FINITE if lead.check == "finite" else AGREES)
 
     @property
