@@ -11,6 +11,7 @@ from typing import Any
 import paddle
 from paddle import nn
 
+from suite.capture.inventory import Inventory
 from suite.capture.lines import Lines
 from suite.capture.recording import CONSTRUCTED, Names, Recorder
 from suite.case import Tree
@@ -21,8 +22,11 @@ from suite.trace.mesh import Position
 class SublayerTap:
     """Made before the model is, so that it sees where layers are constructed. With no steps, it does nothing."""
 
-    def __init__(self, steps: tuple[int, ...], tree: Tree, send: Callable[[Any], None]) -> None:
-        self._steps, self._send = steps, send
+    def __init__(
+        self, steps: tuple[int, ...], tree: Tree, send: Callable[[Any], None], inventory: Inventory | None = None
+    ) -> None:
+        """With an inventory, calls count once it has an optimizer: a script may first try its network out."""
+        self._steps, self.send, self._inventory = steps, send, inventory
         self._recorder: Recorder | None = None
         self._taken: set[tuple[int, int]] = set()
         self._owner = os.getpid(), threading.get_ident()
@@ -31,12 +35,12 @@ class SublayerTap:
             self._install(Patches("watching sublayers"))
 
     def start(self, step: int) -> None:
-        self._recorder = Recorder(self._lines, self._send, step) if step in self._steps else None
+        self._recorder = Recorder(self._lines, self.send, step) if step in self._steps else None
 
     def finish(self, names: Callable[[], Names], position: Position, loss_scale: float) -> None:
         recorder, self._recorder = self._recorder, None
         if recorder:
-            self._send(recorder.finish(names(), position, loss_scale))
+            self.send(recorder.finish(names(), position, loss_scale))
 
     @contextlib.contextmanager
     def watching(self, step: int, network: nn.Layer, shard: int, loss_scale: float) -> Iterator[None]:
@@ -50,7 +54,7 @@ class SublayerTap:
     def _listening(self) -> Recorder | None:
         """Not in a data loader's workers, and not while a function is traced into a program."""
         here = (os.getpid(), threading.get_ident()) == self._owner and paddle.in_dynamic_mode()
-        return self._recorder if here else None
+        return self._recorder if here and (self._inventory is None or self._inventory.optimizers) else None
 
     def _install(self, patches: Patches) -> None:
         @patches.around(nn.Layer, "__init__")

@@ -36,7 +36,7 @@ class Watch(taps.Listener):
         self.reporter, self.clock, self.verifying = reporter, reporter.clock, reporter.verifying
         self.holdings = Holdings(self.inventory)
         self.draws = DrawRecorder(reporter.note)
-        self.sublayers = SublayerTap(reporter.task.watched, reporter.case.tree, reporter.control.send)
+        self.sublayers = SublayerTap(reporter.task.watched, reporter.case.tree, reporter.control.send, self.inventory)
         self.sublayers.start(reporter.steps[0])
         self.result = StepResult()
         """Of the open step, so far."""

@@ -72,7 +72,10 @@ def named(*ours, **options):
         (recorded([0, 0, 4e-3, 4e-3, 0.1, 0.1], precision="bf16"), ("b", "forward")),
         (recorded(since("a out"), weights={"a.weight": off(1e-2)}), (None, "exchange or update")),
         (recorded(since("a out"), weights={"a.weight": off(1e-7)}), ("a", "forward")),
-        (recorded(backward=[1023] * 6, gradients={"a.weight": off(1023)}, loss_scale=1024), (None, "exchange or update")),
+        (
+            recorded(backward=[1023] * 6, gradients={"a.weight": off(1023)}, loss_scale=1024),
+            (None, "exchange or update"),
+        ),
     ],
 )
 def test_where_it_begins(ours, expected):

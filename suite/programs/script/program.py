@@ -100,10 +100,10 @@ class ScriptProgram(Program):
             course.ending.fell_short(course.watch.taken, course.inventory)
         course.conclude()
 
-    def run_alone(self, reference: Channel, leave: Callable[[], NoReturn]) -> NoReturn:
+    def run_alone(self, reference: Channel, leave: Callable[[], NoReturn], watched: tuple[int, ...]) -> NoReturn:
         """As a copy, which the reference steers."""
         os.environ.update(ALONE)
-        Copy(reference, leave).run(lambda: self._execute(self.alone, 0))
+        Copy(reference, leave, watched, self.case.tree).run(lambda: self._execute(self.alone, 0))
 
     def _execute(self, arguments: list[str], rank: int) -> None:
         # The ranks that it would start are running.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -17,24 +18,29 @@ from suite.capture.cutter import Cutter
 from suite.capture.holdings import Holdings, Pairs
 from suite.capture.script_account import trains
 from suite.capture.script_watch import Losses
+from suite.capture.sublayers import SublayerTap
+from suite.case import Tree
 from suite.channel import Channel
 from suite.reference import draws
 from suite.reference.own.feeding import Feeding
 from suite.reference.own.protocol import Anchor, CannotRepeatError, Feed, Own, Repeated, Shapes
 from suite.trace import nests
+from suite.trace.activations import Recording
 from suite.trace.arrays import Named, distance, norm
+from suite.trace.mesh import Position
 
 SAME_INPUT = 1e-4
 """An input that the script computed may differ from the rank's by rounding. This only tells that from other data."""
 
 
 class Copy(taps.Listener):
-    def __init__(self, channel: Channel, leave: Callable[[], NoReturn]) -> None:
+    def __init__(self, channel: Channel, leave: Callable[[], NoReturn], watched: tuple[int, ...], tree: Tree) -> None:
         super().__init__()
         self._channel, self._leave = channel, leave
         self._holdings, self._cutter = Holdings(self.inventory), Cutter(self.inventory, self._close)
         self._feeding, self._losses = Feeding(self._fed, self.give_up), Losses()
-        self._has_trained = False
+        self._has_trained, self._steps = False, itertools.count()
+        self._sublayers = SublayerTap(watched, tree, self._recorded, self.inventory)
         self._next_step()
 
     def _next_step(self) -> None:
@@ -42,6 +48,12 @@ class Copy(taps.Listener):
         self._anchor: Anchor | None = None
         self._result, self._started, self._pending = Repeated(), False, False
         self._forwards = self._backwards = 0
+        self._sublayers.start(next(self._steps))
+
+    def _recorded(self, message: Any) -> None:
+        if isinstance(message, Recording):
+            self._result.recording = message
+        self._send(None)  # a sign of life
 
     def run(self, script: Callable[[], None]) -> NoReturn:
         installed = taps.install(self)
@@ -238,5 +250,6 @@ class Copy(taps.Listener):
         result.loss, result.rounds = self._losses.take(), self._feeding.take_rounds()
         result.buffers = {key.name: array for key, array in held.arrays.items()}
         result.notes = draws.player().unload() if self._fed().draws else []
+        self._sublayers.finish(self.inventory.named_networks, Position(), self._fed().loss_scale)
         self._send(result)
         self._next_step()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from suite.record import Note
+from suite.trace.activations import Recording
 from suite.trace.arrays import Array, Named, Tensors
 from suite.trace.scripts import ForwardPass, LoadedBatch, LoaderId
 from suite.trace.steps import Snapshot
@@ -85,3 +86,5 @@ class Repeated:
     drew: bool = False
     """It drew random numbers that were not the run's."""
     notes: list[Note] = field(default_factory=list)
+    recording: Recording | None = None
+    """Of its sublayers, in a step that is watched."""

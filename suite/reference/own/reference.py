@@ -10,7 +10,7 @@ from suite.messages import Compared
 from suite.record import Comparison, Effect, Note
 from suite.reference import exchange
 from suite.reference.base import Bench
-from suite.reference.own import matching
+from suite.reference.own import matching, recordings
 from suite.reference.own.measuring import Measuring
 from suite.reference.own.protocol import CannotRepeatError
 from suite.reference.own.remarks import Remarks
@@ -99,6 +99,10 @@ class OwnReference:
         way, (comparisons, outcome) = self._first_step(step) if self._ways is None else self._best(step, self._ways)
         if not self._tolerance.within_limits(comparisons):
             self._explain(outcome)
+        if self._bench.sublayers:
+            loss_agrees = self._tolerance.within_limits(each for each in comparisons if each.check == "loss")
+            for recording in recordings.of_copies(step, outcome, way.repetition.matching, loss_agrees):
+                self._bench.sublayers.send(recording)
         if any(copy.rounds > 1 for copy in outcome.copies):
             self._note(Effect.SKIPS, "alone, the script accumulates more batches, and each moves them", ("buffers",))
         if way.repetition.whole_batch and outcome.copies[0].buffers:

@@ -106,7 +106,7 @@ def copy(given: Assignment) -> None:
         return
     assert isinstance(program, ScriptProgram)
     compat.apply(given.task.setup.shims)
-    program.run_alone(Channel.connect(given.task.reference), given.leave)
+    program.run_alone(Channel.connect(given.task.reference), given.leave, given.task.watched)
 
 
 def free_twin(given: Assignment, sign: int) -> None:
