@@ -18,12 +18,15 @@ gate: setup
 # .ci/install puts actionlint and Python 3.10 there.
 test test-slow test-long: export PATH := $(PATH):$(CURDIR)/.venv-tools/bin
 test-slow test-long: export SUITE_TEST_OLD_PYTHON := $(CURDIR)/.venv-2.6/bin/python
+test-long: export SUITE_TEST_PADDLENLP_PYTHON := $(CURDIR)/.venv-paddlenlp/bin/python
+test-long: export SUITE_TEST_PADDLESEG_PYTHON := $(CURDIR)/.venv-paddleseg/bin/python
 
 test: .venv/dev
 	$(PYTEST) $(ON_BOTH_CORES) -m "not slow and not long"
 
 test-slow: MARKED := slow and not long
 test-long: MARKED := long
+test-long: .venv-paddlenlp/ready .venv-paddleseg/ready
 test-slow test-long: .venv/dev .venv-2.6/ready
 	$(PYTEST) $(ON_BOTH_CORES) -m "$(MARKED) and not timed"; status=$$?; \
 		$(PYTEST) -m "$(MARKED) and timed" && exit $$status
@@ -55,4 +58,16 @@ setup: .venv/ready
 .venv-2.6/ready:
 	$(PYTHON) -m venv .venv-2.6
 	.venv-2.6/bin/pip install --quiet paddlepaddle-gpu==2.6.2 "numpy<2" "protobuf<5" setuptools
+	@touch $@
+
+# A toolkit's pins clash with the suite's, so each has an interpreter of its own.
+.venv-paddlenlp/ready: examples/paddlenlp/requirements.txt
+	$(PYTHON) -m venv .venv-paddlenlp
+	.venv-paddlenlp/bin/pip install --quiet --requirement $<
+	@touch $@
+
+.venv-paddleseg/ready: tests/toolkits/paddleseg.txt
+	$(PYTHON) -m venv .venv-paddleseg
+	.venv-paddleseg/bin/pip install --quiet --requirement $<
+	.venv-paddleseg/bin/pip install --quiet --no-deps paddleseg==2.8.0
 	@touch $@

@@ -11,6 +11,7 @@ import pytest
 from sklearn.datasets import load_sample_images
 
 from tests.support import FASHION_MNIST, PAGES, REPOSITORY, SUITE
+from tests.toolkits.support import interpreter
 
 pytestmark = pytest.mark.slow
 
@@ -99,6 +100,8 @@ def test_a_pages_recipes_work_in_order(reader, page):
                 reader.edit("my_model.py", "nn.Tanh()", "nn.ReLU()")
                 reader.commit("Change the activation")
             typed = line.replace("RUN_ID", run_id).replace("/opt/old/bin/python", sys.executable)
+            if (toolkit := ".venv-paddlenlp/bin/python") in typed:
+                typed = typed.replace(toolkit, interpreter("SUITE_TEST_PADDLENLP_PYTHON"))
             done = shell(reader, folder, SHORTENED + typed)
             assert done.returncode == promised_status(line), (line, done.stdout, done.stderr)
             run_id = "".join(re.findall(r"^MLflow run: (\w+)", done.stdout, re.MULTILINE)) or run_id
