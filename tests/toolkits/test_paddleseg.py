@@ -1,4 +1,4 @@
-"""PaddleSeg's stock loop, with augmentation, dropout, batch norm, a weight average, evaluation and checkpoints."""
+"""PaddleSeg's stock loop, with augmentation, dropout, batch norm, a weight average and checkpoints."""
 
 import shutil
 
@@ -15,13 +15,12 @@ pytestmark = pytest.mark.long
 @pytest.fixture
 def python(project):
     random, lines = np.random.default_rng(0), []
-    for number in range(18):
+    for number in range(16):
         pixels = random.integers(256, size=(20, 20, 3), dtype=np.uint8)
         Image.fromarray(pixels).save(project.path / f"image{number}.png")
         Image.fromarray((pixels[..., 0] > 127).astype(np.uint8)).save(project.path / f"label{number}.png")
         lines.append(f"image{number}.png label{number}.png\n")
-    project.write("train.txt", "".join(lines[:16]))
-    project.write("val.txt", "".join(lines[16:]))
+    project.write("train.txt", "".join(lines))
     shutil.copy(FILES / "segment.py", project.path)
     return interpreter("SUITE_TEST_PADDLESEG_PYTHON")
 

@@ -7,7 +7,7 @@ import importlib
 import paddle
 from paddle import nn
 from paddleseg import datasets, transforms
-from paddleseg.models import CrossEntropyLoss, layers
+from paddleseg.models import layers
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--fault", choices=["divided_twice", "unsharded", "empty_checkpoint", "stale_average"])
@@ -36,21 +36,17 @@ class Segmenter(nn.Layer):
         return [self.head(self.stem(images))]
 
 
-def images(mode, *augmentations):
-    steps = [*augmentations, transforms.Normalize()]
-    return datasets.Dataset(mode, ".", steps, num_classes=2, **{f"{mode}_path": f"{mode}.txt"})
-
-
+steps = [transforms.RandomHorizontalFlip(), transforms.RandomPaddingCrop((16, 16)), transforms.Normalize()]
 model, schedule = Segmenter(), paddle.optimizer.lr.PolynomialDecay(0.05, decay_steps=10, power=0.9)
 loop.train(
     model,
-    images("train", transforms.RandomHorizontalFlip(), transforms.RandomPaddingCrop((16, 16))),
-    images("val"),
+    datasets.Dataset("train", ".", steps, num_classes=2, train_path="train.txt"),
+    None,  # its evaluation joins scalars, which Paddle 3 refuses
     paddle.optimizer.Momentum(schedule, parameters=model.parameters(), weight_decay=4e-5),
     save_dir="checkpoints",
     iters=9,  # it logs every 10, in a way that needs Paddle 2.4 or older
     save_interval=1,
     resume_model=args.resume,
     use_ema=True,
-    losses={"types": [CrossEntropyLoss()], "coef": [1]},
+    losses={"types": [nn.CrossEntropyLoss(axis=1)], "coef": [1]},  # PaddleSeg's own mixes types that Paddle 3 refuses
 )
