@@ -43,7 +43,7 @@ class _Open:
 def _readable(leaf: Any) -> bool:
     if not isinstance(leaf, paddle.Tensor) or not leaf._is_initialized():
         return False
-    return leaf.is_dense() and not leaf.is_complex() and math.prod(leaf.shape) > 0
+    return (leaf.is_dense() or leaf.is_dist()) and not leaf.is_complex() and math.prod(leaf.shape) > 0
 
 
 class Recorder:
@@ -58,6 +58,8 @@ class Recorder:
         self._backward: int | None = None
         self._bytes, self._spoke, self._complete = 0, time.monotonic(), True
         self._precision: str | None = None
+        self._whole = False
+        """A distributed tensor is read whole, so its rank has seen the global batch."""
 
     @contextlib.contextmanager
     def backward(self) -> Iterator[None]:
@@ -138,6 +140,7 @@ class Recorder:
     def _measure(self, tensor: paddle.Tensor) -> Marginals:
         measured = Marginals.of(layers.array(tensor))
         self._bytes += sum(map(len, measured.sums))
+        self._whole |= tensor.is_dist()
         self._precision = HALF.get(tensor.dtype, self._precision)
         if time.monotonic() - self._spoke > 1:  # a large model's step would otherwise be taken for a hang
             self._spoke = time.monotonic()
@@ -167,7 +170,9 @@ class Recorder:
             for held in (self._weights, self._gradients)
         )
         about = loss_scale, self._precision, self._complete, self._lines.sources(lines + [c.called for c in calls])
-        return Recording(self._step, position, calls, sublayers, weights, gradients, *about)
+        return Recording(
+            self._step, Position() if self._whole else position, calls, sublayers, weights, gradients, *about
+        )
 
 
 def _tensors(nest: Any) -> list[paddle.Tensor]:

@@ -87,7 +87,7 @@ class SublayerTap:
 
 def _own_view(given: Any, views: dict[int, paddle.Tensor]) -> Any:
     """A tensor's gradient is the sum over all that use it. That of a view is what this one call gives back."""
-    if type(given) is not paddle.Tensor or given.stop_gradient or not paddle.is_grad_enabled() or not given.is_dense():
+    if type(given) is not paddle.Tensor or given.stop_gradient or not paddle.is_grad_enabled() or given.is_sparse():
         return given
     if id(given) not in views:
         with paddle.amp.auto_cast(enable=False):
