@@ -26,7 +26,10 @@ from suite.reference.own.copy import Copy
 from suite.reference.own.reference import OwnReference
 
 STRATEGIES = "data_parallel", "sync_batch_norm", "single"
-SHIMS = "gloo_groups", "gloo_p2p", "gloo_all_to_all", "sync_batch_norm", "tensor_parallel", "scaler_overflow"
+SHIMS = (
+    *("gloo_groups", "gloo_p2p", "gloo_all_to_all", "sync_batch_norm", "tensor_parallel", "scaler_overflow"),
+    *("moe_routing", "reshard_partial", "checkpoint_place"),
+)
 """Those that only supply what is missing. One that steers round a fault would hide it: a script really meets it."""
 ALONE = {
     **dict.fromkeys(["PADDLE_TRAINERS_NUM", "PADDLE_GLOBAL_SIZE", "PADDLE_LOCAL_SIZE", "PADDLE_NNODES"], "1"),
