@@ -98,3 +98,11 @@ class Leaks(Fault):
         def keep() -> None:
             if self.begun:
                 kept.extend(p.grad.detach().clone() for p in self.named.values() if p.grad is not None)
+
+
+@dataclass
+class InScript(Fault):
+    """The script makes the mistake itself, as its arguments tell it to."""
+
+    def inject(self) -> None:
+        pass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import yaml
@@ -15,6 +16,7 @@ from suite.verdict import ADVISORY, CaseVerdict, Finding
 UPSTREAM_LIMIT = 1e-5
 """Paddle's harness passes a run whose mean losses are this close to one process's."""
 PLANTED = "steps=2", "timing.enabled=false"
+SCRIPT = "model=script", f"model.file={Path(__file__).with_name('scripts') / 'tagger.py'}", *PLANTED
 LEAST_SHARE = 0.95
 """Of the faults that are planted in a layer, how many must be traced to it."""
 Answer = Literal["caught", "MISSED", "LATE", "FALSE ALARM", "WRONG LAYER", "undecided", "not run", "ERROR"]
@@ -29,11 +31,13 @@ class Trial:
     control: tuple[Case, str]
     layer: str | None = None
     """The one that the report must name, for a fault that is planted in one."""
+    note: str | None = None
+    """What a note must say, of something that some scripts do on purpose."""
 
     @property
     def name(self) -> str:
         assert self.faulty[0].fault
-        return self.title if self.layer else self.faulty[0].fault.name
+        return self.title if self.layer or self.faulty[0].fault.name == "in_script" else self.faulty[0].fault.name
 
     @property
     def paired(self) -> bool:
@@ -65,6 +69,13 @@ def of(composer: Composer, fault: str, typed: list[str]) -> list[Trial]:
         assert faulty[0].fault
         layer, kind = (faulty[0].fault.options[key] for key in ("layer", "kind"))
         found.append(Trial(f"{faulty[0].title}, {kind} of {layer}", None, faulty, control, layer))
+    for row in about.get("scripts", ()):
+        common, sound = [*SCRIPT, *row.get("overrides", "").split()], row.get("sound", "plain")
+        faulty, control = (
+            both(*common, f"model.args={sound} {row['mistake']}")[0],
+            both(*common, f"model.args={sound}")[1],
+        )
+        found.append(Trial(f"in a script, {row['title']}", row.get("check"), faulty, control, note=row.get("note")))
     return found
 
 
@@ -75,6 +86,10 @@ def score(trial: Trial, faulty: CaseVerdict, control: CaseVerdict) -> Row:
         return Row(trial, "FALSE ALARM", control.findings[0], why=control.findings[0].message)
     if control.status == "error":
         return Row(trial, "ERROR", why=control.reason)
+    if trial.note:
+        noted = [any(trial.note in note for note in case.notes) for case in (faulty, control)]
+        wrongly = noted[1] or faulty.status != "pass"
+        return Row(trial, "FALSE ALARM" if wrongly else "caught" if noted[0] else "MISSED", by_loss=False)
     failures = [finding for finding in faulty.findings if finding.status == "fail"]
     # Upstream's harness also notices a rank that dies or hangs, and a loss that is not a number.
     obvious = any(each.check == "completion" or (each.check == "finite" and each.tensor is None) for each in failures)

@@ -7,7 +7,7 @@ import pytest
 from tests.support import explained, finding
 
 SCRIPT = Path(__file__).with_name("files") / "large_layouts.py"
-RANKS = {"sequence": 2, "chunks": 3, "tensors": 2, "sharded": 4}
+RANKS = {"sequence": 2, "chunks": 3, "tensors": 2, "sharded": 4, "experts": 2}
 
 
 @pytest.mark.long
