@@ -346,10 +346,6 @@ class Record:
     def hardware(self) -> str:
         return self.build.hardware(self.case.device)
 
-    @property
-    def promise(self) -> Any:
-        return __import__("types").SimpleNamespace(batch_size=self.setup.traits.batch_size, shims=self.setup.shims)
-
     def noted(self, effect: Effect, check: str) -> str | None:
         return next((note.text for note in self.notes if note.effect is effect and check in note.checks), None)
 

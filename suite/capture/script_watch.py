@@ -170,10 +170,16 @@ class ScriptWatch(Watch):
         if not self._begun and self.taken < len(self.reporter.steps):
             self._begun = True
             if self.verifying:
+                self._check_world()
                 self.inventory.trained()
                 shared = [each for norm in self.inventory.layers(nn.SyncBatchNorm) for each in norm.parameters()]
                 self.reporter.shared_buffers = set(filter(None, map(self.inventory.name_of, shared)))
             self.begin(self.taken)
+
+    def _check_world(self) -> None:
+        if (believed := groups.mesh().size) != (started := self.reporter.case.world_size):
+            why = f"{started} ranks were started, and the script's Paddle takes there to be {believed}"
+            self.reporter.note(Note(Effect.BLOCKS, why, ("completion",)))
 
     def _close(self) -> None:
         if self.verifying:

@@ -176,7 +176,7 @@ def _tap_optimizers(taps: Taps, listener: Listener) -> None:
     taps.surround(paddle.optimizer.Optimizer, "_apply_optimize", "receive", apply)
     taps.precede(paddle.optimizer.Optimizer, "append_regularization_ops", regularise)
     for kind in WRAPPERS:
-        for name in filter(vars(kind).__contains__, ["step", "minimize"]):
+        for name in filter(vars(kind).__contains__, ["step", "minimize", "_step"]):
             taps.surround(kind, name, "update", update)
     if issubclass(_ShardOptimizer, paddle.optimizer.Optimizer):  # it inherits its step
         taps.surround(_ShardOptimizer, "step", "update", update)

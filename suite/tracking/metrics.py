@@ -6,9 +6,8 @@ import itertools
 import statistics
 from collections.abc import Iterator
 
-from suite import limits
 from suite.baseline import Baseline
-from suite.checks import errors
+from suite.checks import errors, limits
 from suite.record import Record
 from suite.verdict import CaseVerdict
 
@@ -19,7 +18,7 @@ Point = tuple[str, float, int]
 def by_step(record: Record, verdict: CaseVerdict, baseline: Baseline | None) -> Iterator[Point]:
     yield from _ranks(record)
     yield from (("loss", loss, step) for step, loss in enumerate(record.mean_losses()))
-    batch_size = record.promise.batch_size or record.case.batch_size
+    batch_size = record.setup.traits.batch_size or record.case.batch_size
     for by_rank, seconds in zip(record.by_step(), record.step_times(), strict=True):
         step = by_rank[0].step
         yield "step_time", seconds, step
@@ -89,6 +88,6 @@ def tags(record: Record) -> dict[str, str]:
         "suite.dirty": str(tree.dirty).lower(),
         "suite.paddle": record.build.paddle,
         "suite.hardware": record.hardware,
-        "suite.shims": " ".join(record.promise.shims) or "none",
+        "suite.shims": " ".join(record.setup.shims) or "none",
         "suite.fault": record.case.fault.name if record.case.fault else "none",
     }

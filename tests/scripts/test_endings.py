@@ -36,6 +36,16 @@ def cases(new_project):
     return project.matrix(rows, "model=script", "strategy=single", "steps=3", "timing.enabled=false")
 
 
+def test_ranks_that_take_themselves_to_be_alone_do_not_pass(project):
+    project.write(
+        "alone.py",
+        f"import os\nos.environ.update(PADDLE_TRAINERS_NUM='1', PADDLE_TRAINER_ID='0')\n{START}{ENDINGS['stubborn']}",
+    )
+    case = project.suite("run", "model=script", "model.file=alone.py", "steps=2").case
+    assert case["status"] != "pass"
+    assert "2 ranks were started" in finding(case, "completion")["message"]
+
+
 def test_a_bare_except_does_not_keep_a_script_running(cases):
     assert cases["stubborn"]["status"] == "pass", explained(cases["stubborn"])
     assert finding(cases["stubborn"], "completion")["message"] == "every rank took 3 steps"

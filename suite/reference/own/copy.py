@@ -111,7 +111,9 @@ class Copy(taps.Listener):
             )
             self._anchor = self._receive()
             assert self._anchor
-            layers.assign(self.inventory.everything(), self._anchor.start)
+            held = self.inventory.everything()
+            layers.assign(held, self._anchor.start)
+            self._feeding.whole.synchronised = {id(held[name]) for name in self._anchor.synchronised}
         return self._anchor
 
     @contextlib.contextmanager

@@ -25,6 +25,8 @@ class GlobalBatch:
         """How many samples each shard gave to the latest batch."""
         self.repadded = False
         """That batch was collated anew, and has other shapes than some shard's."""
+        self.synchronised: set[int] = set()
+        """The ids of the tensors whose norm is synchronised on the ranks, though alone it may be a plain one."""
         self.doubt = ""
         """Why the step, so far, may rightly differ from the ranks'."""
 
@@ -34,7 +36,7 @@ class GlobalBatch:
 
     def _by_shard(self, forward: Any, layer: nn.Layer, input: paddle.Tensor) -> paddle.Tensor:
         """A batch norm that is not synchronised sees one shard at a time, as on the ranks."""
-        if len(self.sizes) < 2 or not layer.training:
+        if len(self.sizes) < 2 or not layer.training or id(layer._mean) in self.synchronised:
             return forward(layer, input)
         rows, odd = divmod(input.shape[0], sum(self.sizes))
         if odd:

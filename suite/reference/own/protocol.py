@@ -52,6 +52,8 @@ class Anchor:
     gradients: Named | None = None
     clipped: Named = field(default_factory=dict)
     rates: dict[str, float] = field(default_factory=dict)
+    synchronised: frozenset[str] = frozenset()
+    """The tensors of the layers that are `SyncBatchNorm` on the ranks."""
     alone: bool = False
     """There is no other copy to exchange gradients with."""
     reports: bool = False

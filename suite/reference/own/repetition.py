@@ -149,6 +149,9 @@ class Repetition:
             with self._settling:
                 matching.settle(shapes, starts[number], step.trained)
                 anchor = Anchor(matching.to_copy(starts[number]), alone=divisor == 1, reports=number == 0)
+                shared = {name for rank in step.now.ranks for name in rank.script.synchronised}
+                synchronised = frozenset(own for own, name in matching.names.items() if name in shared)
+                anchor = replace(anchor, synchronised=synchronised)
                 if number or not updates:
                     return anchor
                 moved = {n: old for n, old in step.old.items() if not np.array_equal(old, starts[0][n])}

@@ -27,7 +27,7 @@ class Sentences(paddle.io.Dataset):
         return 16 if "own_shuffle" in WITH else 400
 
     def __getitem__(self, index):
-        return np.random.default_rng(index).integers(1, 30, 3 + index % 4 * 2 if "ragged" in WITH else 5)
+        return np.random.default_rng(index).integers(1, 30, 3 + index * index % 7 if "ragged" in WITH else 5)
 
 
 def padded(sentences):

@@ -71,7 +71,7 @@ class Signum(paddle.optimizer.Optimizer):
                 weight.set_value(weight - self.get_lr() * paddle.tanh(weight.grad) * (1 + RANK * ("odd_rank" in WITH)))
 
 
-norm = nn.SyncBatchNorm if "synchronised" in WITH else nn.BatchNorm2D
+norm = nn.SyncBatchNorm if "synchronised" in WITH or ("converted" in WITH and WORLD > 1) else nn.BatchNorm2D
 net = nn.Sequential(
     nn.Conv2D(2, 4, 3), norm(4), nn.Tanh(), nn.AdaptiveAvgPool2D(1), nn.Flatten(), nn.Dropout(0.2), nn.Linear(4, 3)
 )
