@@ -1,4 +1,4 @@
-"""A small language model under fleet's data and tensor parallelism. It runs on one rank too."""
+"""A small language model under fleet's data and tensor parallelism."""
 
 import argparse
 

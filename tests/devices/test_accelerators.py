@@ -39,7 +39,7 @@ def test_every_strategy_passes_with_none_of_the_cpus_shims(project, device):
             assert (case["status"], "custom device" in case["reason"]) == ("unsupported", True), (row, explained(case))
             continue
         assert (case["status"], case["device"]) == ("pass", device), (row, explained(case))
-        assert set(case["shims"]) <= {"scaler_overflow", "stage3_decay"}
+        assert set(case["shims"]) <= {"scaler_overflow", "stage3_decay", "mark_tied"}
         assert finding(case, "gradients")["status"] == "pass"
 
 

@@ -61,6 +61,8 @@ SESSIONS = [
 
 @pytest.mark.parametrize("line", SESSIONS)
 def test_a_session_ends_as_shown(project, line):
+    if "examples/" in line:
+        shutil.copytree(REPOSITORY / "examples", project.path / "examples")
     done = shell(project, project.path, line)
     assert done.returncode == promised_status(line), done
 

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 import paddle
 from paddle import nn
+from paddle.distributed import fleet
 
 from suite.capture import collectives, generators, layers, taps
 from suite.capture.cutter import Cutter
@@ -31,6 +32,11 @@ from suite.trace.mesh import Position
 
 SAME_INPUT = 1e-4
 """An input that the script computed may differ from the rank's by rounding. This only tells that from other data."""
+
+
+def _wrapped_alone(wrap: Callable[[nn.Layer], nn.Layer], model: nn.Layer) -> nn.Layer:
+    """On one rank, Paddle 3.3.1 asserts that the model is a pipeline. Earlier releases return any model as it is."""
+    return wrap(model) if isinstance(model, fleet.meta_parallel.PipelineLayer) else model
 
 
 class Copy(taps.Listener):
@@ -60,6 +66,7 @@ class Copy(taps.Listener):
         draws.player()
         self._feeding.install(installed)
         installed.patches.set(nn.SyncBatchNorm, "forward", collectives.norm_alone)
+        installed.patches.set(fleet, "distributed_model", functools.partial(_wrapped_alone, fleet.distributed_model))
         try:
             script()
         except SystemExit as leaving:
