@@ -20,7 +20,7 @@ def test_no_pin_for_python_3_10_has_dropped_it():
     lines = (REPOSITORY / "constraints.txt").read_text().splitlines()
     pins = [Requirement(line) for line in lines if line and not line.startswith("#")]
     applying = [pin for pin in pins if not pin.marker or pin.marker.evaluate({"python_version": "3.10"})]
-    needs = {canonicalize_name(each.name): each.metadata["Requires-Python"] for each in metadata.distributions()}
+    needs = {canonicalize_name(each.name): each.metadata.get("Requires-Python") for each in metadata.distributions()}
     dropped = [
         pin.name for pin in applying if "3.10.13" not in SpecifierSet(needs.get(canonicalize_name(pin.name)) or "")
     ]

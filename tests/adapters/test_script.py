@@ -76,23 +76,20 @@ def test_the_exchange_and_the_update_are_not_blamed_for_each_other(cases, name, 
     assert finding(cases[name], check)["status"] == "pass"
 
 
-@pytest.mark.parametrize(
-    ("name", "check", "reason"),
-    [
-        ("example", "gradients", "cannot be replayed"),
-        ("own_optimizer", "update", "Halving"),
-        ("single", "reduction", "one rank"),
-    ],
-)
-def test_a_check_that_cannot_apply_is_skipped_with_the_reason(cases, name, check, reason):
-    assert cases[name]["status"] == "pass"
-    assert finding(cases[name], check)["status"] == "skipped"
-    assert reason in finding(cases[name], check)["message"]
+@pytest.mark.parametrize(("name", "check"), [("example", "gradients"), ("own_optimizer", "update")])
+def test_the_script_alone_is_the_reference(cases, name, check):
+    assert cases[name]["status"] == finding(cases[name], check)["status"] == "pass"
+
+
+def test_a_check_that_cannot_apply_is_skipped_with_the_reason(cases):
+    assert cases["single"]["status"] == "pass"
+    assert finding(cases["single"], "reduction")["status"] == "skipped"
+    assert "one rank" in finding(cases["single"], "reduction")["message"]
 
 
 def test_a_resume_that_cannot_be_honoured_is_an_error(cases):
     assert cases["resumed"]["status"] == "error"
-    assert "its own checkpoints" in cases["resumed"]["reason"]
+    assert "model.resume_args" in cases["resumed"]["reason"]
 
 
 def test_a_strategy_that_would_be_ignored_is_unsupported(cases):

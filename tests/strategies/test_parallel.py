@@ -67,7 +67,7 @@ def test_paddles_clipping_faults_are_red(cases, row):
 
 
 def test_a_finding_gives_the_place_in_the_mesh(cases):
-    assert "(dp 0, mp 0, pp " in cases[CLIPPED_TWICE]["findings"][0]["message"]
+    assert "on rank 0 (pp 0)" in cases[CLIPPED_TWICE]["findings"][0]["message"]
 
 
 def test_a_stage_that_needs_a_gpu_is_unsupported(cases):
