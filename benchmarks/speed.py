@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
+import shutil
+import socket
 import sqlite3
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -18,7 +22,7 @@ from suite.checks.common import complete
 from suite.gate import timing, verify
 from suite.tracking import location, promotions
 from suite.tracking.tracker import Tracker
-from tests.support import Project
+from tests.support import REPOSITORY, Project
 
 ROUNDS = 5
 MIB = 2**20
@@ -50,6 +54,27 @@ def commands(project: Project) -> None:
         ratios = [ours / (pace * cases) for ours, pace in zip(taken, paces, strict=True)]
         spread = f"{statistics.median(ratios):.3f} of the baseline ({min(ratios):.3f} to {max(ratios):.3f})"
         print(f"{name}: {statistics.median(taken):.2f} s, {spread}")
+
+
+def script(project: Project) -> None:
+    """An unmodified script's verified run, beside its plain launch: one epoch, which is 16 steps on two ranks."""
+    shutil.copytree(REPOSITORY / "examples/script", project.path, dirs_exist_ok=True)
+    verified = "run", "model=script", "model.file=train.py", "model.args=--epochs 1", "steps=16", "device=cpu"
+
+    def plain() -> None:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            master = f"127.0.0.1:{probe.getsockname()[1]}"
+        launcher = sys.executable, "-m", "paddle.distributed.launch", "--host", "127.0.0.1", "--master", master
+        variables = os.environ | {"PADDLE_DISTRI_BACKEND": "gloo", "GLOO_SOCKET_IFNAME": "lo"}
+        command = *launcher, "--nproc_per_node", "2", "train.py", "--epochs", "1"
+        subprocess.run(command, cwd=project.path, env=variables, check=True, capture_output=True)
+
+    _passing(project, *verified)  # creates the store
+    rounds = [(_passing(project, *verified), seconds(plain)) for _ in range(ROUNDS)]
+    ratios = [ours / theirs for ours, theirs in rounds]
+    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
+    spread = f"{statistics.median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f})"
+    print(f"a script: verified {ours:.1f} s, plain launch {theirs:.1f} s, {spread}")
 
 
 def verified_step(project: Project) -> None:
@@ -137,7 +162,7 @@ def choosing(project: Project) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (commands, verified_step, timed_step, scaling, choosing)}
+    parts = {part.__name__: part for part in (commands, script, verified_step, timed_step, scaling, choosing)}
     with common.folder() as path:
         for name in sys.argv[1:] or parts:
             parts[name](Project(path / "work"))

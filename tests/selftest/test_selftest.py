@@ -51,7 +51,7 @@ def test_a_fault_injected_into_paddle_itself_is_caught_where_it_begins(project):
     assert finding(done.case, "gradients")["status"] == "pass"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.timed
 def test_every_fault_is_caught_with_no_false_alarm(project):
     done = project.suite("selftest")
