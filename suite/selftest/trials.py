@@ -61,9 +61,12 @@ def of(composer: Composer, fault: str, typed: list[str]) -> list[Trial]:
         overrides = {key_of(each): each for each in [*own, *typed, f"fault={fault}"]}.values()
         return [composer.case([*overrides, *off]) for off in ([], ["fault.enabled=false"])]
 
-    faulty, control = both()
-    about = yaml.safe_load(faulty[1])["fault"].get("selftest") or {}
-    found = [Trial(about["title"], about.get("check"), faulty, control)] if "title" in about else []
+    _, config = composer.case([*typed, f"fault={fault}"])
+    about = (yaml.safe_load(config).get("fault") or {}).get("selftest") or {}
+    found = []
+    if "title" in about:
+        faulty, control = both()
+        found.append(Trial(about["title"], about.get("check"), faulty, control))
     for row in about.get("layers", ()):
         faulty, control = both(*PLANTED, *row.split())
         assert faulty[0].fault

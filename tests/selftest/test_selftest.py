@@ -65,3 +65,9 @@ def test_a_miss_exits_1(project):
     done = project.suite("selftest", "fault=scaled_gradient", "fault.factor=1.0", "steps=2", "device=cpu")
     assert done.status == 1, done
     assert "MISSED" in done.stdout
+
+
+@pytest.mark.slow
+def test_no_fault_is_no_trial(project):
+    done = project.suite("selftest", "fault=none")
+    assert (done.status, "fault=none is not in the self-test" in done.stderr) == (2, True), done
