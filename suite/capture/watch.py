@@ -81,6 +81,9 @@ class Watch(taps.Listener):
             yield
 
     def scaled(self, scaler: Any, loss: paddle.Tensor) -> None:
+        self._read_scale(scaler)
+
+    def _read_scale(self, scaler: Any) -> None:
         if self.verifying and scaler.is_enable():
             self.result.loss_scale = scaler._scale.item()
 
@@ -102,6 +105,8 @@ class Watch(taps.Listener):
     @contextlib.contextmanager
     def update(self, optimizer: Any, scaler: Any) -> Iterator[None]:
         self._read_rate(optimizer)
+        if scaler is not None and self.result.loss_scale == 1:  # only a pipeline's last stage scales a loss
+            self._read_scale(scaler)
         with self.clock.phase("update"):
             yield
         if scaler is not None and scaler.is_enable():
