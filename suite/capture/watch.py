@@ -10,7 +10,7 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from suite.capture import collectives, groups, layers, taps
+from suite.capture import collectives, groups, layers, sharding_faults, taps
 from suite.capture.draws import DrawRecorder
 from suite.capture.holdings import Holdings, Pairs
 from suite.capture.reporter import Reporter, StepResult
@@ -18,14 +18,6 @@ from suite.capture.sublayers import SublayerTap
 from suite.record import Effect, Note
 from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Local
-
-SLICE = "slice@"
-LOST_DECAY = Note(
-    Effect.EXPLAINS,
-    f"Sharding's stage 3 renames each weight to {SLICE}NAME, for which apply_decay_param_fun gives another answer, "
-    f"so AdamW decays the wrong weights. Have that function remove the prefix {SLICE} first.",
-    ("update",),
-)
 
 
 class Watch(taps.Listener):
@@ -90,6 +82,8 @@ class Watch(taps.Listener):
     @contextlib.contextmanager
     def backward(self, roots: Any, seeded: bool) -> Iterator[None]:
         self._scoring = False
+        for note in sharding_faults.before_backward(self.inventory) if self.reporter.step == 0 else ():
+            self.reporter.note(note)
         with contextlib.ExitStack() as hooks:
             if self.reporter.profiling:
                 with self.clock.paused():
@@ -118,7 +112,8 @@ class Watch(taps.Listener):
             with self.clock.paused():
                 self._read_rate(optimizer)
                 self._read_gradients(pairs)
-                self._note_lost_decay(optimizer, pairs)
+                for note in sharding_faults.before_update(optimizer, pairs):
+                    self.reporter.note(note)
         yield
 
     def clipped(self, optimizer: Any, pairs: Pairs) -> None:
@@ -132,12 +127,6 @@ class Watch(taps.Listener):
                         self.result.tensors.add(
                             Key(Kind.CLIPPED_GRADIENT, key.name), array, found.placements.get(key, ())
                         )
-
-    def _note_lost_decay(self, optimizer: Any, pairs: Pairs) -> None:
-        decays = getattr(optimizer, "_apply_decay_param_fun", None)
-        sliced = [tensor.name for tensor, _ in pairs if tensor.name.startswith(SLICE)] if decays else []
-        if decays and any(bool(decays(name)) != bool(decays(name.removeprefix(SLICE))) for name in sliced):
-            self.reporter.note(LOST_DECAY)
 
     def _read_rate(self, optimizer: Any) -> None:
         if self.verifying and (name := self.rate_name(optimizer)) is not None:

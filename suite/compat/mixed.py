@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import paddle
+from paddle.distributed.fleet.meta_parallel.sharding.group_sharded_stage2 import GroupShardedStage2
 from paddle.distributed.fleet.meta_parallel.sharding.group_sharded_stage3 import GroupShardedStage3
 
 from suite.patches import Patches
@@ -18,6 +19,15 @@ def scaler_overflow(patches: Patches) -> None:
         with Patches("scaler_overflow") as meanwhile:
             meanwhile.set(paddle.Tensor, "__float__", lambda tensor: float(tensor.item()))
             update(scaler)
+
+
+def stage2_scaling(patches: Patches) -> None:
+    """Stage 2 divides float16 gradients as they come, until it meets another kind. It then divides all once more."""
+
+    @patches.around(GroupShardedStage2, "__init__")
+    def _(construct: Any, wrapper: Any, /, *arguments: Any, **options: Any) -> None:
+        construct(wrapper, *arguments, **options)
+        wrapper.scale_in_opt = any(each.trainable and each.dtype != paddle.float16 for each in wrapper.parameters())
 
 
 def stage3_decay(patches: Patches) -> None:

@@ -50,6 +50,8 @@ class Sharding(Eager):
         if self.stage == 3 and self.case.verify.resume and not stage3.CAN_RESUME:
             raise UnsupportedError("This Paddle cannot load weights into a model that stage 3 has wrapped.")
         shims = ["gloo_groups", "tensor_parallel"] if self.fleet else ["gloo_groups"]
+        float16_weights = self.case.master_weights and self.case.precision == "fp16"
+        shims += ["stage2_scaling"] if self.stage == 2 and float16_weights else []
         shims += ["stage3_decay"] if self.stage == 3 and self.case.optimizer.name == "AdamW" else []
         return replace(super().setup(), shims=tuple(shims))
 

@@ -47,7 +47,8 @@ RETIRED_OTHERWISE = {
     "gloo_groups": "test_gloo_groups_still_share_a_key",
     "embedding_fp64": "tests/strategies/test_known_faults.py",
     **dict.fromkeys(
-        ["scaler_overflow", "stage3_decay", "uneven_batch_norm"], "tests/strategies/test_accelerator_faults.py"
+        ["scaler_overflow", "stage2_scaling", "stage3_decay", "uneven_batch_norm"],
+        "tests/strategies/test_accelerator_faults.py",
     ),
 }
 SHARED_KEY = """

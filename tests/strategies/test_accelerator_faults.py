@@ -9,6 +9,11 @@ from tests.support import explained, finding
 
 NEEDED_BY = {
     "scaler_overflow": ("precision=fp16 loss_factor=1000", "completion", "TypeError: only 0-dimensional arrays"),
+    "stage2_scaling": (
+        "model=conv_bn strategy=sharding strategy.stage=2 precision=fp16 amp_level=O2",
+        "gradients",
+        "exactly 0.50 times the reference",
+    ),
     "stage3_decay": ("model=tiny_gpt strategy=sharding strategy.stage=3", "update", "renames each weight to slice@"),
     "uneven_batch_norm": ("model=conv_bn strategy=sync_batch_norm batch_size=5", "loss", "and the reference's"),
 }
