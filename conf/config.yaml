@@ -37,6 +37,7 @@ baseline:
 verify:
   steps: null # how many steps stream tensors to the reference; all if null
   reference: auto # auto, per_shard, global_batch or none
+  device: shared # the reference's: shared with the ranks, own, or cpu
   resume: false
   resume_world_size: null # resume on this many ranks, through Paddle's distributed checkpoints
 
@@ -72,6 +73,7 @@ compat:
   embedding_fp64: true
   mark_tied: true
   scaler_overflow: true
+  stage2_scaling: true
   stage3_decay: true
 
 hydra:

@@ -38,6 +38,7 @@ class Verify:
     reference: str
     resume: bool
     resume_world_size: int | None = None
+    device: str = "shared"
 
 
 @dataclass(frozen=True)
@@ -172,6 +173,11 @@ class Case(Settings):
     def most_ranks_per_node(self) -> int:
         """In any of its launches: it may resume on more ranks than it began with."""
         return max(self.world_size, self.verify.resume_world_size or 0) // self.nodes
+
+    def devices_wanted(self, visible: int) -> int:
+        """Of the accelerators that a node has: the ranks', then any that are the reference's own."""
+        spare = self.mesh.shards if self.verify.device == "own" else 0
+        return min(visible, self.most_ranks_per_node + spare)
 
     @property
     def passes(self) -> int:

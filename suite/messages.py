@@ -11,6 +11,8 @@ from suite.record import Comparison, Setup
 from suite.trace.mesh import Position
 
 Role = Literal["rank", "reference", "twin", "mirror", "inspector", "copy"]
+REPEATING: tuple[Role, ...] = "reference", "twin", "mirror", "copy"
+"""The roles that run where `verify.device` says."""
 Mode = Literal["verified", "resumed", "timed", "profiled", "diagnosis"]
 WORKER_VARIABLE = "SUITE_WORKER"
 STREAMING = 1_000_000
@@ -121,13 +123,18 @@ class Patched:
 
 
 @dataclass(frozen=True)
+class Called:
+    shim: str
+
+
+@dataclass(frozen=True)
 class Summon:
     """From the reference: start this many copies of the script or model, and have them call this address."""
 
     address: Address
     count: int
     beside: tuple[int, ...] = ()
-    """For each, the rank whose node and device it shares. Otherwise all are on the first node."""
+    """For each, the rank beside which it runs. Otherwise all are on the first node."""
 
 
 @dataclass(frozen=True)

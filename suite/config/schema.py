@@ -54,6 +54,7 @@ CHOICES = {
     "launcher.name": ("auto", "launch"),
     "baseline.missing": ("error", "record", "ignore"),
     "verify.reference": ("auto", "per_shard", "global_batch", "none"),
+    "verify.device": ("shared", "own", "cpu"),
 }
 
 
@@ -123,5 +124,7 @@ def check_ranges(flat: dict[str, Any]) -> None:
         value = flat[key]
         if value is not None and value not in choices:
             raise UsageError(f"{key}={value} is not one of {', '.join(choices)}.{suggestion(value, choices)}")
+    if flat["verify.device"] == "cpu" and flat["precision"] in HALF:
+        raise UsageError(f"verify.device=cpu cannot repeat precision={flat['precision']}: the CPU has no autocast.")
     if flat["amp_level"] == "O2" and flat["precision"] not in HALF:
         raise UsageError(f"amp_level=O2 needs precision=fp16 or precision=bf16, not {flat['precision']}.")

@@ -50,7 +50,7 @@ def settled(case: Case, build: Build) -> Case:
         # CPU ranks fork, which they cannot from a server that has touched an accelerator.
         hidden = {"CUDA_VISIBLE_DEVICES": ""} if build.gpus else {}
         hidden |= {"CUSTOM_DEVICE_ROOT": "", "XPU_VISIBLE_DEVICES": ""} if build.accelerators else {}
-        return replace(case, environment=case.environment | hidden)
+        return replace(case, environment=case.environment | hidden, verify=replace(case.verify, device="shared"))
     known = list(dict.fromkeys([*NAMES, *build.accelerators]))
     if case.device not in known:
         seen = ", ".join(known)
@@ -63,6 +63,11 @@ def settled(case: Case, build: Build) -> Case:
         raise UsageError(
             f"device={case.device} needs {needed} {'GPUs' if case.device == 'gpu' else 'devices'}, "
             f"and Paddle {build.paddle} sees {found}. {check}, or use device=cpu."
+        )
+    if case.verify.device == "own" and found == needed:
+        raise UsageError(
+            f"verify.device=own needs a device beyond the ranks' {needed}, and Paddle {build.paddle} sees no other. "
+            "Use fewer ranks, or verify.device=cpu."
         )
     return case
 

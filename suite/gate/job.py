@@ -113,7 +113,7 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep)
     kind, visible = job.case.device, ours.build.devices(job.case.device)
     choice = Choice()
     with (
-        claims.devices(kind, visible, job.case.most_ranks_per_node if visible else 0) as devices,
+        claims.devices(kind, visible, job.case.devices_wanted(len(visible))) as devices,
         writes.kept_apart(job.case, job.folder.path.parents[1]) as views,
     ):
         machine = Machine(servers, devices, views)

@@ -65,13 +65,13 @@ class Strategy(Program):
             raise UsageError(f"The model's reference must be per_shard, global_batch or none, not {mode!r}.")
         if mode != "per_shard":
             setup = replace(setup, reference=replace(setup.reference, mode=mode))  # type: ignore[arg-type]
-        if setup.reference.mode == "global_batch":
+        if setup.reference.mode == "global_batch" or self.case.verify.device == "cpu":
             inexact = replace(setup.arithmetic, same=False)
             return replace(setup, arithmetic=inexact, reference=self.unseeded(setup.reference))
         return setup
 
     def unseeded(self, method: Method) -> Method:
-        """For a reference whose passes are cut otherwise than the ranks', so that one seed gives other masks."""
+        """For a reference in which one seed gives other masks: it cuts its passes otherwise, or has another device."""
         return replace(method, dropout=False)
 
     @abstractmethod

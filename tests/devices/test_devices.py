@@ -55,6 +55,8 @@ def test_any_device_that_paddle_has_can_be_named_and_auto_takes_none_but_a_gpu()
         (["device=xpu"], "needs 2 devices, and Paddle 3.3.1 sees 0"),
         (["device=npu", "world_size=4"], "needs 4 devices, and Paddle 3.3.1 sees 2"),
         (["device=virtual", "launcher.nodes=[env]"], "ranks of one machine"),
+        (["device=npu", "verify.device=own"], "needs a device beyond the ranks' 2"),
+        (["device=npu", "verify.device=cpu", "precision=bf16"], "the CPU has no autocast"),
     ],
 )
 def test_a_device_that_is_not_there_is_refused(overrides, message):
@@ -116,6 +118,31 @@ def test_paddles_launcher_gives_each_rank_a_device_of_its_own(project):
     done = project.suite("run", "model=script", "model.file=train.py", "launcher=launch", *QUICK)
     assert done.status == 0, done
     project.assert_nothing_left()
+
+
+PLACED = """
+import paddle
+from suite.models.tiny_gpt import TinyGpt
+
+class Placed(TinyGpt):
+    def loss(self, output, label):
+        print("on", paddle.get_device())
+        return super().loss(output, label)
+"""
+
+
+@pytest.mark.slow
+def test_the_reference_can_have_a_device_of_its_own_or_the_cpu(project):
+    project.write("placed.py", PLACED)
+    wheres = {"shared": "virtual:0", "own": "virtual:2", "cpu": "cpu"}
+    rows = [f"verify.device={where}" for where in wheres] + ["verify.device=cpu fault=scaled_gradient"]
+    model = "model=tiny_gpt", "model._target_=placed.Placed"
+    *healthy, faulty = project.matrix(rows, *model, *QUICK, "out=out").values()
+    assert [case["status"] for case in healthy] == ["pass"] * 3, list(map(explained, healthy))
+    assert finding(faulty, "gradients")["status"] == "fail"
+    logs = sorted(project.path.glob("out/sweeps/*/*/logs/reference.log"))
+    for log, device in zip(logs, wheres.values(), strict=False):
+        assert {line for line in log.read_text().splitlines() if line.startswith("on ")} == {f"on {device}"}
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from suite.case import Case
 from suite.channel import Address
 from suite.devices import kinds
 from suite.errors import CannotJudgeError
-from suite.messages import WORKER_VARIABLE, Role
+from suite.messages import REPEATING, WORKER_VARIABLE, Role
 from suite.runtime.launch.servers import BOOT, Server
 from suite.runtime.launch.worker import worker_name
 
@@ -36,11 +36,15 @@ class Spawner:
         self.children: list[Child] = []
 
     def helper(self, role: Role, number: int = 0, beside: int | None = None) -> None:
-        """`beside` is the rank whose node and device it shares."""
-        each = self._case.ranks_per_node
+        """`beside` is the rank whose node it shares, and whose device unless `verify.device` gives it another."""
+        case, each = self._case, self._case.ranks_per_node
         node, position = divmod(number % each if beside is None else beside, each)
-        arguments = None if self._case.on_host else [str(BOOT), "process"]
-        variables = kinds.variables(self._case.device) | self._selection(position, node)
+        if spare := range(case.most_ranks_per_node, len(self._devices)):
+            position = spare[position * len(spare) // each]
+        variables = kinds.variables(case.device) | self._selection(position, node)
+        if role in REPEATING and case.verify.device == "cpu":
+            variables = kinds.variables("cpu") | {"CUDA_VISIBLE_DEVICES": ""}
+        arguments = None if case.on_host else [str(BOOT), "process"]
         self._spawn(node, role, (worker_name(role, number),), variables, arguments, number)
 
     def ranks(self) -> None:
@@ -69,7 +73,8 @@ class Spawner:
     def _through_launcher(self, node: int, master: str, variables: dict[str, str]) -> None:
         count = self._case.ranks_per_node
         # Only this node's devices are claimed; on another, the launcher takes the first ones.
-        arguments = launcher_arguments(self._case, node, self._nodes[node].host, master, () if node else self._devices)
+        devices = () if node else self._devices[:count]
+        arguments = launcher_arguments(self._case, node, self._nodes[node].host, master, devices)
         names = tuple(worker_name("rank", node * count + local) for local in range(count))
         if self._case.device == "cpu":
             # The launcher hands each rank an entry of this list, even on CPU. CUDA takes -1 for no device.

@@ -18,7 +18,7 @@ from suite import git
 from suite.channel import Address, Channel
 from suite.devices.kinds import VIRTUAL
 from suite.devices.virtual import errors
-from suite.messages import WORKER_VARIABLE, Ended, Hello, Progress, Task
+from suite.messages import REPEATING, WORKER_VARIABLE, Ended, Hello, Progress, Task
 from suite.record import BEFORE_TRAINING
 from suite.runtime.worker import reaping
 from suite.runtime.worker.boot import mount
@@ -57,6 +57,8 @@ def main() -> NoReturn:
         task: Task = control.receive()
         control.send(Progress(BEFORE_TRAINING, 0))
         task = replace(task, case=entering.moved(task.case, root))
+        if role in REPEATING and task.case.verify.device == "cpu":
+            task = replace(task, case=replace(task.case, device="cpu"))
         _enter(task)
         assignment = roles.Assignment(task, rank, control, Path(scratch), lambda: leave(Ended()))
         if role == "rank" and task.caches:
