@@ -53,6 +53,8 @@ class Traits:
     evaluates: bool = False
     exchanges_unaided: bool = False
     """Its exchange of gradients is the user's own doing, and is checked by itself, as `reduction`."""
+    shims_on_offer: bool = False
+    """It is given every shim that it might need, and its record names only those that it called."""
     batch_size: int | None = None
     """Set where the model brings its own data, in batches of its own."""
 

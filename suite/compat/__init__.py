@@ -6,9 +6,11 @@ still wraps, partitions and inserts the collectives. Each has a switch under `co
 
 from __future__ import annotations
 
+import functools
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import paddle
 
@@ -64,6 +66,7 @@ SHIMS = {
     "embedding_fp64": Shim(slices.embedding_fp64, on="the host"),
     "mark_tied": Shim(tied.mark, on="every device"),
     "scaler_overflow": Shim(mixed.scaler_overflow, on="every device"),
+    "stage2_scaling": Shim(mixed.stage2_scaling, on="every device"),
     "stage3_decay": Shim(mixed.stage3_decay, on="every device"),
 }
 
@@ -73,6 +76,21 @@ def in_use(case: Case, wanted: Iterable[str]) -> tuple[str, ...]:
     return tuple(name for name in wanted if case.compat.get(name, True) and SHIMS[name].applies(case.device))
 
 
-def apply(names: Iterable[str]) -> None:
+def apply(names: Iterable[str], on_use: Callable[[str], None] | None = None) -> None:
+    """`on_use` is told the name of each shim that is called, once."""
     for name in names:
-        SHIMS[name].install(Patches(name))
+        SHIMS[name].install(_Telling(name, on_use) if on_use else Patches(name))
+
+
+class _Telling(Patches):
+    def __init__(self, name: str, on_use: Callable[[str], None]) -> None:
+        super().__init__(name)
+        self._tell, self._process = functools.cache(lambda: on_use(name)), os.getpid()
+
+    def set(self, owner: Any, name: str, value: Any) -> None:
+        def told(*arguments: Any, **options: Any) -> Any:
+            if os.getpid() == self._process:  # a loader's worker shares the connection
+                self._tell()
+            return value(*arguments, **options)
+
+        super().set(owner, name, functools.wraps(value)(told) if callable(value) else value)

@@ -30,6 +30,8 @@ class Size(NamedTuple):
     weights: int
     trained: int
     """Those of them that take a dense gradient."""
+    scripted: bool = False
+    """Each shard then has a copy, and no setting of the suite's changes the layout or the optimizer."""
 
 
 class _Outgrown(BaseException):
@@ -74,7 +76,8 @@ def least(case: Case, size: Size) -> float:
     stage, shards = case.strategy.options.get("stage", 1 if case.mesh["sharding"] > 1 else 0), case.mesh.shards
     shared = (part / (shards if stage >= since else 1) for part, since in zip(parts, (3, 2, 1), strict=True))
     rank = sum(shared) * shards / case.mesh.size
-    reference = 0 if case.verify.reference == "none" else sum(parts)
+    copies = shards if size.scripted and case.verify.reference != "global_batch" else 1
+    reference = 0 if case.verify.reference == "none" else copies * sum(parts[:2]) + parts[2]
     # Whatever its part, a rank first builds the whole model.
     return IDLE + width * max(case.ranks_per_node * rank + reference, size.weights)
 
@@ -82,11 +85,12 @@ def least(case: Case, size: Size) -> float:
 def require_room(case: Case, size: Size, room: Room) -> None:
     if (needed := least(case, size)) <= room.size:
         return
+    first = "first " if size.scripted and not size.trained else ""  # it was stopped as it built them
     each = (needed - IDLE) / size.weights
     ways = [f"{keys} ({least(other, size) / GIB:.1f} GiB)" for keys, other in _fitting(case, size, room)]
     ways.append(f"a model of at most {max(0, room.size / MARGIN - IDLE) / each / 1e6:,.0f} million weights")
     raise UsageError(
-        f"{case.title} cannot fit in memory: its {size.weights / 1e6:,.0f} million weights need at least "
+        f"{case.title} cannot fit in memory: its {first}{size.weights / 1e6:,.0f} million weights need at least "
         f"{needed / GIB:.1f} GiB, and {room.owner} {room.size / GIB:.1f} GiB. "
         f"Activations aside, it would fit with: {'; or '.join(ways)}."
     )
@@ -95,21 +99,21 @@ def require_room(case: Case, size: Size, room: Room) -> None:
 def _fitting(case: Case, size: Size, room: Room) -> Iterator[tuple[str, Case]]:
     """Each smaller case that fits, and that is not merely a fitting one with more given up."""
     found: list[set[str]] = []
-    for keys, other in sorted(_smaller(case), key=lambda pair: len(pair[0])):
+    for keys, other in sorted(_smaller(case, size.scripted), key=lambda pair: len(pair[0])):
         whole = IDLE + other.ranks_per_node * size.weights * 4
         if max(MARGIN * least(other, size), whole) <= room.size and not any(each <= set(keys) for each in found):
             found.append(set(keys))
             yield " ".join(keys), other
 
 
-def _smaller(case: Case) -> list[tuple[list[str], Case]]:
+def _smaller(case: Case, scripted: bool) -> list[tuple[list[str], Case]]:
     cases: list[tuple[list[str], Case]] = [([], case)]
-    if case.strategy.name == "data_parallel" and case.world_size > 2 and case.nodes == 1:
+    if case.strategy.name == "data_parallel" and case.mesh["dp"] == case.world_size > 2 and case.nodes == 1:
         cases.append((["world_size=2"], replace(case, world_size=2, mesh=Mesh({"dp": 2}))))
-    if case.strategy.name in ("data_parallel", "sharding") and case.strategy.options.get("stage") != 3:
+    if not scripted and case.strategy.name in ("data_parallel", "sharding") and case.strategy.options.get("stage") != 3:
         sharded = replace(case.strategy, options={"stage": 3})
         cases += [([*keys, "strategy=sharding strategy.stage=3"], replace(c, strategy=sharded)) for keys, c in cases]
-    if case.optimizer.name != "SGD":
+    if not scripted and case.optimizer.name != "SGD":
         plain = replace(case.optimizer, name="SGD")
         cases += [([*keys, "optimizer=sgd"], replace(each, optimizer=plain)) for keys, each in cases]
     if case.verify.reference != "none":

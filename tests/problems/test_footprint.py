@@ -60,3 +60,41 @@ def test_a_model_too_large_to_build_is_refused_with_its_estimate(project):
     done = project.suite("run", "model=deep")
     assert done.status == 2, done
     assert "cannot fit in memory: its 2,199,025 million weights need at least" in " ".join(done.stderr.split())
+
+
+LARGE_SCRIPT = """
+import sys
+import paddle
+from paddle import nn
+
+paddle.distributed.init_parallel_env()
+width = int(sys.argv[1])
+for _ in range(20):
+    nn.Linear(1000, 1000)  # thrown away, and so not counted
+network = paddle.DataParallel(nn.Sequential(nn.Linear(4, width), nn.Linear(width, width)))
+optimizer = paddle.optimizer.Adam(parameters=network.parameters())
+while True:
+    network(paddle.randn([2, 4])).mean().backward()
+    optimizer.step()
+    optimizer.clear_grad()
+"""
+SMALL_MACHINE = """
+import pathlib
+
+def read_text(path, *rest, read=pathlib.Path.read_text, **options):
+    return "MemTotal: 700000 kB\\nSwapTotal: 0 kB" if str(path) == "/proc/meminfo" else read(path, *rest, **options)
+
+pathlib.Path.read_text = read_text
+"""
+
+
+@pytest.mark.slow
+def test_a_script_is_stopped_as_it_builds_too_much_or_before_its_first_backward_pass(project):
+    project.write("train.py", LARGE_SCRIPT)
+    project.patch_paddle(SMALL_MACHINE)
+    rows = [f"model.args={width}" for width in (2**20, 2000, 1000)] + ["model.args=2000 verify.reference=none"]
+    building, training, *fitting = project.matrix(rows, "model=script", "model.file=train.py", "steps=1").values()
+    assert building["status"] == training["status"] == "error"
+    assert "cannot fit in memory: its first 1,099,517 million weights need at least" in building["reason"]
+    assert "its 4 million weights" in training["reason"] and "optimizer=sgd" not in training["reason"]
+    assert [case["status"] for case in fitting] == ["pass", "pass"]

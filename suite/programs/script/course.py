@@ -15,6 +15,7 @@ from suite.capture.reporter import Reporter
 from suite.capture.script_account import trains
 from suite.capture.script_watch import ScriptWatch
 from suite.programs.script.ending import Ending
+from suite.programs.script.scales import Scales
 from suite.trace.scripts import ScriptStep
 
 
@@ -30,12 +31,16 @@ class Course(taps.Listener):
         marking = reporter.case.verify.resume and reporter.verifying
         self._marks = Marks(self.inventory, self.watch.holdings, self._account) if marking else None
         self.watching = reporter.task.mode != "resumed"
+        weighing = reporter.case.on_host and reporter.task.mode == "verified"
+        self._scales = Scales(reporter.case, self.watch, self.ending.cannot_watch) if weighing else None
         self._updates = 0
 
     def install(self) -> None:
         installed = self.watch.install(self)
         if self._reporter.task.mode == "verified":
             self.ending.look_out(installed, self.inventory)
+        if self._scales:
+            self._scales.install(installed)
 
     def _finished(self) -> None:
         self.watching = False
@@ -67,6 +72,8 @@ class Course(taps.Listener):
         self.watch.scaled(scaler, loss)
 
     def backward(self, roots: Any, seeded: bool) -> taps.Scope:
+        if self._scales:
+            self._scales.backward()
         if self.watching:
             return self.watch.backward(roots, seeded)
         if self.ending.stopped:

@@ -14,7 +14,7 @@ import paddle.distributed as dist
 from suite.capture.reporter import Reporter
 from suite.case import Case
 from suite.channel import Channel
-from suite.errors import UnsupportedError
+from suite.errors import UnsupportedError, UsageError
 from suite.patches import Patches
 from suite.problems import seeding
 from suite.programs import user_file
@@ -70,8 +70,11 @@ class ScriptProgram(Program):
             raise UnsupportedError(f"A script distributes itself: choose a strategy from {', '.join(STRATEGIES)}.")
         if case.precision != "fp32" or case.accumulate > 1 or case.recompute or case.loss_factor != 1:
             raise UnsupportedError("A script settles its own precision, accumulation, recomputation and loss.")
+        if case.verify.device == "cpu":
+            raise UsageError("A script chooses its own kind of device, also when it runs alone. Try verify.device=own.")
         mode: Any = "per_shard" if case.verify.reference == "auto" else case.verify.reference
-        return Setup(Method(mode, twins=False, draws="recorded"), traits=Traits(exchanges_unaided=True), shims=SHIMS)
+        traits = Traits(exchanges_unaided=True, shims_on_offer=True)
+        return Setup(Method(mode, twins=False, draws="recorded"), traits=traits, shims=SHIMS)
 
     def run(self, reporter: Reporter) -> None:
         course, mode = Course(reporter), reporter.task.mode

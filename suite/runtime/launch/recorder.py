@@ -11,7 +11,7 @@ from typing import Any
 from suite.case import fingerprint
 from suite.checks.limits import Tolerance
 from suite.checks.retention import Retention
-from suite.messages import Checkpoint, Compared, Digests, Lost, Marked, Patched, Task, Turn, TwinStep
+from suite.messages import Called, Checkpoint, Compared, Digests, Lost, Marked, Patched, Task, Turn, TwinStep
 from suite.record import Build, Divergence, Note, Rank, Record, Rewrite, Step, Summary, Trace
 from suite.runtime.launch.launch import Launch
 from suite.runtime.launch.worker import Worker
@@ -41,6 +41,7 @@ class Recorder:
         self._twins: defaultdict[int, list[TwinStep]] = defaultdict(list)
         self._notes: dict[Note, None] = {}
         self._patches: dict[str, list[str]] = {}
+        self._called: set[str] = set()
         self._rewrites: dict[str, Rewrite] = {}
 
     def __call__(self, worker: Worker, message: Any) -> None:
@@ -64,6 +65,8 @@ class Recorder:
                 self._notes[message] = None
             case Patched():
                 self._patches |= message.targets
+            case Called():
+                self._called.add(message.shim)
             case Rewrite():
                 self._rewrites.setdefault(message.option, message)
             case Marked():
@@ -100,10 +103,13 @@ class Recorder:
         return [Rank(*fields) for fields in zip(self._positions, self.steps, finished, strict=True)]
 
     def record(self, launch: Launch, build: Build, settings: dict[str, Any]) -> Record:
+        setup = self._task.setup
+        if setup.traits.shims_on_offer:
+            setup = replace(setup, shims=tuple(filter(self._called.__contains__, setup.shims)))
         record = Record(
             self._task.case,
             build,
-            self._task.setup,
+            setup,
             settings,
             self.ranks(launch),
             launch.failure,

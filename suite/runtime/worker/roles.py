@@ -20,7 +20,7 @@ from suite.channel import Address, Channel
 from suite.checks.limits import Tolerance
 from suite.devices import local
 from suite.errors import UnsupportedError, UsageError
-from suite.messages import Inspected, Progress, Role, Summon, Task
+from suite.messages import Called, Inspected, Progress, Role, Summon, Task
 from suite.problems import components, precision, seeding
 from suite.programs import loading
 from suite.programs.program import Program, Strategy
@@ -73,7 +73,8 @@ class Assignment:
 def rank(given: Assignment) -> None:
     task, case = given.task, given.task.case
     given.prepare(exact=task.verifying)
-    compat.apply(task.setup.shims)
+    telling = task.verifying and task.setup.traits.shims_on_offer
+    compat.apply(task.setup.shims, (lambda shim: given.control.send(Called(shim))) if telling else None)
     if given.rank > 0:
         rendezvous.connect_patiently(lambda: given.control.send(Progress(BEFORE_TRAINING, 1)))
     if task.mode == "diagnosis":
