@@ -13,6 +13,12 @@ from suite.trace.mesh import Mesh, Position
 from suite.trace.placements import Placements, Shard
 
 FLEET_AXES = {"data": "dp", "sharding": "sharding", "sep": "sep", "model": "mp", "pipe": "pp"}
+_arranged: dict[str, tuple[int, int]] = {}
+
+
+def arrange(axes: dict[str, tuple[int, int]]) -> None:
+    """For a program whose groups do not tell: this rank's index along each axis, and the axis's length."""
+    _arranged.update(axes)
 
 
 def _topology() -> Any:
@@ -31,7 +37,9 @@ def _process_mesh() -> Any:
 
 def mesh() -> Mesh:
     """Without a process mesh or fleet's groups, every rank is data-parallel."""
-    if (grid := _process_mesh()) is not None:
+    if _arranged:
+        degrees = {axis: length for axis, (_, length) in _arranged.items()}
+    elif (grid := _process_mesh()) is not None:
         degrees = dict(zip(grid.dim_names, grid.shape, strict=True))
     elif topology := _topology():
         degrees = {FLEET_AXES.get(name, name): topology.get_dim(name) for name in topology.get_hybrid_group_names()}
@@ -43,7 +51,9 @@ def mesh() -> Mesh:
 def position() -> Position:
     topology, degrees = _topology(), mesh()
     along = topology.get_coord(dist.get_rank())._asdict() if topology else {"data": dist.get_rank()}
-    if (grid := _process_mesh()) is not None:
+    if _arranged:
+        along = {axis: index for axis, (index, _) in _arranged.items()}
+    elif (grid := _process_mesh()) is not None:
         along = _coordinates(grid)
     named = {FLEET_AXES.get(name, name): index for name, index in along.items()}
     shard = named.get("dp", 0) * degrees["sharding"] + named.get("sharding", 0)

@@ -48,6 +48,16 @@ def like(values: Array, model: paddle.Tensor) -> paddle.Tensor:
     return tensor
 
 
+def own_part(leaf: Any) -> Any:
+    """What this rank holds of a distributed tensor. Anything else is all its own."""
+    return leaf._local_value() if isinstance(leaf, paddle.Tensor) and leaf.is_dist() else leaf
+
+
+def overwrite(tensor: paddle.Tensor, values: Array) -> None:
+    """In place, in a process that is alone. There, the one part of a distributed tensor is all of it."""
+    own_part(tensor).copy_(like(values, tensor), True)
+
+
 def values(named: Parameters) -> Tensors:
     return {Key(kind(parameter), name): array(parameter) for name, parameter in named.items()}
 

@@ -125,6 +125,7 @@ class Loaders:
                 with self._clock.paused():
                     self._uses[name] = _Use(*_fingerprint(loader.dataset))
             self._uses[name].epoch += 1
+            self._uses[name].just_evaluated = False  # a look at one batch, for a summary say, is no evaluation
             iterator = iterate(loader)
             iterator.watched_as = name
             return iterator

@@ -17,11 +17,13 @@ from suite.capture.exchange import Exchange, comparable
 from suite.capture.holdings import Pairs
 from suite.capture.inventory import is_wrapper
 from suite.capture.observations import arrays
+from suite.capture.process_meshes import ProcessMeshes
 from suite.capture.reporter import Reporter
 from suite.capture.script_account import Account
 from suite.capture.watch import Watch
 from suite.errors import UnsupportedError
 from suite.record import Effect, Note
+from suite.trace import nests
 from suite.trace.arrays import digest
 from suite.trace.kinds import Kind
 from suite.trace.steps import Local
@@ -55,13 +57,14 @@ class ScriptWatch(Watch):
         reporter.streams_start = False  # stages reach their first backward pass one after another, and must not wait
         self.cutter = Cutter(self.inventory, self._close)
         self.account = Account(reporter, self.inventory, self.holdings)
-        self._exchange = Exchange(self.inventory, self.clock)
+        self._exchange, self._meshes = Exchange(self.inventory, self.clock), ProcessMeshes()
         self._finished, self._begun, self._losses = finished, False, Losses()
         self._inputs: list[str] = []
         self._last_inputs = ""
 
     def install(self, listener: taps.Listener | None = None) -> taps.Taps:
         installed, exchange = super().install(listener), self._exchange
+        self._meshes.install(installed.patches)
         if self.verifying:
             self.account.install(installed, self.draws.take)  # what is drawn before the first batch is only set-up
             installed.precede(paddle.DataParallel, "forward", lambda own, *_, **__: exchange.passed_through(own))
@@ -72,11 +75,11 @@ class ScriptWatch(Watch):
         return installed
 
     @property
-    def _replicates_whole(self) -> bool:
+    def replicates_whole(self) -> bool:
         """Whether every rank holds and updates the whole model, with gradients that it exchanges in plain sight."""
         wrappers = [each for each in self.inventory.layers() if is_wrapper(each)]
         plain = all(isinstance(each, paddle.DataParallel) for each in wrappers)
-        return plain and groups.mesh().axes.keys() <= {"dp"}
+        return plain and not self._meshes.in_use and groups.mesh().axes.keys() <= {"dp"}
 
     @contextlib.contextmanager
     def forward(self, layer: Any, inputs: Any) -> Iterator[None]:
@@ -84,7 +87,8 @@ class ScriptWatch(Watch):
             self.cutter.close_if_updated()
         if self.verifying and paddle.is_grad_enabled():
             with self.clock.paused():
-                self._inputs += [digest(*given)] if (given := list(arrays(inputs))) else []
+                given = list(arrays([layers.own_part(leaf) for leaf in nests.leaves(inputs)]))
+                self._inputs += [digest(*given)] if given else []
         accounted = self.account.forward(layer, inputs) if self.verifying else contextlib.nullcontext()
         with accounted, super().forward(layer, inputs):
             yield
@@ -99,7 +103,7 @@ class ScriptWatch(Watch):
         with contextlib.ExitStack() as stack:
             if self.verifying:
                 with self.clock.paused():
-                    whole = self._replicates_whole
+                    whole = self.replicates_whole
                     self.account.backward(whole and not self._exchange.is_synchronising)
                     if not (seeded and groups.mesh()["pp"] > 1):
                         self._losses.backward(roots)
@@ -146,7 +150,7 @@ class ScriptWatch(Watch):
     def _write_down(self, optimizer: Any, named: layers.Parameters) -> None:
         """What lets the exchange and the update be repeated without the script."""
         step = self.account.step
-        if not self._replicates_whole:
+        if not self.replicates_whole:
             step.all_written = False
             why = "the ranks do not each exchange and update the whole model's own gradients"
             self.reporter.note(Note(Effect.SKIPS, why, ("reduction",)))
@@ -169,6 +173,8 @@ class ScriptWatch(Watch):
         """Step 0 waits for a backward pass, as a script may try its network out before it wraps it."""
         if not self._begun and self.taken < len(self.reporter.steps):
             self._begun = True
+            if not self.taken:
+                self._meshes.settle(self.inventory.trained())
             if self.verifying:
                 self._check_world()
                 self.inventory.trained()
@@ -203,5 +209,5 @@ class ScriptWatch(Watch):
             self.account.step.recipes.clear()
             for key in [key for key in tensors if key.kind in (Kind.OWN_GRADIENT, Kind.REDUCED_GRADIENT)]:
                 del tensors[key]
-        self.account.close(result, self.collective)
+        self.account.close(result, self.collective or ("dtensor_from_local" if self._meshes.in_use else ""))
         self._exchange.next_step()

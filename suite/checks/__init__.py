@@ -15,13 +15,13 @@ MOST_PER_CHECK = 200
 
 def judge(record: Record, baseline: Baseline | None, absence: Absence = Absence()) -> list[Finding]:
     """Every check's findings. Failures come first, by step; within a step, a cause comes before its effects."""
-    replicas = integrity.replicas(record)
+    replicas = _excused(record, integrity.replicas(record))
     at_start = any(divergence.step < 0 for divergence in record.divergences)
     by_rate = replicas[0].message.startswith(integrity.RATES_DIFFER)
     by_check = [
         integrity.completion(record),
         replicas if at_start else [],
-        data.check(record),
+        _excused(record, data.check(record)),
         integrity.finite(record),
         *(anchored.check(record, name) for name in ("loss", "reduction", "gradients", "buffers")),
         replicas if by_rate else [],
@@ -47,6 +47,12 @@ def _diagnosed(record: Record, baseline: Baseline | None, findings: list[Finding
     if found.against is not None and (baseline is None or baseline.origin.name != found.against):
         return findings
     return [replace(first, layer=found.layer, site=found.site), *findings[1:]]
+
+
+def _excused(record: Record, found: list[Finding]) -> list[Finding]:
+    if found[0].status == "fail" and (reason := record.noted(Effect.EXCUSES, found[0].check)):
+        return [Finding(found[0].check, "inconclusive", reason)]
+    return found
 
 
 def _explained(record: Record, found: list[Finding]) -> list[Finding]:

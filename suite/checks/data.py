@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Iterator
 
@@ -19,7 +20,10 @@ def check(record: Record) -> list[Finding]:
     for number, rank in enumerate(record.ranks):
         leaders.setdefault(rank.position.shard, number)
     own_data = record.setup.traits.exchanges_unaided
-    faults = _of_script if own_data else _of_suite
+    # Between steps on their own samples, ranks may rightly be fed the same, as a GAN's generator is its noise.
+    indexed = any(step.samples for by_rank in steps for step in by_rank)
+    always = all(len({by_rank[rank].inputs for rank in leaders.values()}) < len(leaders) for by_rank in steps)
+    faults = functools.partial(_of_script, by_inputs=always or not indexed) if own_data else _of_suite
     if failures := [finding for by_rank in steps for finding in faults(record, by_rank, leaders)]:
         return thinned(failures)
     if len(leaders) == 1 and own_data:
@@ -56,12 +60,12 @@ def _of_suite(record: Record, by_rank: list[Step], leaders: dict[int, int]) -> I
         yield Finding("data", "fail", message, number)
 
 
-def _of_script(record: Record, by_rank: list[Step], leaders: dict[int, int]) -> Iterator[Finding]:
+def _of_script(record: Record, by_rank: list[Step], leaders: dict[int, int], by_inputs: bool) -> Iterator[Finding]:
     """By the sampler's indices where they are known, since ranks may augment the same samples differently."""
     number, seen = by_rank[0].step, dict[object, int]()
     for rank in leaders.values():
         step = by_rank[rank]
-        signs = [step.inputs, *([(step.data_set, step.samples)] if step.samples else [])]
+        signs = [*([step.inputs] if by_inputs else []), *([(step.data_set, step.samples)] if step.samples else [])]
         if others := {seen.setdefault(sign, rank) for sign in signs} - {rank}:
             yield _same_samples(number, rank, min(others))
             return

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from suite import checks, storage
-from suite.record import Arithmetic, Divergence, Effect, Failure, Note, Resumed, Rewrite, Setup
+from suite.checks import data
+from suite.record import Arithmetic, Divergence, Effect, Failure, Note, Resumed, Rewrite, Setup, Traits
 from tests.records import STEPS, baseline_of, comparison, healthy, with_comparison, with_step, with_steps
 
 CHECKS = ["completion", "finite", "data", "replicas", "loss", "gradients", "buffers", "update", "resume", "drift"]
@@ -71,6 +72,14 @@ def test_a_run_that_overflows_at_every_step_proves_nothing():
 @pytest.mark.parametrize("samples", [(16, 18, 20, 22), (17, 19, 21), (17, 19, 21, 99), (17, 19, 21, 23, 23)])
 def test_data_must_be_disjoint_and_whole(samples):
     assert where(first(with_step(healthy(), 1, 2, samples=samples)))[:3] == ("data", "fail", 2)
+
+
+@pytest.mark.parametrize(("alike", "status"), [({3}, "pass"), (set(range(10)), "fail")])
+def test_a_script_may_feed_its_ranks_the_same_between_steps_on_their_own_samples(alike, status):
+    record = healthy(setup=Setup(traits=Traits(exchanges_unaided=True)))
+    for rank in 0, 1:
+        record = with_steps(record, rank, lambda each: {"inputs": "noise"} if each.step in alike else {})
+    assert data.check(record)[0].status == status
 
 
 def test_replicas_that_start_apart_come_before_their_effects():

@@ -16,12 +16,14 @@ RIGHT = [
 ]
 WRONG = {
     "mp=2 norm_over_a_slice": ("loss", ""),
+    "mp=2 fused scaled_by_local_width": ("loss", ""),
     "pp=2 divided_twice": ("gradients", "0.50 times"),
     "mp=2 not_wrapped": ("update", "another clipping norm"),
+    "sharding=2 stage=2 fp16 | device=virtual": ("gradients", "scale_in_opt"),
     "mp=2 sharded_by_rank": ("data", "was fed other data"),
     "sharding=2 stage=3 decay_by_name | device=virtual": ("update", "slice@NAME"),
 }
-UNKNOWN = "mp=2 fused norm_over_a_slice"
+UNKNOWN = "mp=2 fused unusual"
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +35,11 @@ def cases(swept):
 def test_a_right_layout_is_verified(cases, words):
     assert cases[words]["status"] == "pass", explained(cases[words])
     assert {finding(cases[words], check)["status"] for check in ("loss", "gradients", "update")} == {"pass"}
+
+
+def test_only_the_shims_that_a_script_calls_are_named(cases):
+    assert cases["mp=2 fused"]["shims"] == ["gloo_groups", "tensor_parallel"]
+    assert "gloo_p2p" in cases["pp=2"]["shims"]
 
 
 @pytest.mark.parametrize("words", WRONG)

@@ -18,7 +18,7 @@ VERIFIED = [
     "needs_ranks | model.reference_args=plain",
     "fp16 own_clip | device=virtual",
     "bf16 O2 own_clip | device=virtual",
-    "converted",
+    "converted peeks",
 ]
 SKIPPED = {
     "sliced_by_hand": "changes each batch by its rank",

@@ -14,7 +14,7 @@ import paddle
 from paddle import nn
 from paddle.distributed import fleet
 
-from suite.capture import collectives, generators, layers, taps
+from suite.capture import collectives, generators, layers, process_meshes, taps
 from suite.capture.cutter import Cutter
 from suite.capture.holdings import Holdings, Pairs
 from suite.capture.script_account import trains
@@ -65,6 +65,7 @@ class Copy(taps.Listener):
         installed = taps.install(self)
         draws.player()
         self._feeding.install(installed)
+        process_meshes.shrink(installed.patches)
         installed.patches.set(nn.SyncBatchNorm, "forward", collectives.norm_alone)
         installed.patches.set(fleet, "distributed_model", functools.partial(_wrapped_alone, fleet.distributed_model))
         try:
@@ -189,7 +190,7 @@ class Copy(taps.Listener):
                 trained[name].clear_gradient(False)
                 layers.give_gradients(trained, {name: gradients[name]}, {name: layers.sparse_rows(gradients[name])})
             else:
-                held.copy_(layers.like(gradients[name], held), True)
+                layers.overwrite(held, gradients[name])
 
     @contextlib.contextmanager
     def update(self, optimizer: Any, scaler: Any) -> Iterator[None]:
@@ -231,7 +232,7 @@ class Copy(taps.Listener):
         for tensor, gradient in pairs:
             values = given.get(self.inventory.name_of(tensor) or "")
             if values is not None and gradient is not None and not gradient.is_selected_rows():
-                gradient.copy_(layers.like(values, gradient), True)
+                layers.overwrite(gradient, values)
         return own
 
     @contextlib.contextmanager

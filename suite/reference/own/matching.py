@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,12 +17,18 @@ from suite.trace.placements import Shard
 from suite.trace.steps import Snapshot
 
 MOST_LAYOUTS = 9
+SAME_WAY, MOST_COLUMNS = 0.7, 0.9
+"""A cosine, and the share of a weight's columns that must reach it."""
 Layout = dict[str, Array]
 """For each fused tensor: where each column of the one-rank model's lies among the ranks' slices, side by side."""
 
 
 class UnmatchedError(CannotRepeatError):
     """The two models do not have the same weights."""
+
+
+class CutByHandError(UnmatchedError):
+    """A rank's weight is smaller than the one of that name is alone, and nothing says which part of it that is."""
 
 
 @dataclass
@@ -37,6 +44,11 @@ class Matching:
         weights = {name: shape for name, shape in shapes.items() if name in trained}
         names = _paired(copy.trained, weights)
         if len(names) != len(copy.trained) or len(names) != len(weights):
+            if cut := [n for n, part in weights.items() if math.prod(part) < math.prod(copy.trained.get(n, part))]:
+                raise CutByHandError(
+                    f"each rank holds only a part of {cut[0]}, and nothing says which. Use fleet's parallel layers, "
+                    "or distributed tensors"
+                )
             odd = next(iter([*(copy.trained.keys() - names.keys()), *(weights.keys() - names.values())]))
             raise UnmatchedError(
                 f"alone, the script trains other weights than its ranks do between them, such as {odd}"
@@ -97,6 +109,22 @@ def layouts(now: Snapshot) -> Iterator[Layout]:
     for chosen in itertools.islice(itertools.product(*choices), MOST_LAYOUTS):
         pairs = zip(families.values(), chosen, strict=True)
         yield {name: order for names, order in pairs if order is not None for name in names}
+
+
+def columns_agree(run: Named, copy: Named, fused: set[str]) -> bool:
+    """Whether the fused weights' gradients point the same way, column by column. That tells a layout despite a fault.
+
+    A wrong layout gives a third of the columns or more another part to play, and so an unrelated gradient.
+    """
+    matrices = [name for name in fused if name in run and name in copy and run[name].ndim == 2]
+    return bool(matrices) and all(_share_alike(run[name], copy[name]) >= MOST_COLUMNS for name in matrices)
+
+
+def _share_alike(one: Array, other: Array) -> float:
+    def dot(first: Array, second: Array) -> Array:
+        return np.einsum("ij,ij->j", first, second, dtype=np.float64)
+
+    return float(np.mean(dot(one, other) > SAME_WAY * np.sqrt(dot(one, one) * dot(other, other))))
 
 
 def _orders(width: int, narrow: int, ranks: int) -> Iterator[Array]:

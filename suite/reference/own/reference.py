@@ -92,6 +92,8 @@ class OwnReference:
         self._ways, checks = [], PASSES if step.is_written_down else (*PASSES, "update")
         split = any(axis in rank.position.coordinates for rank in step.now.ranks for axis in ("mp", "pp"))
         unknown_layout = isinstance(error, matching.UnmatchedError) and split
+        if isinstance(error, matching.CutByHandError):
+            self._note(Effect.EXCUSES, str(error), ("replicas", "data", "reduction"))
         since = f"from step {step.now.step} on, " if step.now.step else ""
         self._note(Effect.BLOCKS if unknown_layout else Effect.INTERRUPTS, f"{since}{error}", checks)
 
@@ -122,26 +124,32 @@ class OwnReference:
                 self._note(Effect.WAIVES, why, PASSES)
 
     def _first_step(self, step: Step) -> tuple[Measuring, Passes]:
-        """Also settles the layout: the first under which a copy gives the run's loss, or else the plain one."""
-        tried = []
-        layouts = list(matching.layouts(step.now))
+        """Also settles the layout: the first under which a copy gives the run's loss, or else the only likely one."""
+        layouts, likely = list(matching.layouts(step.now)), list[matching.Layout]()
         for layout in layouts:
-            self._ways = [Measuring(self._bench, Repetition(self._bench, whole, layout)) for whole in self._modes(step)]
-            way, (comparisons, outcome) = self._best(step, self._ways)
-            if way.repetition.whole_batch and self._is_summed(step, outcome, layout):
-                self._close()
-                self._ways = [Measuring(self._bench, Repetition(self._bench, True, layout, summed=True))]
-                way, (comparisons, outcome) = self._best(step, self._ways)
+            way, (comparisons, outcome) = self._under(layout, step)
             if self._tolerance.within_limits(each for each in comparisons if each.check == "loss"):
                 return way, (comparisons, outcome)
-            tried.append((way, (comparisons, outcome)))
-            if len(layouts) > 1:
-                self._close()
+            if matching.columns_agree(step.gradients, outcome.expected.gradients, set(layouts[-1])):
+                likely.append(layout)
         if len(layouts) > 1:
-            raise matching.UnmatchedError(FUSED.format(next(iter(layouts[-1]))))
-        if tried[0][0].repetition.matching.guessed:
+            if len(likely) != 1:
+                raise matching.UnmatchedError(FUSED.format(next(iter(layouts[-1]))))
+            way, (comparisons, outcome) = self._under(likely[0], step)
+        if way.repetition.matching.guessed:
             self._note(Effect.EXCUSES, GUESSED, (*PASSES, "update"))
-        return tried[0]
+        return way, (comparisons, outcome)
+
+    def _under(self, layout: matching.Layout, step: Step) -> tuple[Measuring, Passes]:
+        """The first step, by new copies."""
+        self._close()
+        self._ways = [Measuring(self._bench, Repetition(self._bench, whole, layout)) for whole in self._modes(step)]
+        way, (comparisons, outcome) = self._best(step, self._ways)
+        if not (way.repetition.whole_batch and self._is_summed(step, outcome, layout)):
+            return way, (comparisons, outcome)
+        self._close()
+        self._ways = [Measuring(self._bench, Repetition(self._bench, True, layout, summed=True))]
+        return self._best(step, self._ways)
 
     def _is_summed(self, step: Step, whole: Outcome, layout: matching.Layout) -> bool:
         """Whether the ranks' loss is one shard's worth of the whole batch's because the script's is too, when alone."""

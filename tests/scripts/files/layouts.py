@@ -14,6 +14,8 @@ WITH = {word.partition("=")[0]: int(word.partition("=")[2] or 1) for word in sys
 WORLD = dist.get_world_size()
 DP, MP, PP, SHARDING = (WITH.get(axis, 1) if WORLD > 1 else 1 for axis in ("dp", "mp", "pp", "sharding"))
 STAGE, WIDTH = WITH.get("stage", 1) if WORLD > 1 else 1, 16
+HALF = "bfloat16" if "main_grad" in WITH else "float16" if "fp16" in WITH else None
+SCALE = (WIDTH // MP / 4) ** 0.5 if "scaled_by_local_width" in WITH else 2
 strategy = fleet.DistributedStrategy()
 strategy.hybrid_configs = {"dp_degree": DP, "mp_degree": MP, "pp_degree": PP, "sharding_degree": SHARDING}
 strategy.pipeline_configs = {"accumulate_steps": 2, "micro_batch_size": 2}
@@ -39,8 +41,10 @@ class Block(nn.Layer):
     def forward(self, x):
         y = self.norm(x)
         parts = self.qkv(y).chunk(3, -1) if "fused" in WITH else [project(y) for project in self.qkv]
+        if "unusual" in WITH:  # a rank's columns come in an order that depends on the number of ranks
+            parts = [parts[(number + MP) % 3] for number in range(3)]
         query, key, value = (part.reshape([0, 0, -1, 4]).transpose([0, 2, 1, 3]) for part in parts)
-        mixed = nn.functional.softmax(paddle.matmul(query, key, transpose_y=True) / 2) @ value
+        mixed = nn.functional.softmax(paddle.matmul(query, key, transpose_y=True) / SCALE) @ value
         mixed = mixed.transpose([0, 2, 1, 3]).flatten(2)
         if "norm_over_a_slice" in WITH:
             mixed = nn.functional.layer_norm(mixed, mixed.shape[-1])
@@ -84,6 +88,8 @@ if "main_grad" in WITH:
     net = paddle.amp.decorate(net, level="O2", dtype="bfloat16")
     mix_precision_utils.MixPrecisionLayer(net, "bfloat16")
     optimizer = mix_precision_utils.MixPrecisionOptimizer(optimizer)
+elif "fp16" in WITH:
+    net = paddle.amp.decorate(net, level="O2")
 if STAGE > 1:
     model, optimizer, _ = dist.sharding.group_sharded_parallel(
         net, optimizer, ["os_g", "p_g_os"][STAGE - 2], segment_size=64
@@ -100,7 +106,7 @@ if "sharded_by_rank" in WITH:
 else:
     sampler = paddle.io.DistributedBatchSampler(Text(), 4, DP * SHARDING, shard)
 for tokens, labels in paddle.io.DataLoader(Text(), batch_sampler=sampler):
-    with paddle.amp.auto_cast("main_grad" in WITH, level="O2", dtype="bfloat16"):
+    with paddle.amp.auto_cast(bool(HALF), level="O2", dtype=HALF or "float16"):
         if PP > 1:
             model.train_batch([tokens, labels], optimizer)
             continue

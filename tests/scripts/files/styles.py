@@ -60,6 +60,8 @@ def batches():
             for n in range(0, 99, 4)
         )
     data = loader()
+    if "peeks" in WITH:
+        paddle.summary(net, input=next(iter(data))["image"])
     for _ in range(9):
         yield from data
 
