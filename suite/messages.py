@@ -72,6 +72,8 @@ class Inspected:
     input_shape: tuple[int, ...] = ()
     unsupported: str = ""
     refused: str = ""
+    small: bool = False
+    """Its model and batch are known to take little memory."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import urllib.request
 from http.client import HTTPException
 from pathlib import Path
@@ -13,6 +12,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from PIL import Image
 
+from suite import cache
 from suite.data import idx
 from suite.data.images import fitted
 from suite.data.source import items, picture_shape
@@ -63,7 +63,7 @@ def _split(folder: Path, split: str) -> Split:
 
 def downloaded(mirror: str = MIRROR, checksums: dict[str, str] = MD5) -> Path:
     """The cached download, fetched first if need be."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "paddle-regression-suite", "mnist")
+    folder = cache.folder("mnist")
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
         for name, checksum in checksums.items():

@@ -7,6 +7,7 @@ import re
 import shlex
 import time
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,6 +33,7 @@ from suite.verdict import CaseVerdict, Outcome
 from suite.views.keeper import Views
 
 NOT_REPRODUCING = re.compile(r"[+~]*(out|baseline\.missing|hydra[^=]*)=")
+OnVerified = Callable[[], None]
 
 
 @dataclass(frozen=True)
@@ -80,15 +82,23 @@ def judged(blank: CaseVerdict, record: Record, baseline: Baseline | None, absenc
     )
 
 
-def run(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep = lambda step: None) -> None:
+def run(
+    job: Job,
+    servers: Servers,
+    tracker: Tracker,
+    on_step: verify.OnStep = lambda step: None,
+    on_verified: OnVerified = lambda: None,
+) -> None:
     started = time.time()
     try:
         job.folder.path.mkdir(parents=True, exist_ok=True)
         storage.write_text(job.folder.config, job.config)
         interrupt.check()
         servers.forget_dead()
-        unsupported = job.sources.ours.inspected.unsupported
-        result = _unsupported(job, tracker, unsupported) if unsupported else _train(job, servers, tracker, on_step)
+        if unsupported := job.sources.ours.inspected.unsupported:
+            result = _unsupported(job, tracker, unsupported)
+        else:
+            result = _train(job, servers, tracker, on_step, on_verified)
     except interrupt.Interrupted as error:
         result = Result(job.verdict("error", reason=str(error)), killed=True)
     except (CannotJudgeError, UsageError, OSError) as error:
@@ -108,7 +118,7 @@ def _unsupported(job: Job, tracker: Tracker, reason: str) -> Result:
     return Result(verdict, problem=f"{verdict.title} has a baseline, and is now unsupported." if lost else "")
 
 
-def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep) -> Result:
+def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep, on_verified: OnVerified) -> Result:
     ours, claims = job.sources.ours, Claims(job.folder.path.parent)
     kind, visible = job.case.device, ours.build.devices(job.case.device)
     choice = Choice()
@@ -119,6 +129,7 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep)
         machine = Machine(servers, devices, views)
         with claims.cores(alone=False):
             record, add_twins = verify.before_twins(ours, machine, job.folder.save_log, on_step)
+        on_verified()
         other = job.sources.runnable_other
         theirs = job.sources.other_case
         record = replace(record, other_limits=loosened.switches(theirs) if theirs else None)

@@ -16,7 +16,7 @@ from hydra.core.hydra_config import HydraConfig
 from suite import publish, storage
 from suite.config import overrides
 from suite.errors import UsageError
-from suite.gate import job, prepare, remote
+from suite.gate import job, prepare, relay, remote
 from suite.report import writing
 from suite.report.progress import Display
 from suite.runtime.launch import interrupt
@@ -89,15 +89,15 @@ def _launch(
         result = done.folder.result()
         progress.finished(result.verdict if result else done.verdict("error", reason=publish.NO_RESULT))
 
-    def here(mine: job.Job) -> None:
+    def here(mine: job.Job, hand_over: relay.HandOver = lambda: None) -> None:
         if not interrupt.reason():
             progress.started(mine.verdict("error"), mine.case.steps)
-            job.run(mine, servers, tracker, progress.stepped)
+            job.run(mine, servers, tracker, progress.stepped, hand_over)
+            hand_over()  # in case it ended before its launch did
             finished(mine)
 
     if not request.composer.needs_launcher:  # Hydra's basic one would only compose each case again
-        for each in jobs:
-            here(each)
+        relay.run(jobs, here)
         return
     sweep = jobs[0].folder.path.parent
     typed = [list(map(overrides.for_hydra, each.case.overrides)) for each in jobs]

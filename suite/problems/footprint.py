@@ -52,18 +52,18 @@ def built_within(room: Room, case: Case, build: Callable[[], nn.Layer]) -> nn.La
             return create(layer, shape, *rest, **options)
 
         network = build()
-        require_room(case, _size(network), room)
+        require_room(case, size_of(network), room)
         return network
     try:
         with paddle.LazyGuard():  # allocates nothing
-            size = _size(build())
+            whole = size_of(build())
     except Exception:  # the model reads its weights as it builds
-        size = Size(weights, 0)
-    require_room(case, size, room)
+        whole = Size(weights, 0)
+    require_room(case, whole, room)
     return build()  # many of the weights that it made were thrown away
 
 
-def _size(network: nn.Layer) -> Size:
+def size_of(network: nn.Layer) -> Size:
     sparse = {id(each.weight) for each in network.sublayers(True) if isinstance(each, nn.Embedding) and each._sparse}
     counts = [(math.prod(each.shape), each.stop_gradient or id(each) in sparse) for each in network.parameters()]
     return Size(sum(count for count, _ in counts), sum(count for count, left_out in counts if not left_out))

@@ -19,6 +19,8 @@ from suite.trace.arrays import Named, Tensors, digest
 from suite.trace.kinds import Kind
 from suite.trace.steps import Sparse
 
+SMALL_WEIGHTS, SMALL_BATCH = 2_000_000, 100_000
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -56,6 +58,8 @@ class Problem(ABC):
     reference = "per_shard"
     ragged = False
     """Samples differ in how many terms they add to the loss."""
+    weights: int | None = None
+    """How many the network has, where the inspector has counted them."""
 
     def __init__(self, case: Case) -> None:
         self.case = case
@@ -87,6 +91,11 @@ class Problem(ABC):
     def input_size(self) -> int:
         """How many numbers one sample's input has, where that is known."""
         return 1
+
+    def is_small(self, weights: int | None = None) -> bool:
+        """Whether a few more models and passes cost next to nothing. False if the number of weights is not known."""
+        weights, inputs = self.weights if weights is None else weights, self.input_size() * len(self.ids(0))
+        return weights is not None and weights <= SMALL_WEIGHTS and inputs <= SMALL_BATCH
 
     def ids(self, step: int) -> range:
         """The global batch."""

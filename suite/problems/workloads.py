@@ -41,7 +41,11 @@ class WorkloadProblem(EagerProblem):
             return contract.checked_network(self.workload, self.workload.network())
 
         limit, self._room = self._room, None
-        return footprint.built_within(limit, self.case, build) if limit else build()
+        if not limit:
+            return build()
+        network = footprint.built_within(limit, self.case, build)
+        self.weights = footprint.size_of(network).weights
+        return network
 
     def build(self) -> tuple[paddle.nn.Layer, Any]:
         network = self.network()

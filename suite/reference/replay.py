@@ -21,8 +21,6 @@ from suite.trace.arrays import Named
 from suite.trace.kinds import Kind
 from suite.trace.steps import Snapshot, Sparse
 
-SMALL_WEIGHTS, SMALL_BATCH = 2_000_000, 100_000
-
 
 class Replay:
     def __init__(self, problem: Problem, method: Method, alive: Callable[[], None], dtype: str | None = None) -> None:
@@ -40,9 +38,7 @@ class Replay:
         return wide
 
     def is_small(self) -> bool:
-        """Whether a few extra passes cost next to nothing."""
-        inputs = self.problem.input_size() * len(self.problem.ids(0))
-        return inputs <= SMALL_BATCH and self._weights <= SMALL_WEIGHTS
+        return self.problem.is_small(self._weights)
 
     @functools.cached_property
     def _weights(self) -> int:

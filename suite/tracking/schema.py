@@ -12,6 +12,7 @@ from pathlib import Path
 import mlflow.db
 from alembic.script import ScriptDirectory
 
+from suite import cache
 from suite.tracking import location
 
 MIGRATIONS = Path(mlflow.__file__).parent / "store" / "db_migrations"
@@ -40,11 +41,22 @@ def upgrade(database: Path, default: bool) -> None:
 
 
 def _create(store: sqlite3.Connection) -> None:
-    """In memory: on disk each of MLflow's many statements would wait, and a kill would leave half a store."""
-    name = f"file:{uuid.uuid4().hex}?mode=memory&cache=shared"
-    with contextlib.closing(sqlite3.connect(name, uri=True)) as made:
+    """From an empty store that is kept in the cache, since MLflow takes seconds to make one."""
+    kept = cache.folder("stores") / f"empty-{mlflow.__version__}.db"
+    with contextlib.suppress(sqlite3.Error), _connect(f"{kept.as_uri()}?immutable=1") as empty:
+        if empty.execute("SELECT version_num FROM alembic_version").fetchone():
+            empty.backup(store)
+            return
+    # In memory: on disk each of MLflow's many statements would wait, and a kill would leave half a store.
+    with _connect(name := f"file:{uuid.uuid4().hex}?mode=memory&cache=shared") as made:
         mlflow.db.upgrade.callback(f"sqlite:///{name}&uri=true")
         made.backup(store)
+        with contextlib.suppress(OSError, sqlite3.Error):
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=kept.parent) as folder:
+                with _connect(Path(folder, kept.name)) as copy:
+                    made.backup(copy)
+                Path(folder, kept.name).replace(kept)
 
 
 def _only_ours(store: sqlite3.Connection) -> bool:
@@ -70,5 +82,6 @@ def _migrate(store: sqlite3.Connection, backup: Path) -> None:
         copy.backup(store)
 
 
-def _connect(path: Path) -> contextlib.closing[sqlite3.Connection]:
-    return contextlib.closing(sqlite3.connect(path, timeout=30))
+def _connect(where: Path | str) -> contextlib.closing[sqlite3.Connection]:
+    """To a file, or to what a URI names."""
+    return contextlib.closing(sqlite3.connect(where, timeout=30, uri=isinstance(where, str)))

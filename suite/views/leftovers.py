@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from suite import cache
 from suite.case import fingerprint
 
 MOST = 10_000
 
 
 def _list(home: Path) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111 - never raises
-    return cache / "paddle-regression-suite" / "written" / f"{fingerprint(str(home))}.json"
+    return cache.folder("written") / f"{fingerprint(str(home))}.json"
 
 
 def _stamp(path: Path) -> list[int] | None:

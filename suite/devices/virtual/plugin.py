@@ -12,6 +12,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from suite import cache
 from suite.errors import UsageError
 
 SOURCES = Path(__file__).with_name("src")
@@ -47,8 +48,7 @@ def _built(paddle: Path) -> Path:
     key = hashlib.sha256(f"{paddle} {library.st_size} {library.st_mtime_ns} {FLAGS}".encode())
     for source in _sources("*.h") + _sources("*.cc"):
         key.update(source.read_bytes())
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    folder = cache / "paddle-regression-suite" / "virtual" / key.hexdigest()[:16]
+    folder = cache.folder("virtual") / key.hexdigest()[:16]
     plugin = folder / "libvirtual.so"
     if plugin.exists():
         return folder

@@ -41,6 +41,7 @@ class Server:
         self.name = f"{prefix} {python}".strip()
         self.log = Log()
         self._prefix, self._lost = prefix, ""
+        self._asking = threading.Lock()
         self._calls: queue.Queue[Any] = queue.Queue()
         self._channel: Channel | None = None
         self._listener = Listener(host, lambda channel: self._calls.put((channel, channel.receive())))
@@ -119,8 +120,9 @@ class Server:
             raise CannotJudgeError(self._lost)
         assert self._greeting and self._channel
         try:
-            self._channel.send((request, *arguments))
-            return self._channel.receive()
+            with self._asking:
+                self._channel.send((request, *arguments))
+                return self._channel.receive()
         except EOFError:
             raise self._lose("died or was cut off" if self._prefix else "died") from None
 
@@ -146,6 +148,7 @@ def _inherited() -> dict[str, str]:
 class Servers:
     def __init__(self) -> None:
         self._started: dict[tuple[Any, ...], Server] = {}
+        self._changing = threading.Lock()
 
     def local(self, case: Case) -> Server:
         return self._get(case, "")
@@ -161,9 +164,10 @@ class Servers:
         # More threads than one would make sums depend on the machine's core count.
         variables = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1"), **variables}
         key = python, tuple(sorted(variables.items())), host, prefix
-        if key not in self._started:
-            self._started[key] = Server(python, variables, host, prefix)
-        return self._started[key]
+        with self._changing:
+            if key not in self._started:
+                self._started[key] = Server(python, variables, host, prefix)
+            return self._started[key]
 
     def start_usual(self) -> None:
         """The one that most cases need, before any is composed: Paddle's import is a command's longest wait."""
@@ -175,8 +179,9 @@ class Servers:
             self._started.pop(key).close()
 
     def forget_dead(self) -> None:
-        for key in [key for key, server in self._started.items() if not server.alive]:
-            self._started.pop(key).close()
+        with self._changing:
+            for key in [key for key, server in self._started.items() if not server.alive]:
+                self._started.pop(key).close()
 
     def close(self) -> None:
         for server in self._started.values():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import importlib
 import json
 import os
 import re
@@ -52,6 +53,7 @@ def main() -> NoReturn:
         root = entering.enter(control.receive())  # before Paddle's import starts any thread
         from suite.runtime.worker import rehearsal, roles
 
+        importlib.import_module("numpy.random").seed()  # as in a new interpreter, and not as in every other fork
         faulthandler.enable()
         faulthandler.register(signal.SIGUSR1)
         task: Task = control.receive()

@@ -41,11 +41,12 @@ def kill_children(spare: Collection[int] = ()) -> None:
 
 
 def _children() -> set[int]:
+    """Only a parent may ask the kernel about a process's end, and asking leaves it as it is."""
     found = set()
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, IndexError):  # it ended meanwhile
-            if int((process / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.add(int(process.name))
+    for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):  # noqa: PTH208 - several times faster
+        with contextlib.suppress(ChildProcessError):
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            found.add(pid)
     return found
 
 

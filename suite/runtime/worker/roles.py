@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -111,6 +112,7 @@ def copy(given: Assignment) -> None:
 
 
 def free_twin(given: Assignment, sign: int) -> None:
+    os.nice(5)  # the next case's ranks may have started, and their steps are timed
     program = given.program_alone()
     assert isinstance(program, Strategy)
     for step in twin.run(program.problem, given.bench(), [sign]):
@@ -129,6 +131,7 @@ def inspector(given: Assignment) -> None:
         if not case.on_host:  # a static or fused kernel need not match the eager one
             setup = replace(setup, arithmetic=replace(setup.arithmetic, same=False))
         found = Inspected(replace(setup, shims=compat.in_use(case, setup.shims)), program.input_shape())
+        found = replace(found, small=isinstance(program, Strategy) and program.problem.is_small())
     except UnsupportedError as error:
         found = Inspected(unsupported=str(error))
     except UsageError as error:

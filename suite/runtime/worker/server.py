@@ -61,8 +61,10 @@ def _import_paddle() -> Build:
     gc.disable()  # an import makes little garbage, and collecting it takes a fifth of the time
     if os.environ.pop(LOAD_VIRTUAL, None):
         os.environ.update(plugin.environment())
+    import numpy.random  # noqa: F401 - NumPy leaves it until its first use
+
     import suite.programs.data_parallel  # with what all eager strategies share, or each worker would import that
-    import suite.runtime.worker.roles  # noqa: F401
+    import suite.runtime.worker.rehearsal  # noqa: F401
     from suite.devices import survey
 
     gc.freeze()  # or each worker's first collection copies every page
