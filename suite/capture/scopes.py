@@ -41,7 +41,7 @@ def preset(startup: Any, named: layers.Parameters, arrays: Named, place: Any) ->
     block, variables = startup.global_block(), {named[name].name for name in arrays}
     for index, op in reversed(list(enumerate(block.ops))):
         if not op.input_arg_names and variables.intersection(op.output_arg_names):
-            block._remove_op(index)
+            block._remove_op(index, sync=False)  # each sync goes through the whole block
     for name, array in arrays.items():
         write(named[name].name, array, place)
 
