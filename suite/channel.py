@@ -12,6 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
+from pathlib import Path
 from typing import Any
 
 CONNECT_SECONDS, ANSWER_SECONDS = 10, 60
@@ -71,6 +72,21 @@ class Channel:
         for step in (lambda: self.socket.shutdown(socket.SHUT_RDWR), self._writer.close, self.socket.close):
             with contextlib.suppress(OSError):
                 step()
+
+
+def send_at_once(port: int) -> None:
+    """Turn Nagle's delay off for this process's sockets to and from a port, whoever opened them.
+
+    Paddle's store writes each request and reply in pieces, and would wait 40 ms for the first to be acknowledged.
+    """
+    for number in [int(entry.name) for entry in Path("/proc/self/fd").iterdir() if entry.is_socket()]:
+        with contextlib.suppress(OSError):  # it has been closed, or has no peer
+            blocking = os.get_blocking(number)
+            with socket.socket(fileno=os.dup(number)) as found:
+                os.set_blocking(number, blocking)  # a default timeout, which a script may set, has just changed it
+                internet = found.family in (socket.AF_INET, socket.AF_INET6)
+                if internet and (found.getsockname()[1] == port or found.getpeername()[1] == port):
+                    found.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 class Listener:

@@ -18,6 +18,8 @@ ALPHA = 0.05
 """The chance, over a whole sweep, of failing a slowdown that lies exactly at the threshold."""
 LEAST_PAIRED_SPREAD = 0.005
 """A few pairs can agree by luck."""
+TRIMMED = 0.2
+"""The share of a pair's steps that is left out at each end."""
 WIDEST_SHOWN = 10
 ASSUMED_SPREAD, LEAST_STORED_SPREAD, ENOUGH_RUNS = 0.15, 0.05, 5
 """Of log step times between days: assumed until there are enough runs to measure it."""
@@ -37,6 +39,12 @@ def _quantile(freedom: float, alpha: float) -> float:
     from scipy import special  # slow to import, and most runs time nothing
 
     return float(special.stdtrit(freedom, 1 - alpha))
+
+
+def of_pair(by_step: Sequence[float]) -> float:
+    """One pair of launches' ratio. The geometric mean of the middle steps needs a quarter fewer than their median."""
+    ordered, cut = sorted(by_step), round(TRIMMED * len(by_step))
+    return statistics.geometric_mean(ordered[cut : len(ordered) - cut])
 
 
 def paired(ratios: Sequence[float], cases: int) -> Estimate:

@@ -9,6 +9,7 @@ from typing import Any
 import paddle
 from paddle.distributed import collective
 
+from suite.channel import send_at_once
 from suite.patches import Patches
 
 core = paddle.base.core
@@ -26,10 +27,12 @@ def private_store(name: str, hosts: bool) -> Any:
             holder.bind((host, 0))
             port = holder.getsockname()[1]
             _stores.append(core.TCPStore(host, port, True, 1, STORE_SECONDS))
+        send_at_once(port)
         shared.set(key, f"{host}:{port}")
     else:
         host, _, published = shared.get(key).decode().rpartition(":")
-        _stores.append(core.TCPStore(host, int(published), False, 1, STORE_SECONDS))
+        _stores.append(core.TCPStore(host, port := int(published), False, 1, STORE_SECONDS))
+        send_at_once(port)
     return _stores[-1]
 
 

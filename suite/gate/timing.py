@@ -94,7 +94,7 @@ def pair(ours: Version, theirs: Version, machine: Machine, number: int) -> tuple
         new, old = take_turns(versions, machine, seconds)[::flip]
     else:
         new, old = [take_turns([version], machine, seconds / 2)[0] for version in versions][::flip]
-    return statistics.median(a.seconds / b.seconds for a, b in zip(new, old, strict=False)), _typical(new)
+    return step_time.of_pair([a.seconds / b.seconds for a, b in zip(new, old, strict=False)]), _typical(new)
 
 
 def paired(ours: Version, theirs: Version, machine: Machine, timed: Timed) -> Timed:

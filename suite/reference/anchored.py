@@ -56,6 +56,7 @@ class Anchored:
     def _step(self, before: Snapshot, now: Snapshot, step: int) -> Compared:
         weights, gradients = before.named(Kind.WEIGHT), now.named(Kind.GRADIENT)
         comparisons = self._passes(before, now, step, weights)
+        self._bench.alive()
         if self._case.master_weights:
             weights = compare.precise(before.whole(Kind.WEIGHT, Kind.STATE))
         comparisons += self._updates.compare(before, now, weights, gradients)

@@ -41,6 +41,7 @@ class Updates:
 
         rate, new = updated(self._replay)
         state, nearby = self._replay.model.state(), None
+        self._replay.alive()
         if self._other_clip:
             self._replay.park()
             nearby = updated(self._other_clip)[1]

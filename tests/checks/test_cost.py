@@ -119,3 +119,10 @@ def test_a_straggler_fails_only_when_reruns_confirm_it():
 def test_a_rank_without_a_core_is_no_straggler():
     assert straggler.check(lagging(queued=0.042))[0].status == "pass"
     assert straggler.check(replace(lagging(), build=replace(healthy().build, cores=1)))[0].status == "inconclusive"
+
+
+@pytest.mark.parametrize("steps", [1, 4, 5, 30])
+def test_a_pairs_ratio_follows_most_steps_and_ignores_a_stall(steps):
+    stalled = [1.1] * steps + [50.0] * (steps // 4)
+    assert step_time.of_pair(stalled) == pytest.approx(1.1)
+    assert step_time.of_pair([1.0, 2.0] * steps) > 1.3

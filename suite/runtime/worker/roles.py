@@ -76,8 +76,7 @@ def rank(given: Assignment) -> None:
     given.prepare(exact=task.verifying)
     telling = task.verifying and task.setup.traits.shims_on_offer
     compat.apply(task.setup.shims, (lambda shim: given.control.send(Called(shim))) if telling else None)
-    if given.rank > 0:
-        rendezvous.connect_patiently(lambda: given.control.send(Progress(BEFORE_TRAINING, 1)))
+    rendezvous.hasten(given.rank == 0, lambda: given.control.send(Progress(BEFORE_TRAINING, 1)))
     if task.mode == "diagnosis":
         for message in diagnosis.collectives():
             given.control.send(message)
