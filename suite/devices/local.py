@@ -34,9 +34,14 @@ def select(case: Case, exact: bool) -> None:
     if case.device == "gpu" and exact:
         cuda.make_exact()
     if case.device == VIRTUAL:
-        for supply in names.admit, transport.supply, experts.supply:
-            supply(Patches("the virtual device"))
+        supply_virtual()
     paddle.set_device(case.device)  # with no number, the name means the one that this process was given
+
+
+def supply_virtual() -> None:
+    """What Paddle gives a GPU, and not a custom device."""
+    for supply in names.admit, transport.supply, experts.supply:
+        supply(Patches("the virtual device"))
 
 
 def place(case: Case) -> Any:

@@ -22,3 +22,24 @@ def test_the_script_shows_the_fault_without_the_suite(project, script, wrong):
     cpu.pop("CUDA_VISIBLE_DEVICES", None)
     subprocess.run(command, cwd=project.path, env=cpu, capture_output=True, timeout=300, check=False)
     assert f"result: {wrong}\n" in (project.path / "log/workerlog.0").read_text()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("script", "wrong"),
+    [
+        ("stage2_scaling", "0.5"),
+        ("moe_scatter", "1"),
+        ("split_param", "1"),
+        ("lamb_slices", "21"),
+        ("fused_sequence_hook", "TypeError"),
+        ("delayed_scale", "1"),
+        ("split_param_overlap", "0"),
+        ("split_param_release", "1"),
+    ],
+)
+def test_the_script_shows_the_fault_on_the_virtual_device(project, script, wrong):
+    folder, ranks = REPOSITORY / "examples/known_faults", "4" if script == "delayed_scale" else "2"
+    command = [sys.executable, folder / "on_virtual.py", ranks, folder / f"{script}.py"]
+    subprocess.run(command, cwd=project.path, env=project.environment, capture_output=True, timeout=300, check=False)
+    assert any(f"\nresult: {wrong}\n" in log.read_text() for log in project.path.glob("log/workerlog.*"))
