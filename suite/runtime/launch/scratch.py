@@ -11,8 +11,9 @@ from pathlib import Path
 
 def removing(path: Path, then: str = ":", cwd: Path | None = None) -> contextlib.AbstractContextManager[object]:
     """Remove `path` when the block or this process ends, and run the shell command `then`, in which it is $0."""
-    # The shell's read ends when its input closes, which happens however this process ends.
-    janitor = ["sh", "-c", f'read -r _; rm -rf -- "$0"; {then}', str(path)]
+    # The shell's read ends when its input closes, which happens however this process ends. A scheduler that
+    # cancels a job signals every process in it, so the shell ignores that.
+    janitor = ["sh", "-c", f'trap "" HUP INT TERM; read -r _; rm -rf -- "$0"; {then}', str(path)]
     quiet = subprocess.DEVNULL
     return subprocess.Popen(janitor, cwd=cwd, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
 
