@@ -37,7 +37,6 @@ def test_it_passes_until_the_loss_is_divided_twice_or_the_data_is_not_sharded(pr
     assert_caught(cases["unsharded"], "data")
 
 
-@pytest.mark.xfail(strict=False, reason="the stock loop differs from its copy in batch norm, for an unknown cause")
 def test_on_an_accelerator_its_synchronised_batch_norm_is_verified(project, python):
     cases = segment(project, python, ["none", "divided_twice"], "device=virtual")
     assert_verified(cases["none"], "buffers")
