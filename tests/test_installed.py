@@ -85,6 +85,11 @@ def test_the_main_job_runs(venv, tmp_path):
     assert "history.svg" in run(suite, "history", cwd=work)
 
 
+def test_the_virtual_device_is_built_from_what_was_installed(venv, tmp_path):
+    case = "device=virtual", "strategy=sharding", "strategy.stage=3", "steps=1"
+    assert "PASS" in run("env", f"XDG_CACHE_HOME={tmp_path}", venv / "bin/suite", "run", *case, cwd=tmp_path)
+
+
 def test_every_command_loads(venv, tmp_path):
     imports = "; ".join(f"import suite.cli.{command}" for command in COMMANDS)
     assert run(venv / "bin/python", "-c", f"{imports}; print('loaded')", cwd=tmp_path) == "loaded\n"

@@ -2,6 +2,9 @@
 
 import pytest
 
+from suite import storage
+from suite.report import wording
+from suite.verdict import CaseVerdict
 from tests.support import explained, finding
 
 pytestmark = pytest.mark.slow
@@ -35,6 +38,11 @@ def cases(swept):
 def test_a_right_layout_is_verified(cases, words):
     assert cases[words]["status"] == "pass", explained(cases[words])
     assert {finding(cases[words], check)["status"] for check in ("loss", "gradients", "update")} == {"pass"}
+
+
+def test_a_verified_layout_is_not_called_partly_checked(cases):
+    case = storage.adapter(CaseVerdict).validate_python([cases["pp=2"]])[0]
+    assert "reduction" in case.unchecked and not wording.partly_checked(case)
 
 
 def test_only_the_shims_that_a_script_calls_are_named(cases):
