@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import paddle.distributed as dist
-from paddle.distributed.auto_parallel.static import dist_input_spec
 
 from suite.capture import groups, layers
 from suite.capture.compiled import UPDATES, Compiled
@@ -70,4 +69,6 @@ class SemiAutoStatic(SemiAuto):
             reporter.end(scored(result, own, [loss.item() / factor], fed(own) if reporter.verifying else ""))
 
     def _spec(self, array: Any, name: str) -> Any:
+        from paddle.distributed.auto_parallel.static import dist_input_spec  # not in Paddle 2
+
         return dist_input_spec.DistributedInputSpec.from_dtensor(self.distributed(array), name)

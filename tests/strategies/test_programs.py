@@ -113,4 +113,6 @@ def test_paddle_2_6_passes_under_an_interpreter_that_has_nothing_else(project, m
     done = project.suite("run", f"matrix={matrix}", f"python={python}", "steps=3", "device=cpu", TMPDIR=deep)
     assert done.status == 0, done
     assert "Paddle 2.6.2" in done.stdout
-    assert {finding(case, "gradients")["status"] for case in done.cases} == {"pass"}
+    run = [case for case in done.cases if case["status"] != "unsupported"]
+    assert len(done.cases) - len(run) == {"smoke": 0, "parallel": 5}[matrix]
+    assert {finding(case, "gradients")["status"] for case in run} == {"pass"}
