@@ -12,7 +12,8 @@ import paddle
 from suite.capture import layers
 from suite.capture.clock import Clock
 from suite.capture.inventory import Inventory
-from suite.trace.arrays import Array, Named, Tensors
+from suite.trace import spill
+from suite.trace.arrays import Array, Named, Tensors, equal
 from suite.trace.kinds import Key, Kind
 
 
@@ -41,7 +42,7 @@ class Exchange:
         def arrived(name: str, gradient: paddle.Tensor) -> None:
             with self._clock.paused():
                 array = layers.dense(gradient, trained[name].shape)
-                fresh[name] = fresh.get(name, earlier.get(name, 0)) + array
+                fresh[name] = spill.kept(fresh.get(name, earlier.get(name, 0)) + array)
 
         # Registered last, these run after the script's own hooks and before the reducer.
         handles = [parameter.register_hook(functools.partial(arrived, name)) for name, parameter in trained.items()]
@@ -54,8 +55,9 @@ class Exchange:
             self._record(earlier, fresh, layers.gradients(trained))
 
     def _record(self, earlier: Named, fresh: Named, after: Named) -> None:
-        own = {name: fresh.get(name, earlier.get(name, np.zeros_like(array))) for name, array in after.items()}
-        moved = {name for name in after if not np.array_equal(own[name], after[name])}
+        own = {name: np.zeros_like(after[name]) for name in after.keys() - fresh.keys() - earlier.keys()}
+        own |= earlier | fresh
+        moved = {name for name in after if not equal(own[name], after[name])}
         for name in moved | (fresh.keys() & after.keys()):
             self._own[name] = own[name]
             self._reduced.pop(name, None)
@@ -121,5 +123,6 @@ class Exchange:
 
 
 def comparable(named: layers.Parameters) -> layers.Parameters:
-    """A sum in half precision depends too much on its order."""
-    return {name: each for name, each in named.items() if each.dtype in (paddle.float32, paddle.float64)}
+    """A sum in half precision depends too much on its order, and a weight marked `no_sync` is its rank's alone."""
+    wide = {name: each for name, each in named.items() if each.dtype in (paddle.float32, paddle.float64)}
+    return {name: each for name, each in wide.items() if not getattr(each, "no_sync", False)}

@@ -113,8 +113,9 @@ class Observations:
 
     def tap_loggers(self) -> None:
         """Those that the script has imported by now. Ranks import neither by themselves."""
-        if writer := getattr(sys.modules.get("visualdl"), "LogWriter", None):
-            self._taps.precede(writer, "add_scalar", lambda _, tag, value, *rest, **options: self._logged(tag, value))
+        if hasattr(writer := sys.modules.get("visualdl.writer.writer"), "scalar"):
+            # What `add_scalar` calls, since the script may already have taken hold of that method.
+            self._taps.precede(writer, "scalar", lambda tag, value, *rest, **options: self._logged(tag, value))
         if client := getattr(sys.modules.get("mlflow.tracking.client"), "MlflowClient", None):
             self._taps.precede(client, "log_metric", lambda _, run_id, key, value, *r, **o: self._logged(key, value))
             self._taps.precede(client, "log_batch", self._logged_batch)

@@ -11,6 +11,7 @@ import paddle
 from suite.capture import layers
 from suite.errors import UnsupportedError
 from suite.patches import Patches
+from suite.trace import spill
 from suite.trace.arrays import Named, Tensors
 from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Sparse
@@ -93,11 +94,13 @@ def follow(recipe: Recipe, old: Tensors, gradients: Named) -> tuple[Named, Tenso
     _start_from(optimizer, old, names)
     layers.give_gradients(named, {name: gradients[name] for name in named if name in gradients}, recipe.sparse)
     optimizer.step()
-    return {name: parameter.numpy() for name, parameter in named.items()}, layers.state(optimizer, named)
+    return {name: spill.kept(parameter.numpy()) for name, parameter in named.items()}, layers.state(optimizer, named)
 
 
 def _parameter(array: Any) -> paddle.Tensor:
-    return paddle.base.framework.EagerParamBase.from_tensor(paddle.to_tensor(array))
+    parameter = paddle.base.framework.EagerParamBase.from_tensor(paddle.to_tensor(array))
+    spill.let_go()
+    return parameter
 
 
 def _start_from(optimizer: Any, old: Tensors, names: dict[str, str]) -> None:
@@ -109,6 +112,7 @@ def _start_from(optimizer: Any, old: Tensors, names: dict[str, str]) -> None:
         accumulator = create(name, param, *arguments, **options)
         if (value := old.get(Key(Kind.STATE, names[param.name], prefix + name))) is not None:
             accumulator.set_value(value)
+            spill.let_go()
         return accumulator
 
     Patches("a repeated update").set(optimizer, "_add_accumulator", filled)

@@ -13,7 +13,7 @@ import numpy as np
 from suite.capture import recipes
 from suite.record import Comparison
 from suite.reference import compare, hints
-from suite.trace.arrays import Named, norm, sketches
+from suite.trace.arrays import Named, differences, norm, sketches
 from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Held, Snapshot
 
@@ -31,7 +31,7 @@ def quiet(gradients: Named, tolerance: Tolerance) -> set[str]:
 def summaries(now: Snapshot, gradients: Named, left_out: set[str]) -> dict[str, tuple[float, ...]]:
     """A script may change weights between its updates, so each step brings its own starting point."""
     old, telling = now.named(Kind.WEIGHT, old=True), gradients.keys() - left_out
-    moves = {name: array - old[name] for name, array in now.named(Kind.WEIGHT).items() if name in telling}
+    moves = differences({name: array for name, array in now.named(Kind.WEIGHT).items() if name in telling}, old)
     state = {key: array for key, array in now.whole(Kind.STATE).items() if key.name in telling}
     others = state | now.whole(Kind.BUFFER, Kind.LEARNING_RATE)
     return sketches({name: gradients[name] for name in moves}, moves, others)

@@ -42,6 +42,12 @@ def is_finite(array: Array) -> bool:
     return finite
 
 
+def equal(first: Array, second: Array) -> bool:
+    same = np.array_equal(first, second)
+    spill.let_go()
+    return same
+
+
 def differences(new: Named, old: Named) -> Named:
     return {name: spill.kept(array - old[name]) for name, array in new.items()}
 

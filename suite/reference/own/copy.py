@@ -25,7 +25,7 @@ from suite.channel import Channel
 from suite.reference import draws
 from suite.reference.own.feeding import Feeding
 from suite.reference.own.protocol import Anchor, CannotRepeatError, Feed, Own, Repeated, Shapes
-from suite.trace import nests
+from suite.trace import nests, stream
 from suite.trace.activations import Recording
 from suite.trace.arrays import Named, distance, norm
 from suite.trace.mesh import Position
@@ -87,13 +87,13 @@ class Copy(taps.Listener):
 
     def _send(self, message: Any) -> None:
         try:
-            self._channel.send(message)
+            stream.send(self._channel, message)
         except EOFError:
             self._leave()
 
     def _receive(self) -> Any:
         try:
-            return self._channel.receive()
+            return stream.receive(self._channel)
         except EOFError:  # the reference has all that it needs
             self._leave()
 
@@ -207,7 +207,7 @@ class Copy(taps.Listener):
             ]
             self._give(trained, {name: np.zeros(trained[name].shape, np.float32) for name in absent})
             yield
-            if anchor.gradients is not None:
+            if self._updates:
                 self._result.weights |= {key.name: array for key, array in layers.values(trained).items()}
                 self._result.state |= self._holdings.state(optimizer).arrays
 
@@ -218,8 +218,16 @@ class Copy(taps.Listener):
             self._result.gradients |= self._swapped(pairs, anchor.gradients or {})
         if "found_inf" in getattr(optimizer, "_auxiliary_vars", {}):
             optimizer._set_auxiliary_var("found_inf", self._fed().overflow)
+        if not self._updates and isinstance(pairs, list):
+            pairs.clear()  # the next step begins from the run's weights, so the optimizer's state would only take room
         with self._at_the_runs_rate(optimizer, anchor):
             yield
+
+    @property
+    def _updates(self) -> bool:
+        """Whether this copy's updates are read. Of several optimizers, a later step may need any one's state."""
+        anchor = self._anchored()
+        return anchor.gradients is not None and not (anchor.written_down and len(self.inventory.optimizers) == 1)
 
     def clipped(self, optimizer: Any, pairs: Pairs) -> None:
         """A norm that is summed in half precision depends on the order, so that clipping is compared by itself."""

@@ -52,6 +52,8 @@ class Anchor:
     gradients: Named | None = None
     clipped: Named = field(default_factory=dict)
     rates: dict[str, float] = field(default_factory=dict)
+    written_down: bool = False
+    """The reference repeats this step's update without the script."""
     synchronised: frozenset[str] = frozenset()
     """The tensors of the layers that are `SyncBatchNorm` on the ranks."""
     alone: bool = False

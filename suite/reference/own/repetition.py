@@ -8,15 +8,13 @@ import math
 import threading
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from suite.reference import compare
 from suite.reference.base import Bench
 from suite.reference.expected import Expected
 from suite.reference.own.matching import Layout, Matching
 from suite.reference.own.protocol import Anchor, CannotRepeatError, Feed, Repeated, Shapes
 from suite.reference.own.team import Team
-from suite.trace.arrays import Named, norm, nudged
+from suite.trace.arrays import Named, equal, norm, nudged
 from suite.trace.kinds import Kind
 from suite.trace.steps import RankStep, Snapshot
 
@@ -154,8 +152,9 @@ class Repetition:
                 anchor = replace(anchor, synchronised=synchronised)
                 if number or not updates:
                     return anchor
-                moved = {n: old for n, old in step.old.items() if not np.array_equal(old, starts[0][n])}
+                moved = {n: old for n, old in step.old.items() if not equal(old, starts[0][n])}
                 gradients, clipped = map(matching.to_copy, [step.gradients, step.now.named(Kind.CLIPPED_GRADIENT)])
+                anchor = replace(anchor, written_down=step.is_written_down)
                 return replace(
                     anchor, old=matching.to_copy(moved), gradients=gradients, clipped=clipped, rates=step.rates
                 )

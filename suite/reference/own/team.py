@@ -11,6 +11,7 @@ from suite.channel import Channel, Listener
 from suite.reference.base import Bench
 from suite.reference.expected import Expected
 from suite.reference.own.protocol import Anchor, CannotRepeatError, Feed, Own, Repeated, Shapes
+from suite.trace import stream
 
 Answer = Callable[[int, Shapes], Anchor]
 """Given a copy's number and what it holds."""
@@ -37,7 +38,7 @@ class Team:
     def step(self, feeds: list[Feed], answer: Answer, divisor: int) -> tuple[list[Repeated], Expected]:
         """What each copy gave, and the last exchange between them, which divides their sum by `divisor`."""
         self._channels = self._channels or self._each(lambda number: self._join())
-        self._each(lambda number: self._channels[number].send(feeds[number]))
+        self._each(lambda number: stream.send(self._channels[number], feeds[number]))
         exchange, self.steps = Expected(), self.steps + 1
         while True:
             said = self._each(lambda number: self._listen(number, answer))
@@ -48,7 +49,7 @@ class Team:
             exchange = Expected()
             for own in said:
                 exchange.add(own.gradients, divisor)
-            self._each(lambda number, mean=exchange.gradients: self._channels[number].send(mean))  # type: ignore[misc]
+            self._each(lambda number, mean=exchange.gradients: stream.send(self._channels[number], mean))  # type: ignore[misc]
 
     def _join(self) -> Channel:
         channel = self._joined.get(timeout=self._patience)
@@ -57,11 +58,11 @@ class Team:
 
     def _listen(self, number: int, answer: Answer) -> Own | Repeated:
         channel = self._channels[number]
-        while not isinstance(message := channel.receive(), Own | Repeated):
+        while not isinstance(message := stream.receive(channel), Own | Repeated):
             if isinstance(message, CannotRepeatError):
                 raise message
             if isinstance(message, Shapes):
-                channel.send(answer(number, message))
+                stream.send(channel, answer(number, message))
         return message
 
     def _each(self, work: Callable[[int], Any]) -> list[Any]:
