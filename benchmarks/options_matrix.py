@@ -11,7 +11,7 @@ Row = frozenset[str]
 FILE = Path(__file__).parents[1] / "conf/matrix/options.yaml"
 HEADER = """\
 # Fleet's switches, paired with each other and with accumulation, clipping, weight decay, tied weights and precision.
-# Written by benchmarks/options_matrix.py. Pairs that docs/known-faults.md lists are left out.
+# Written by benchmarks/options_matrix.py. Combinations that docs/known-faults.md lists are left out.
 cases:
 """
 COMMON = "model=tiny_gpt device=virtual batch_size=12 steps=3 timing.enabled=false"
@@ -43,13 +43,17 @@ def on(name: str, value: str = "true") -> str:
 
 FUSION, SPLIT, OVERLAP, DELAY = on("tensor_fusion"), on("split_param"), on("comm_overlap"), on("delay_scale_loss")
 ASYNC, UNBATCHED = on("mp_async_allreduce"), on("use_batch_p2p_comm", "false")
+TIED_STAGES = {"pp", "+model.tied=true"}
+TIED_CLIPPED = {*TIED_STAGES, "optimizer.clip=0.25"}
 SWITCHES: dict[str, Callable[[Row], bool]] = {
     MAIN_GRAD: lambda row: "fleet" in row,
-    FUSION: lambda row: "sharding" in row and not row & {SPLIT, DELAY},
-    SPLIT: lambda row: {"sharding", MAIN_GRAD} <= row and DELAY not in row,
+    FUSION: lambda row: "sharding" in row and not row & {SPLIT, DELAY} and not row >= TIED_CLIPPED,
+    SPLIT: lambda row: {"sharding", MAIN_GRAD} <= row and DELAY not in row and not row >= TIED_CLIPPED,
     OVERLAP: lambda row: (FUSION in row or (SPLIT in row and FP16 not in row)) and "pp" not in row,
     on("sharding_configs.release_gradients"): lambda row: SPLIT in row and "pp" not in row,
-    on("sharding_comm_overlap"): lambda row: {"sharding", "pp", MAIN_GRAD} <= row and not row & {DELAY, FUSION},
+    on("sharding_comm_overlap"): lambda row: (
+        {"sharding", "pp", MAIN_GRAD} <= row and not row & {DELAY, FUSION} and not row >= {*TIED_STAGES, SPLIT}
+    ),
     on("dp_comm_overlap"): lambda row: {"dp", "pp", MAIN_GRAD} <= row and DELAY not in row,
     DELAY: lambda row: "pp" in row,
     on("pp_configs.release_gradients"): lambda row: "pp" in row and not row & {FUSION, SPLIT},

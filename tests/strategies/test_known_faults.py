@@ -26,20 +26,22 @@ def test_the_script_shows_the_fault_without_the_suite(project, script, wrong):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("script", "wrong"),
+    ("script", "ranks", "wrong"),
     [
-        ("stage2_scaling", "0.5"),
-        ("moe_scatter", "1"),
-        ("split_param", "1"),
-        ("lamb_slices", "21"),
-        ("fused_sequence_hook", "TypeError"),
-        ("delayed_scale", "1"),
-        ("split_param_overlap", "0"),
-        ("split_param_release", "1"),
+        ("stage2_scaling", 2, "0.5"),
+        ("moe_scatter", 2, "1"),
+        ("split_param", 2, "1"),
+        ("lamb_slices", 2, "21"),
+        ("fused_sequence_hook", 2, "TypeError"),
+        ("delayed_scale", 4, "1"),
+        ("split_param_overlap", 2, "0"),
+        ("split_param_release", 2, "1"),
+        ("tied_overlap", 4, "[2.5, 3.0]"),
+        ("tied_slices", 4, "2"),
     ],
 )
-def test_the_script_shows_the_fault_on_the_virtual_device(project, script, wrong):
-    folder, ranks = REPOSITORY / "examples/known_faults", "4" if script == "delayed_scale" else "2"
-    command = [sys.executable, folder / "on_virtual.py", ranks, folder / f"{script}.py"]
+def test_the_script_shows_the_fault_on_the_virtual_device(project, script, ranks, wrong):
+    folder = REPOSITORY / "examples/known_faults"
+    command = [sys.executable, folder / "on_virtual.py", str(ranks), folder / f"{script}.py"]
     subprocess.run(command, cwd=project.path, env=project.environment, capture_output=True, timeout=300, check=False)
     assert any(f"\nresult: {wrong}\n" in log.read_text() for log in project.path.glob("log/workerlog.*"))
