@@ -43,7 +43,8 @@ def main(arguments: list[str]) -> int:
         if row.why:
             screen.print(f"{row.trial.name}, {row.answer}: {row.why}")
     tally = ", ".join(f"{count} {answer.lower()}" for answer, count in Counter(row.answer for row in rows).items())
-    screen.print(f"{tally}. Comparing mean losses would have caught {sum(bool(row.by_loss) for row in rows)}.")
+    by_loss = [row.by_loss for row in rows if row.by_loss is not None]
+    screen.print(f"{tally}. Comparing mean losses caught {sum(by_loss)} of the {len(by_loss)} that it was tried on.")
     tried = [row.answer for row in planted if row.answer in ("caught", "LATE", "MISSED", "WRONG LAYER")]
     right = sum(answer in ("caught", "LATE") for answer in tried)
     if tried:

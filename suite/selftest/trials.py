@@ -50,7 +50,7 @@ class Row:
     answer: Answer
     finding: Finding | None = None
     by_loss: bool | None = None
-    """Whether comparing mean losses would have caught it."""
+    """Whether comparing mean losses would have caught it. Unknown where no process trained alone, as for a script."""
     why: str = ""
 
 
@@ -92,11 +92,11 @@ def score(trial: Trial, faulty: CaseVerdict, control: CaseVerdict) -> Row:
     if trial.note:
         noted = [any(trial.note in note for note in case.notes) for case in (faulty, control)]
         wrongly = noted[1] or faulty.status != "pass"
-        return Row(trial, "FALSE ALARM" if wrongly else "caught" if noted[0] else "MISSED", by_loss=False)
+        return Row(trial, "FALSE ALARM" if wrongly else "caught" if noted[0] else "MISSED")
     failures = [finding for finding in faulty.findings if finding.status == "fail"]
     # Upstream's harness also notices a rank that dies or hangs, and a loss that is not a number.
     obvious = any(each.check == "completion" or (each.check == "finite" and each.tensor is None) for each in failures)
-    by_loss = obvious or (faulty.loss_gap or 0) > UPSTREAM_LIMIT
+    by_loss = obvious or (None if faulty.loss_gap is None else faulty.loss_gap > UPSTREAM_LIMIT)
     wanted = [each for each in failures if (each.check == trial.check if trial.check else each.check not in ADVISORY)]
     if wanted:
         assert trial.faulty[0].fault

@@ -32,6 +32,15 @@ def test_scoring(check, faulty, control, answer):
     assert score(trial, faulty, control).answer == answer
 
 
+@pytest.mark.parametrize(
+    ("check", "gap", "by_loss"),
+    [("gradients", 2e-5, True), ("gradients", 0.0, False), ("gradients", None, None), ("completion", None, True)],
+)
+def test_comparing_losses_has_missed_only_what_it_was_tried_on(check, gap, by_loss):
+    trial = Trial("a fault", None, (composed("fault=bypassed"), ""), (composed(), ""))
+    assert score(trial, replace(failed(check, 1), loss_gap=gap), PASSED).by_loss is by_loss
+
+
 INTO_PADDLE = """
 def step(self, original=paddle.optimizer.Adam.step):
     if os.environ.get("PADDLE_TRAINER_ID") and self._accumulators:
