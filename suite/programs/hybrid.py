@@ -150,9 +150,17 @@ class Hybrid(Eager):
             "accumulate_steps": case.passes,
             "micro_batch_size": case.batch_size // case.mesh.shards // case.passes,
             "p2p_cache_shape": self.workload_problem().fixed_shapes,
+            "enable_partial_send_recv": self._stages_pass_whole_tensors(),
         }
         strategy.hybrid_configs["sharding_configs"].accumulate_steps = case.passes
         return switches.apply(strategy, self.fleet)
+
+    def _stages_pass_whole_tensors(self) -> bool:
+        """Fleet assumes so, has each tensor-parallel rank send a part, and would make one tensor of unlike slices."""
+        if 1 in (self.case.mesh["mp"], self.case.mesh["pp"]):
+            return True
+        network = self.workload_problem().network()
+        return not splitting.slices_may_cross(network, self.case, stages.split(network, self.case, self._chunks))
 
     def _pipeline(self, network: nn.Layer, named: layers.Parameters) -> Any:
         sequences = stages.split(network, self.case, self._chunks)

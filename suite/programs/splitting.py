@@ -54,6 +54,17 @@ def apply(network: nn.Layer, case: Case, special: Callable[[str, Any], nn.Layer 
         _retie(network, whole.weight, part.weight, group)
 
 
+def slices_may_cross(network: nn.Layer, case: Case, stages: list[list[nn.Layer]]) -> bool:
+    """Whether a stage ends in a column layer or begins with a row layer, by the order in which they are defined."""
+    kinds = {id(layer): kind for kind, layer in chosen(network, case).values()}
+    cut = [
+        [kinds[id(each)] for layer in stage for each in layer.sublayers(include_self=True) if id(each) in kinds]
+        for stage in stages
+    ]
+    ends, begins = (each[-1:] for each in cut[:-1]), (each[:1] for each in cut[1:])
+    return bool(case.plan.row) and (["column"] in ends or ["row"] in begins)
+
+
 def replace_layer(network: nn.Layer, name: str, layer: nn.Layer) -> None:
     parent, _, last = name.rpartition(".")
     setattr(dict(network.named_sublayers(include_self=True))[parent], last, layer)

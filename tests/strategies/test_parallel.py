@@ -1,10 +1,14 @@
 """Sharding, tensor and pipeline parallelism, and their hybrids."""
 
+import itertools
+
 import pytest
 
 from tests.support import explained, finding
 
 EVERYTHING = "accumulate=2 recompute=true verify.resume=true batch_size=16"
+SLICES_CROSS = "model=pipeline_mlp strategy=hybrid strategy.mp=2 strategy.pp=2 world_size=4"
+SLICES_MIXED = f"{SLICES_CROSS} strategy.fleet.enable_partial_send_recv=true"
 QUICK = [
     "model=tiny_gpt strategy=data_parallel world_size=4",
     f"model=tiny_gpt strategy=data_parallel {EVERYTHING}",
@@ -12,6 +16,7 @@ QUICK = [
     f"model=tiny_gpt strategy=tensor_parallel {EVERYTHING}",
     f"model=tiny_gpt strategy=pipeline {EVERYTHING}",
     "model=tiny_gpt strategy=hybrid strategy.mp=2 strategy.pp=2 world_size=4",
+    SLICES_CROSS,
     "model=simple_net strategy=tensor_parallel",
     # Their state is not shaped as Adam's is.
     *(f"strategy=tensor_parallel model=pipeline_mlp optimizer=sgd optimizer.name={name}" for name in ("NAdam", "ASGD")),
@@ -33,6 +38,12 @@ THOROUGH = [
         for name in ("sharding", "pipeline")
     ),
     *(
+        f"model={model} strategy=hybrid strategy.{first}=2 strategy.{second}=2 world_size=4"
+        for model in ("simple_net", "pipeline_mlp")
+        for first, second in itertools.combinations(("dp", "sharding", "mp", "pp"), 2)
+    ),
+    "model=pipeline_mlp strategy=hybrid strategy.mp=2 strategy.pp=4 world_size=8",
+    *(
         f"model=tiny_gpt precision=fp64 optimizer.clip=null strategy={name}"
         for name in ("data_parallel", "static_fleet", "sharding", "tensor_parallel", "pipeline")
     ),
@@ -45,7 +56,7 @@ COMMON = "steps=3", "device=cpu", "timing.enabled=false"
 
 @pytest.fixture(scope="module")
 def cases(new_project):
-    return new_project().matrix([*QUICK, CLIPPED_TWICE, NOT_CLIPPED, STAGE_2], *COMMON)
+    return new_project().matrix([*QUICK, SLICES_MIXED, CLIPPED_TWICE, NOT_CLIPPED, STAGE_2], *COMMON)
 
 
 def assert_verified(row, case):
@@ -64,6 +75,12 @@ def test_paddles_clipping_faults_are_red(cases, row):
     """These fail once Paddle is mended: then take them out of docs/known-faults.md."""
     first = cases[row]["findings"][0]
     assert (first["check"], first["status"], first["step"]) == ("update", "fail", 0)
+
+
+def test_slices_that_are_sent_as_parts_of_one_tensor_are_red(cases):
+    first = cases[SLICES_MIXED]["findings"][0]
+    assert (first["check"], first["status"], first["step"]) == ("loss", "fail", 0)
+    assert "between the stages" in first["site"]["evidence"]
 
 
 def test_a_finding_gives_the_place_in_the_mesh(cases):
