@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import random
 from collections import Counter
+from itertools import combinations
 
 from benchmarks import common
 from suite.trace.formats import HALF
@@ -15,18 +16,22 @@ CASES = 300
 SMALL = ["mnist_cnn", "mnist_relu_cnn", "simple_net", "pipeline_mlp", "conv_bn", "tiny_gpt"]
 CUT = ["simple_net", "pipeline_mlp", "tiny_gpt"]
 FOUR = " world_size=4 strategy=hybrid "
+ON_FOUR = "world_size=4 strategy.dp=2", "world_size=4 strategy.pp=2"
 EAGER = [
     (["strategy=single"], SMALL),
     *[([f"strategy=data_parallel world_size={ranks}" for ranks in (1, 2, 3, 4)], SMALL)] * 3,
     ([f"strategy=sync_batch_norm world_size={ranks}" for ranks in (2, 3, 4)], ["conv_bn"]),
     ([f"strategy=sharding world_size={ranks}" for ranks in (2, 3, 4)], SMALL),
     (["strategy=tensor_parallel", "strategy=tensor_parallel world_size=4", "strategy=pipeline"], CUT),
-    ([f"{FOUR}strategy.{a}=2 strategy.{b}=2" for a, b in (("dp", "mp"), ("dp", "pp"), ("mp", "pp"))], CUT),
+    ([f"{FOUR}strategy.{a}=2 strategy.{b}=2" for a, b in combinations(("dp", "sharding", "mp", "pp"), 2)], CUT),
+    ([f"strategy=sequence_parallel {each}" for each in ("world_size=2", *ON_FOUR)], ["tiny_gpt"]),
+    ([f"strategy=expert_parallel {each}" for each in ("world_size=2", ON_FOUR[0])], ["tiny_moe"]),
 ]
-STATIC = [
+CPU_ONLY = [
     ([f"strategy=static_fleet world_size={ranks}" for ranks in (1, 2, 3, 4)], SMALL),
     ([f"strategy=fp16_allreduce world_size={ranks}" for ranks in (2, 4)], ["mnist_relu_cnn", "simple_net"]),
     (["strategy=auto_pipeline"], SMALL[:5]),
+    ([f"strategy=semi_auto strategy.{axis}=2" for axis in ("dp", "mp")], CUT),
 ]
 STAGES = [
     ([f"strategy=sharding strategy.stage={stage} world_size={ranks}" for ranks in (2, 3, 4)], SMALL) for stage in (2, 3)
@@ -38,7 +43,7 @@ ERRORS = {"fp32": (1e-4, 2e-5, 1.2e-5, 8e-6), "fp16": (1e-2, 5e-3, 4.5e-3, 3.5e-
 def healthy(number: int, seed: int) -> str:
     """Every other case is on the virtual device."""
     rng, virtual = random.Random(f"{seed} {number}"), number % 2
-    strategies, models = rng.choice(EAGER + (STAGES if virtual else STATIC))
+    strategies, models = rng.choice(EAGER + (STAGES if virtual else CPU_ONLY))
     if number % 101 == 98:
         strategies, models = ["strategy=data_parallel steps=3"], ["resnet50"]
     device = f"device=virtual {rng.choice(PRECISIONS)}" if virtual else "device=cpu"
