@@ -160,7 +160,7 @@ def test_against_runs_that_commits_script_and_its_imports(with_example):
     assert finding(slower.case, "step_time")["status"] == "fail"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_baseline_matches_on_path_and_arguments_not_content(with_example):
     project, fixed = with_example("script"), ("model=script", "steps=3", "timing.enabled=false")
     rows = {"edited": "model.file=train.py", "unrepeatable": habit("unrepeatable")}

@@ -54,7 +54,7 @@ def state(project):
     return [project.git(*each) for each in asked], (project.path / "net.py").read_text()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_numerical_change_among_16_commits(project):
     commits = planted(project, CHANGE, culprit=11)
     # A baseline file that accepts the change must not hide it.

@@ -34,7 +34,7 @@ def blocks(page, language):
 
 
 def marks(page):
-    return [] if page.name in ("README.md", "gating.md") else [pytest.mark.long]
+    return [] if page.name == "README.md" else [pytest.mark.long]
 
 
 def promised_status(line):

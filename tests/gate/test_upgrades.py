@@ -53,7 +53,7 @@ def test_alternating_whole_launches_also_finds_a_slowdown(project):
     assert (done.status, done.case["findings"][0]["check"]) == (1, "step_time"), done
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.timed
 def test_a_stored_baseline_finds_a_large_slowdown(project):
     assert project.suite("run", "device=cpu", "baseline.missing=record").status == 0

@@ -80,7 +80,7 @@ spill.ALLOWANCE, spill.SMALLEST = -1, 1
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_run_whose_tensors_all_wait_on_disk_is_judged_the_same(project):
     rows = ["strategy=sharding", "strategy=tensor_parallel", "device=virtual precision=fp16"]
     shared = "model=tiny_gpt", "optimizer.clip=0.1", "steps=3", "timing.enabled=false"
