@@ -41,6 +41,15 @@ class RemoteTask:
             job.run(mine, servers, _tracker(mine.case.tree.workdir))
 
 
+def share_log_folder(launcher: DictConfig) -> None:
+    """submitit makes a job's own folder only after sbatch returns, and Slurm fails a job that starts without it.
+
+    Its files are named by job, so one folder serves them all.
+    """
+    if "submitit_folder" in launcher:
+        launcher.submitit_folder = launcher.submitit_folder.removesuffix("/%j")
+
+
 @functools.cache
 def _tracker(workdir: str) -> Tracker:
     """Jobs only read baselines from it. The controller writes every run."""

@@ -110,6 +110,7 @@ def _launch(
             _ = returned.return_value  # raises what Hydra caught
         return
     servers.close()
+    remote.share_log_folder(config.hydra.launcher)
     with _passing_on_interrupts(sweep):
         try:
             request.composer.launcher(config, remote.RemoteTask(jobs)).launch(typed, 0)

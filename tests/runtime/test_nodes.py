@@ -1,6 +1,7 @@
 """Two nodes over ssh, and a sweep under Slurm."""
 
 import json
+import os
 import sys
 import time
 
@@ -126,6 +127,15 @@ def test_a_sweep_under_slurm_has_one_parent_run_and_one_verdict(project, slurm):
     assert parents == {done.verdict["run_id"]}
     wait_for(lambda: slurm("squeue", "--noheader", "--states=all", "--format=%T").split() == ["COMPLETED"] * 2)
     project.assert_nothing_left()
+
+
+def test_a_job_may_start_before_sbatch_has_returned(project, slurm):
+    late = project.write("late/sbatch", f'#!/bin/sh\n{cluster.program("sbatch")} "$@" && sleep 10\n')
+    late.chmod(0o755)
+    path = f"{late.parent}:{os.environ['PATH']}"
+    process = project.start("run", "hydra/launcher=submitit_slurm", "steps=2", *SMALL, PATH=path)
+    done = project.finish(process, timeout=150)
+    assert done.status == 0, done
 
 
 def test_a_job_that_slurm_cancels_is_no_regression(project, slurm):
