@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from mlflow.entities import Metric, Param
 
+pytestmark = pytest.mark.slow
+
 CASE = "model=simple_net", "model.width=16", "strategy=single", "steps=2", "timeout=60"
 
 
@@ -70,13 +72,11 @@ def test_runs_that_say_nothing_of_their_commit_are_left_out_and_counted(shown):
         assert why in shown
 
 
-@pytest.mark.slow
 def test_a_mistyped_filter_is_refused(stored):
     done = stored[0].suite("history", "modle=simple_net")
     assert done.status == 2 and "Did you mean model?" in done.stderr
 
 
-@pytest.mark.slow
 def test_a_filter_that_matches_nothing_says_so(stored):
     done = stored[0].suite("history", "model=resnet50")
     assert (done.status, done.stdout) == (0, "There is no run to show for model=resnet50.\n")

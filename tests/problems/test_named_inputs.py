@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import REPOSITORY, explained, finding
 
+pytestmark = pytest.mark.slow
+
 IN_ORDER = """
 import reviews
 

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support import explained, finding
 
+pytestmark = pytest.mark.slow
+
 MODELS = """
 import os
 import numpy as np

@@ -43,6 +43,7 @@ def test_hydras_launchers_give_one_parent_run_and_one_verdict(project, launcher)
     project.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_a_case_gives_the_same_bits_alone_and_after_others(project):
     common = "model=tiny_gpt", "steps=3", "device=cpu", "timing.enabled=false"
     assert project.suite("run", *common, "baseline.missing=record").status == 0
