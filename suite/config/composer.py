@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import shlex
 import warnings
@@ -19,6 +20,7 @@ from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, OverrideType
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
 from hydra.plugins.launcher import Launcher
@@ -56,6 +58,7 @@ class Composer:
         self.hydra = Hydra("suite", self._loader)
         self.needs_launcher = False
         """Whether a case composed so far asks anything of Hydra's launcher, such as a callback."""
+        self._last: tuple[list[str], DictConfig | None] = [], None
 
     def compose(self, typed: list[str]) -> DictConfig:
         for key in map(overrides.key_of, typed):
@@ -72,7 +75,8 @@ class Composer:
 
     def case(self, typed: list[str]) -> tuple[Case, str]:
         """The case, and its resolved config as YAML."""
-        config = self.compose(typed)
+        config = self._varied(typed) or self.compose(typed)
+        self._last = typed, config
         try:
             sweeper, swept = (OmegaConf.select(config, f"hydra.sweeper.{key}") for key in ("_target_", "params"))
             values = {str(key): _plain(config, str(key)) for key in config if key != "hydra"}
@@ -84,6 +88,34 @@ class Composer:
         self.needs_launcher |= not basic or any(overrides.key_of(each).startswith("hydra") for each in typed)
         case = cases.build(values, dict(config.hydra.runtime.choices), typed, self.tree, self._home)
         return case, yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+
+    def _varied(self, typed: list[str]) -> DictConfig | None:
+        """The last case's config with this one's values, if nothing else differs. Composing takes ten times as long."""
+        (before, config), self._last = self._last, ([], None)
+        keys = list(map(overrides.key_of, typed))
+        if config is None or keys != list(map(overrides.key_of, before)) or _reads_hydra(config):
+            return None
+        changed = [(old, new) for old, new in zip(before, typed, strict=True) if old != new]
+        parser = OverridesParser.create(self._loader)
+        with contextlib.suppress(*CONFIG_ERRORS):  # composing words the mistake
+            parsed = [parser.parse_overrides(list(map(overrides.for_hydra, pair))) for pair in changed]
+            if all(self._sets_one_value(each, keys) for pair in parsed for each in pair):
+                for _, new in parsed:
+                    OmegaConf.update(config, new.key_or_group, new.value())
+                return config
+        return None
+
+    def _sets_one_value(self, override: Override, keys: list[str]) -> bool:
+        """Whether it sets a scalar that no other override touches, and chooses no file."""
+        key = override.key_or_group
+        plain = override.type is OverrideType.CHANGE and not override.package and not key.startswith("hydra")
+        value = override.value()
+        scalar = isinstance(value, int | float) or (isinstance(value, str) and "${" not in value)
+        touching = [other for other in keys if f"{other}.".startswith(f"{key}.") or key.startswith(f"{other}.")]
+        return plain and scalar and list(filter(self._is_value, touching)) == [key]
+
+    def _is_value(self, key: str) -> bool:
+        return not self._loader.repository.group_exists(key)
 
     def sweep(self, typed: list[str], multirun: bool) -> list[list[str]]:
         """Each case's overrides: those typed, laid over each row of the matrix if one is chosen."""
@@ -135,6 +167,12 @@ class Composer:
         except CONFIG_ERRORS:  # the mistake is in one of those
             values = {}
         return [*groups, *(key for key, _ in flatten(values) if not key.startswith("hydra."))]
+
+
+def _reads_hydra(config: DictConfig) -> bool:
+    """Hydra's own node lists the overrides, and only composing brings that up to date."""
+    values: Any = OmegaConf.to_container(config)
+    return "${hydra" in repr(values | {"hydra": None})
 
 
 def _plain(config: Any, key: str) -> Any:

@@ -1,3 +1,4 @@
+import random
 import shlex
 
 import pytest
@@ -14,6 +15,33 @@ def composer(tmp_path):
 
 def cases(composer, typed, multirun=True):
     return [composer.case(each)[0] for each in composer.sweep(shlex.split(typed), multirun)]
+
+
+def outcome(composer, typed):
+    try:
+        return composer.case(list(typed))
+    except UsageError as refusal:
+        return str(refusal)
+
+
+CHOICES = {
+    "seed": ["0", "1", "many", "${steps}"],
+    "model": ["simple_net", "tiny_gpt"],
+    "model.width": ["16", "32", "null"],
+    "optimizer.lr": ["0.1", "1", "1e-3"],
+    "world_size": ["1", "2", "4"],
+    "precision": ["fp32", "fp64"],
+}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_case_is_the_same_whichever_was_composed_before_it(tmp_path, composer, seed):
+    rng = random.Random(seed)
+    typed = {key: values[0] for key, values in CHOICES.items()}
+    for _ in range(5):
+        row = [f"{key}={value}" for key, value in typed.items()]
+        assert outcome(composer, row) == outcome(Composer(tree.working(tmp_path)), row)
+        typed |= {key: rng.choice(CHOICES[key]) for key in rng.sample(sorted(CHOICES), 2)}
 
 
 @pytest.mark.parametrize(
