@@ -10,8 +10,8 @@ from suite.channel import Address
 from suite.record import Comparison, Setup
 from suite.trace.mesh import Position
 
-Role = Literal["rank", "reference", "twin", "mirror", "inspector", "copy"]
-REPEATING: tuple[Role, ...] = "reference", "twin", "mirror", "copy"
+Role = Literal["rank", "reference", "twin", "mirror", "inspector", "copy", "updater"]
+REPEATING: tuple[Role, ...] = "reference", "twin", "mirror", "copy", "updater"
 """The roles that run where `verify.device` says."""
 Mode = Literal["verified", "resumed", "timed", "profiled", "diagnosis"]
 WORKER_VARIABLE = "SUITE_WORKER"
@@ -57,6 +57,10 @@ class Task:
     """The model writes files when it is built or draws samples."""
     watched: tuple[int, ...] = ()
     """The steps in which every sublayer is recorded."""
+    unfolded: bool = False
+    """Large tensors are also hashed whole, for a baseline in format 1 or 2."""
+    spreads_updates: bool = False
+    """Each node checks the updates of its own share of the weights."""
 
     @property
     def verifying(self) -> bool:
@@ -74,6 +78,8 @@ class Inspected:
     refused: str = ""
     small: bool = False
     """Its model and batch are known to take little memory."""
+    workload: bool = False
+    """Any process can build its model and optimizer, and update some of the weights without the rest."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,10 @@ class Digests:
     position: Position
     tensors: dict[tuple[str, str], tuple[str | None, str]]
     """By kind and name: the part that the rank holds, or None if no other rank need match it, and its digest."""
+    folded: bool = False
+    """Some were large enough to be folded before they were hashed."""
+    unfolded: dict[tuple[str, str], str] = field(default_factory=dict)
+    """Their digests without that, if the task asks for them."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +147,7 @@ class Summon:
     count: int
     beside: tuple[int, ...] = ()
     """For each, the rank beside which it runs. Otherwise all are on the first node."""
+    role: Role = "copy"
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,11 @@ def record_2(record: Content) -> Content:
     }
 
 
+def any_3(content: Content) -> Content:
+    """Format 3 can hold folded digests, which an older reader would take for a change. Format 2 has none."""
+    return content
+
+
 def _setup(promise: Content) -> Content:
     script = promise["reference"] == "observed"
 

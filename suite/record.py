@@ -241,6 +241,10 @@ class Trace:
     """By kind and tensor, as in `gradient conv1.bias`."""
     all_kinds: bool = True
     """False in format 1, which summarised only gradients, updates and optimizer state."""
+    folded: bool = False
+    """Whether the digests cover large tensors that were folded first, as none were before format 3."""
+    unfolded: list[str] = field(default_factory=list)
+    """The digests without that, if an older baseline needed them."""
 
 
 class Scatter(NamedTuple):
@@ -338,7 +342,7 @@ class Record:
     streamed: int = 0
     """Bytes that the reference received."""
     diagnosis: Diagnosis | None = None
-    format: int = 2
+    format: int = 3
 
     @property
     def key(self) -> str:

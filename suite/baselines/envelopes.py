@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from suite.baseline import Baseline
-from suite.checks.drift import kinds, packing
-from suite.checks.drift.allowance import first_difference
+from suite.checks.drift import bits, kinds, packing
 from suite.record import Record, Summary
 
 
@@ -16,7 +15,7 @@ def borrowed(record: Record, baseline: Baseline | None) -> Record | None:
         return None
     ours, steps = record.trace, record.case.steps
     twinned = len(baseline.single_losses) == len(baseline.trace.loss_envelope) == steps
-    if not twinned or first_difference(ours, baseline.trace) is not None:
+    if not twinned or not bits.same(ours, baseline.trace):
         return None
     theirs = packing.unpack(baseline, ours).summaries
     summaries: dict[str, list[Summary]] = {}

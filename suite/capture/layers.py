@@ -8,6 +8,7 @@ import numpy as np
 import paddle
 from paddle import nn
 
+from suite.capture import borrowing
 from suite.trace import spill
 from suite.trace.arrays import Array, Named, Tensors
 from suite.trace.kinds import Key, Kind
@@ -35,6 +36,8 @@ def kind(parameter: paddle.Tensor) -> Kind:
 
 def array(tensor: paddle.Tensor) -> Array:
     """Half precision is widened, which loses nothing: NumPy has no bfloat16."""
+    if (lent := borrowing.of_eager(tensor)) is not None:
+        return lent
     values = tensor.numpy()
     if tensor.dtype == paddle.bfloat16:
         values = (values.astype(np.uint32) << 16).view(np.float32)
@@ -97,6 +100,11 @@ def gradients(named: Parameters) -> Named:
 
 def sparse_gradients(named: Parameters) -> Sparse:
     return {name: (each.rows(), array(each)) for name, each in _gradients(named).items() if each.is_selected_rows()}
+
+
+def sparse_weights(network: nn.Layer) -> set[int]:
+    """The `id` of each weight whose layer asks for a sparse gradient."""
+    return {id(each.weight) for each in network.sublayers(True) if isinstance(each, nn.Embedding) and each._sparse}
 
 
 def sparse_rows(gradient: Array) -> tuple[list[int], Array]:

@@ -24,7 +24,8 @@ from suite.capture.clock import Clock
 from suite.capture.taps import Taps
 from suite.patches import Patches
 from suite.trace import nests
-from suite.trace.arrays import Array, digest
+from suite.trace.arrays import Array
+from suite.trace.digests import digest
 from suite.trace.scripts import LoadedBatch, LoaderId
 
 MOST_BYTES = 2**30

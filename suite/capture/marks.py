@@ -13,7 +13,7 @@ from suite.capture.inventory import Inventory
 from suite.capture.script_account import Account
 from suite.messages import Marked
 from suite.patches import Patches
-from suite.trace.arrays import digest
+from suite.trace.digests import digest, quick
 from suite.trace.steps import Local
 
 
@@ -24,7 +24,7 @@ class Marks:
 
     def _add(self, held: Local) -> None:
         for key, array in held.arrays.items():
-            self._digests.setdefault((key.label, key.name), digest(array))
+            self._digests.setdefault((key.label, key.name), quick(array))
 
     def holding(self) -> None:
         self._add(self._holdings.values(self._inventory.trained()))
@@ -44,7 +44,7 @@ class Marks:
     def take(self, step: int) -> Marked:
         account, trained = self._account, self._inventory.trained()
         buffers = {key.name: array for key, array in account.start.arrays.items() if key.name not in trained}
-        self._digests |= {("buffer", name): digest(array) for name, array in buffers.items()}
+        self._digests |= {("buffer", name): quick(array) for name, array in buffers.items()}
         if forwards := account.step.forwards:
             self._digests["random state", ""] = digest(np.frombuffer(forwards[0].generators, np.uint8))
         if batch := next(iter(account.loaders.peek()), None):

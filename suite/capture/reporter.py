@@ -12,12 +12,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from suite import patches
+from suite.capture import borrowing
 from suite.capture.clock import Clock
 from suite.channel import Channel
 from suite.devices import local
 from suite.messages import STREAMING, Checkpoint, Digests, Patched, Progress, Task, Turn
 from suite.record import BEFORE_TRAINING, Note, Step
-from suite.trace.arrays import Named, digest, is_finite, keyed
+from suite.trace.arrays import Named, is_finite, keyed
+from suite.trace.digests import digest, is_folded, quick
 from suite.trace.draws import Draw
 from suite.trace.kinds import Key, Kind
 from suite.trace.mesh import Position
@@ -75,7 +77,8 @@ class Reporter:
 
     def follow(self, position: Position, held: Callable[[], Local]) -> None:
         """`held` reads the weights, buffers and optimizer state of this rank, named as the whole model names them."""
-        self.position, self._held = position, held
+        # The rank waits until they have been hashed and sent.
+        self.position, self._held = position, borrowing.allowed()(held)
 
     def progress(self) -> None:
         self.control.send(Progress(self.step, next(self._stages)))
@@ -150,7 +153,9 @@ class Reporter:
         held = _standing_for(tensors)
         if step is not None:
             claims = {(key.label, key.name): (self._replica(key, each), each.digest) for key, each in held.items()}
-            self.control.send(Digests(step, self.position, claims))
+            large = {(key.label, key.name): array for key, array in tensors.arrays.items() if is_folded(array)}
+            unfolded = {key: digest(array) for key, array in large.items()} if self.task.unfolded else {}
+            self.control.send(Digests(step, self.position, claims, bool(large), unfolded))
         if step == BEFORE_TRAINING and not self.streams_start:
             return
         verified = step is None or step < self.case.verified_steps
@@ -175,4 +180,4 @@ class Reporter:
 
 
 def _standing_for(tensors: Local) -> dict[Key, Held]:
-    return {key: Held(digest(array), tensors.placements.get(key, ())) for key, array in tensors.arrays.items()}
+    return {key: Held(quick(array), tensors.placements.get(key, ())) for key, array in tensors.arrays.items()}

@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 import paddle
 
-from suite.capture import layers
+from suite.capture import borrowing, layers
 from suite.patches import Patches
 from suite.trace.arrays import Array, Named, Tensors
 from suite.trace.kinds import Key
 
 
 def read(variable: str) -> Array:
-    return np.array(paddle.static.global_scope().find_var(variable).get_tensor())
+    tensor = paddle.static.global_scope().find_var(variable).get_tensor()
+    return np.array(tensor) if (lent := borrowing.of_static(tensor)) is None else lent
 
 
 def write(variable: str, array: Array, place: Any) -> None:

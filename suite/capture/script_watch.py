@@ -24,7 +24,7 @@ from suite.capture.watch import Watch
 from suite.errors import UnsupportedError
 from suite.record import Effect, Note
 from suite.trace import nests
-from suite.trace.arrays import digest
+from suite.trace.digests import digest
 from suite.trace.kinds import Kind
 from suite.trace.steps import Local
 

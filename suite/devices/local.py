@@ -12,7 +12,7 @@ import paddle
 from paddle.base import core
 
 from suite.case import Case
-from suite.devices import cuda
+from suite.devices import cuda, mkl
 from suite.devices.kinds import VIRTUAL
 from suite.devices.virtual import experts, names, transport
 from suite.patches import Patches
@@ -80,7 +80,7 @@ def memory(case: Case) -> tuple[int, int]:
     # The heap's own count shows a small leak at once, where the resident size first fills the heap's holes.
     _libc.mallinfo2.restype = _HeapInfo
     heap = _libc.mallinfo2()
-    return peak, heap.used + heap.mapped
+    return peak, heap.used + heap.mapped - mkl.buffered()
 
 
 def queued() -> float:

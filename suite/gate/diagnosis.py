@@ -9,7 +9,7 @@ from typing import Any
 
 from suite import checks
 from suite.baseline import Baseline
-from suite.checks.drift.allowance import first_difference
+from suite.checks.drift.bits import first_difference
 from suite.checks.first_layer import AGREES, Found, Pair, Search, pairing
 from suite.checks.limits import Tolerance
 from suite.gate import float64

@@ -141,6 +141,7 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep,
             with claims.cores(alone=False):
                 record = float64.settle(record, ours, machine, job.folder.save_log)
                 choice = job.sources.choose(machine, tracker, job.folder.save_log)
+                record = repeats.unfolded(record, choice.baseline, ours, machine)
                 record = add_twins(record, choice.baseline)
                 record, baseline = repeats.settle(
                     record, choice.baseline, ours, other, machine, job.missing != "ignore"

@@ -7,17 +7,31 @@ from dataclasses import replace
 from suite.baseline import MOVED, Baseline
 from suite.baselines import make
 from suite.checks import drift
-from suite.checks.drift import dropout, kinds, spread
+from suite.checks.drift import bits, dropout, kinds, spread
 from suite.errors import CannotJudgeError
 from suite.gate import verify
 from suite.gate.version import Machine, Version
 from suite.record import Record, Trace
 
 
+def unfolded(record: Record, baseline: Baseline | None, ours: Version, machine: Machine) -> Record:
+    """With digests that a baseline in format 1 or 2 can be compared with, which takes one more launch of the ranks."""
+    if baseline is None or not record.trace.folded or bits.digests(record.trace, baseline.trace):
+        return record
+    if (again := verify.again(replace(ours, unfolded=True), machine, summarised=False)) is None:
+        raise CannotJudgeError("The baseline's older digests need a second launch, and that did not finish.")
+    # The second launch speaks only for the steps that it repeated bit for bit.
+    steps = zip(record.trace.digests, again.digests, again.unfolded, strict=False)
+    found = [whole if first == second else first for first, second, whole in steps]
+    return replace(record, trace=replace(record.trace, unfolded=found))
+
+
 def settle(
     record: Record, baseline: Baseline | None, ours: Version, other: Version | None, machine: Machine, promoting: bool
 ) -> tuple[Record, Baseline | None]:
     """Both, with what is needed of their repeatability. A run that is meant to become a baseline must know its own."""
+    if record.trace.unfolded:
+        ours, other = replace(ours, unfolded=True), other and replace(other, unfolded=True)
     if baseline and dropout.was_off(record, baseline) and drift.check(record, baseline)[0].status == "fail":
         record = replace(record, without_dropout=_without_dropout(ours, machine))
     if record.trace.loss_envelope or make.objection(record):
@@ -78,7 +92,7 @@ def _spread(version: Version, machine: Machine, traces: list[Trace]) -> spread.S
 def _same(one: Trace, another: Trace) -> bool:
     ours, theirs = _undigested(one), _undigested(another)
     beside = all(ours[label] == theirs[label] for label in ours.keys() & theirs.keys())
-    return beside and (one.digests, one.losses) == (another.digests, another.losses)
+    return beside and bits.same(one, another)
 
 
 def _undigested(trace: Trace) -> dict[str, str]:

@@ -61,7 +61,8 @@ def before_twins(version: Version, machine: Machine, save_log: SaveLog, on_step:
         for name, worker in twins.everyone.items():
             save_log(name if name in twins.workers else f"twin-{name}", worker.log.text())
         measured = recorder.record(launch, version.build, version.settings)
-        return replace(record, failure=twins.failure, trace=measured.trace, single_losses=measured.single_losses)
+        trace = replace(measured.trace, unfolded=record.trace.unfolded)
+        return replace(record, failure=twins.failure, trace=trace, single_losses=measured.single_losses)
 
     owed = "reference" in roles and setup.reference.twins and not setup.reference.twins_follow
     return record, add_twins if owed and complete(record) else _unchanged

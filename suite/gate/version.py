@@ -28,6 +28,8 @@ class Version:
     """The model's own code failed while it was inspected."""
     caches: bool = False
     """That code wrote files."""
+    unfolded: bool = False
+    """Its launches also give the digests that a baseline in format 1 or 2 has."""
 
     @property
     def hardware(self) -> str:
@@ -35,7 +37,8 @@ class Version:
 
     def task(self, mode: Mode) -> Task:
         pool = pools.pool(self.case, self.inspected.input_shape)
-        return Task(self.case, self.inspected.setup, pool, mode, caches=self.caches)
+        task = Task(self.case, self.inspected.setup, pool, mode, caches=self.caches, unfolded=self.unfolded)
+        return replace(task, spreads_updates=self.inspected.workload and self.case.nodes > 1)
 
 
 @dataclass(frozen=True)

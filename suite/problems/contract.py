@@ -10,7 +10,7 @@ import paddle
 
 from suite.errors import UsageError
 from suite.trace import nests
-from suite.trace.arrays import digest
+from suite.trace.digests import digest
 from suite.workload import Workload
 
 SAMPLES_TRIED, DEEPEST = 8, 16

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import paddle
@@ -48,6 +49,14 @@ class EagerProblem(Problem):
 
 def _is_wider(gradient: Any, weight: paddle.Tensor) -> bool:
     return weight.dtype in layers.HALF and distance(layers.array(layers.like(gradient, weight)), gradient) > 0
+
+
+def _square(gradient: paddle.Tensor) -> float:
+    """Its squared norm by Paddle's own kernel, whose long sums round as the ranks' do."""
+    if gradient.is_selected_rows():
+        gradient = paddle.nn.clip.get_tensor_from_selected_rows(paddle.nn.clip.merge_selected_rows(gradient))
+    wide = gradient.astype("float32") if gradient.dtype in layers.HALF else gradient
+    return paddle.nn.clip._squared_l2_norm(wide).item()
 
 
 class EagerModel:
@@ -117,6 +126,22 @@ class EagerModel:
         other = copy.copy(self)
         other.optimizer, other._parked = problem.optimizer_for(self._network), []
         return other
+
+    def expect_sparse(self) -> None:
+        """For a model that never runs backward, and so cannot see which gradients are sparse."""
+        asked = layers.sparse_weights(self._network)
+        self._sparse.update(name for name, each in self._named.items() if id(each) in asked)
+
+    def clip_with_others(self, elsewhere: Callable[[float], float]) -> None:
+        """For a model that is given some of the gradients. `elsewhere` trades their squared norm for the rest's."""
+        clip = self.optimizer._grad_clip
+
+        def with_others(pairs: list[tuple[paddle.Tensor, paddle.Tensor]]) -> Any:
+            rest = elsewhere(sum(_square(each) for weight, each in pairs if getattr(weight, "need_clip", True)))
+            stand_in = paddle.full([1], math.sqrt(rest), "float64" if self._dtype == "float64" else "float32")
+            return clip([*pairs, (stand_in, stand_in)])[:-1]
+
+        self.optimizer._grad_clip = with_others
 
     def park(self) -> None:
         """Take the optimizer's state off the device until it is next used."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import paddle
 from paddle import nn
 
+from suite.capture import layers
 from suite.case import Case
 from suite.devices.room import Room
 from suite.errors import UsageError
@@ -64,7 +65,7 @@ def built_within(room: Room, case: Case, build: Callable[[], nn.Layer]) -> nn.La
 
 
 def size_of(network: nn.Layer) -> Size:
-    sparse = {id(each.weight) for each in network.sublayers(True) if isinstance(each, nn.Embedding) and each._sparse}
+    sparse = layers.sparse_weights(network)
     counts = [(math.prod(each.shape), each.stop_gradient or id(each) in sparse) for each in network.parameters()]
     return Size(sum(count for count, _ in counts), sum(count for count, left_out in counts if not left_out))
 

@@ -15,7 +15,8 @@ from suite.case import Case
 from suite.problems import seeding
 from suite.record import Setup
 from suite.trace import nests
-from suite.trace.arrays import Named, Tensors, digest
+from suite.trace.arrays import Named, Tensors
+from suite.trace.digests import digest
 from suite.trace.kinds import Kind
 from suite.trace.steps import Sparse
 

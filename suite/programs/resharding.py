@@ -17,7 +17,8 @@ from suite.capture.watch import Watch
 from suite.messages import Lost
 from suite.problems.optimizer import schedule
 from suite.record import Effect, Note
-from suite.trace.arrays import Array, digest
+from suite.trace.arrays import Array
+from suite.trace.digests import quick
 from suite.trace.kinds import Key
 from suite.trace.placements import FlatShard, Placements, Shard, assemble, part_of, shape_of_whole
 from suite.trace.steps import Local
@@ -112,6 +113,6 @@ def _lost(saved: list[Local], loaded: Local) -> list[tuple[str, str]]:
         parts: dict[Placements, Array] = dict(found)
         wholes = [each for cuts, each in found if not cuts] or ([assemble(parts)] if parts else [])
         cuts = loaded.placements.get(key, ())
-        return not wholes or any(digest(part_of(whole, cuts)) == digest(array) for whole in wholes)
+        return not wholes or any(quick(part_of(whole, cuts)) == quick(array) for whole in wholes)
 
     return [(key.label, key.name) for key, array in loaded.arrays.items() if not is_kept(key, array)]

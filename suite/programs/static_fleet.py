@@ -12,7 +12,7 @@ import paddle
 import paddle.distributed as dist
 from paddle.distributed import fleet
 
-from suite.capture import layers, scopes
+from suite.capture import borrowing, layers, scopes
 from suite.capture.reporter import Reporter, StepResult
 from suite.errors import UnsupportedError
 from suite.patches import Patches
@@ -152,7 +152,7 @@ class StaticFleet(Static):
         # Under gradient merge, the program itself counts the runs and updates on the last.
         runs = [self._run(self.main, batch, names) for batch in batches]
         optimizer.advance(self.inner)
-        with reporter.clock.paused():
+        with reporter.clock.paused(), borrowing.allowed():
             values = {name: [run[name].item() for run in runs] for name in names}
             scored(result, batches, values.pop("loss"), fed(batches) if reporter.verifying else "")
             result.metrics = {name: mean_loss(each, batches) for name, each in values.items()}

@@ -18,9 +18,9 @@ from suite.reference.expected import Expected, measure, widened
 from suite.reference.replay import Replay
 from suite.reference.twin import NUDGE
 from suite.reference.updates import Updates
-from suite.trace.arrays import Named, differences, distance, norm, nudged, sketches, summarised
+from suite.trace.arrays import Named, distance, norm, nudged, sketches, summarised
 from suite.trace.formats import EPSILON, HALF
-from suite.trace.kinds import MASTER, Kind
+from suite.trace.kinds import Kind
 from suite.trace.steps import Snapshot
 
 KINK_PROBES = 6
@@ -42,7 +42,8 @@ class Anchored:
         self._case, self._bench, self._tolerance = problem.case, bench, bench.tolerance
         self._replay = Replay(problem, bench.setup.reference, bench.alive)
         self._replay.sublayers, self._replay.branches = bench.sublayers, bench.branches
-        self._updates = Updates(self._replay)
+        self._updaters = others = bench.updaters
+        self._updates = Updates(self._replay, others.share, others.elsewhere) if others else Updates(self._replay)
         self._is_noise: dict[str, bool] = {}
 
     @functools.cached_property
@@ -54,18 +55,19 @@ class Anchored:
             yield self._evaluation(now) if now.step is None else self._step(before, now, now.step)
 
     def _step(self, before: Snapshot, now: Snapshot, step: int) -> Compared:
-        weights, gradients = before.named(Kind.WEIGHT), now.named(Kind.GRADIENT)
+        weights = before.named(Kind.WEIGHT)
         comparisons = self._passes(before, now, step, weights)
         self._bench.alive()
-        if self._case.master_weights:
-            weights = compare.precise(before.whole(Kind.WEIGHT, Kind.STATE))
-        comparisons += self._updates.compare(before, now, weights, gradients)
         summaries = {}
         if summarised(step, self._case.verified_steps - 1) and not now.ranks[0].overflow:
-            held = now.whole(Kind.WEIGHT, Kind.BUFFER, Kind.STATE)
-            moves = differences(compare.precise(held), weights)
-            others = {key: array for key, array in held.items() if key.kind is not Kind.WEIGHT and key.slot != MASTER}
-            summaries = sketches(gradients, moves, others)
+            summaries = sketches(now.named(Kind.GRADIENT), {}, {})
+        updated = self._updates.compare(before, now)
+        if self._updaters:
+            updated = self._updaters.joined(updated, weights)
+        comparisons += updated.comparisons
+        summaries |= updated.sketches
+        if summaries:
+            summaries |= sketches({}, {}, now.whole(Kind.BUFFER))
         quiet = {comparison.tensor for comparison in comparisons if comparison.noise is not None and comparison.norm}
         summaries = {label: value for label, value in summaries.items() if label.rpartition(" ")[2] not in quiet}
         return Compared(step, comparisons, summaries, now.received)

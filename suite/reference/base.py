@@ -12,6 +12,7 @@ from suite.channel import Address
 from suite.messages import Compared, TwinStep
 from suite.record import Note, Setup
 from suite.reference.spread import Branches
+from suite.reference.updaters import Updaters
 from suite.trace.steps import Snapshot
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ class Bench:
     """Set when a red step is repeated to find the first layer that differs."""
     branches: Callable[[], Branches] | None = None
     """Starts, once, the processes that replay shards side by side."""
+    updaters: Updaters | None = None
+    """The processes that check updates on the other nodes."""
 
 
 class Reference(Protocol):

@@ -100,11 +100,9 @@ def _not_its_master(run: Array, rounded: Array) -> str:
     return "is not its master weight, rounded: not copied back after the update?"
 
 
-def clipping(now: Snapshot, largest: float) -> Iterator[Comparison]:
-    """Gradients that were clipped in half precision, against the same ones clipped exactly to this global norm."""
-    gradients = now.named(Kind.GRADIENT)
-    factor = largest / max(largest, math.hypot(*map(norm, gradients.values())))
-    for name, gradient in gradients.items():
+def clipping(now: Snapshot, factor: float) -> Iterator[Comparison]:
+    """Gradients that were clipped in half precision, against the same ones multiplied exactly by this factor."""
+    for name, gradient in now.named(Kind.GRADIENT).items():
         measured = tensor("update", now, Key(Kind.CLIPPED_GRADIENT, name), constant(gradient * factor), hints.update)
         underflow = SMALLEST_FP16 * math.sqrt(measured.size)  # what float16 may lose of elements near zero
         yield replace(measured, distance=max(measured.distance - underflow, 0.0))

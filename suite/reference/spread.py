@@ -6,22 +6,20 @@ Weights travel down, and gradients are summed on their way up.
 
 from __future__ import annotations
 
-import contextlib
 import queue
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from suite.case import Case
 from suite.channel import Address, Channel, Listener
 from suite.messages import Summon
+from suite.reference import summoning
 from suite.reference.expected import Expected
 from suite.trace import stream
 from suite.trace.arrays import Named
 from suite.trace.steps import Snapshot
 
 SHARDS_EACH = 2
-START_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -76,16 +74,10 @@ class Branches:
 
 def summon(case: Case, tell: Callable[[Summon], None], alive: Callable[[], None]) -> Branches:
     """Have copies of the model started, each beside the ranks whose shards it takes."""
-    shards, joined = case.mesh.shards, queue.Queue[tuple[int, Address]]()
-    firsts, deadline = range(SHARDS_EACH, shards, SHARDS_EACH), time.monotonic() + START_SECONDS
-    with contextlib.closing(Listener(case.launcher.host, lambda channel: joined.put(channel.receive()))) as listener:
-        tell(Summon(listener.address, len(firsts), tuple(first * case.world_size // shards for first in firsts)))
-        while joined.qsize() < len(firsts):
-            if time.monotonic() > deadline:
-                raise TimeoutError("a copy that was to replay some of the shards did not start: see its log")
-            time.sleep(0.1)
-            alive()
-    return Branches(range(shards), {firsts[number]: address for number, address in joined.queue})
+    shards = case.mesh.shards
+    firsts = range(SHARDS_EACH, shards, SHARDS_EACH)
+    called = summoning.summoned("copy", [first * case.world_size // shards for first in firsts], case, tell, alive)
+    return Branches(range(shards), {first: address for first, (_, address) in zip(firsts, called, strict=True)})
 
 
 def join(root: Address, number: int) -> tuple[Channel, Branches]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from suite.capture import borrowing
 from suite.messages import Compared, TwinStep
 from suite.problems.precision import GOOD_STEPS, INITIAL_LOSS_SCALE
 from suite.problems.problem import Problem
@@ -42,8 +43,9 @@ class Twin:
         self._replay.update(expected.gradients, overflow)
         summaries = {}
         if wanted:
-            moves = differences(model.read(Kind.WEIGHT), before)
-            summaries = sketches(expected.gradients, moves, model.state() | keyed(Kind.BUFFER, self._buffers[0]))
+            with borrowing.allowed():
+                moves, state = differences(model.read(Kind.WEIGHT), before), model.state()
+            summaries = sketches(expected.gradients, moves, state | keyed(Kind.BUFFER, self._buffers[0]))
         return TwinStep(step, expected.losses, expected.mean_loss, summaries, overflow)
 
     def _rescale(self, overflow: bool) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from suite.baseline import Baseline
 from suite.checks import errors
+from suite.checks.drift import bits
 from suite.record import Record
 from suite.report.charts import Axis, Chart, Curve
 from suite.report.grid import Grid
@@ -38,7 +39,7 @@ class Plots:
 def of(case: CaseVerdict, record: Record, baseline: Baseline | None) -> Plots:
     failures = [finding for finding in case.findings if finding.status == "fail"]
     red_step = failures[0].step if failures else None
-    moved = baseline is not None and (failures or baseline.trace.digests != record.trace.digests)
+    moved = baseline is not None and (failures or not bits.same(record.trace, baseline.trace))
     drift = errors.measured("drift", record, baseline) if moved else []
     charts = [_losses(record, baseline, red_step), _change(drift, record.case.steps, red_step)]
     return Plots(list(filter(None, charts)), _timing(case, record), _grid(failures, record, drift))

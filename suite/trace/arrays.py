@@ -27,15 +27,6 @@ def keyed(kind: Kind, arrays: Named) -> Tensors:
     return {Key(kind, name): array for name, array in arrays.items()}
 
 
-def digest(*arrays: Array) -> str:
-    hashed = hashlib.sha256()
-    for array in arrays:
-        hashed.update(f"{array.dtype}{array.shape}".encode())
-        hashed.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    spill.let_go()
-    return hashed.hexdigest()[:24]
-
-
 def is_finite(array: Array) -> bool:
     finite = bool(np.isfinite(array).all())
     spill.let_go()

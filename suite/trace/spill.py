@@ -31,6 +31,14 @@ class _File(mmap.mmap):
     """Has no name, and so is gone once its last array is, however the process ends."""
 
 
+class Lent:
+    """Memory that something else owns. An array over it costs nothing, and so is never spilled."""
+
+    def __init__(self, owner: object, address: int, shape: tuple[int, ...], dtype: str) -> None:
+        self._owner = owner
+        self.__array_interface__ = {"version": 3, "data": (address, True), "shape": shape, "typestr": f"={dtype}"}
+
+
 class _Spill:
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -83,15 +91,15 @@ _spill = _Spill()
 os.register_at_fork(after_in_child=_spill.__init__)  # type: ignore[misc]  # or two processes would fill one file
 
 
-def _is_spilled(array: Any) -> bool:
+def _costs_nothing(array: Any) -> bool:
     while isinstance(array, np.ndarray):
         array = array.base
-    return isinstance(array, _File)
+    return isinstance(array, _File | Lent)
 
 
 def kept(array: NDArray[Any]) -> NDArray[Any]:
     """The same values, for holding on to."""
-    return array if array.nbytes < SMALLEST or _is_spilled(array) else _spill.kept(array)
+    return array if array.nbytes < SMALLEST or _costs_nothing(array) else _spill.kept(array)
 
 
 def let_go() -> None:

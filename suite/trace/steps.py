@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from suite.trace import spill
@@ -57,6 +57,9 @@ class RankStep:
     """What only a script's reference needs, such as the batches that the rank read."""
     draws: tuple[Draw, ...] = ()
 
+    def only(self, wanted: Callable[[Key], bool]) -> RankStep:
+        return replace(self, tensors={key: held for key, held in self.tensors.items() if wanted(key)})
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -75,6 +78,9 @@ class Snapshot:
 
     def of_rank(self, number: int) -> Snapshot:
         return Snapshot([self.ranks[number]], self.arrays)
+
+    def only(self, wanted: Callable[[Key], bool]) -> Snapshot:
+        return replace(self, ranks=[rank.only(wanted) for rank in self.ranks])
 
     def whole(self, *kinds: Kind, old: bool = False, shard: int | None = None) -> Tensors:
         """Whole tensors. Each part comes from a rank of `shard` if one holds it, and else from the first that does."""

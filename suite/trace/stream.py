@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import pickle
 import queue
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -51,32 +51,50 @@ class Outbox:
     """A rank's end. If the reference dies, the rank trains on: the controller reports that."""
 
     def __init__(self, address: Address, rank: int) -> None:
-        self._channel: Channel | None = None
-        with contextlib.suppress(OSError, EOFError):
-            self._channel = Channel.connect(address)
-            self._channel.send(rank)
+        self._channels: list[Channel] = []
+        addresses = [address]
+        try:
+            for each in addresses:  # the reference names the other inboxes
+                self._channels.append(channel := Channel.connect(each))
+                channel.send(rank)
+                addresses += channel.receive()
+        except (OSError, EOFError):
+            self.close()
 
     def send(self, step: RankStep, tensors: Tensors) -> None:
-        if self._channel is None:
-            return
         by_digest = {held.digest: tensors[key] for key, held in step.tensors.items()}
         try:
-            self._channel.send(step)
-            for parcel in _parcels({digest: by_digest[digest] for digest in self._channel.receive()}):
-                self._channel.send(parcel)
-                spill.let_go()
+            for number, channel in enumerate(self._channels):
+                channel.send(replace(step, draws=()) if number else step)
+            for channel in self._channels:  # every rank in the same order, so that none waits in a circle
+                for parcel in _parcels({digest: by_digest[digest] for digest in channel.receive()}):
+                    channel.send(parcel)
+                    spill.let_go()
         except EOFError:
-            self._channel = None
+            self.close()
 
     def close(self) -> None:
-        if self._channel:
-            self._channel.close()
+        while self._channels:
+            self._channels.pop().close()
+
+
+class Selection(Protocol):
+    """For an inbox that is one of several."""
+
+    def of(self, ranks: list[RankStep]) -> list[RankStep]:
+        """With only the tensors that it reads."""
+
+    def is_near(self, rank: int) -> bool:
+        """Such ranks are asked for a tensor before any other."""
 
 
 class Inbox:
     """The reference's end. It reads one step ahead, and the ranks wait beyond that, so memory stays flat."""
 
-    def __init__(self, host: str, world_size: int) -> None:
+    def __init__(
+        self, host: str, world_size: int, selection: Selection | None = None, others: Sequence[Address] = ()
+    ) -> None:
+        self._selection, self._others = selection, list(others)
         self._channels: dict[int, Channel] = {}
         self._joined, self._closed = threading.Semaphore(0), False
         self._snapshots: queue.SimpleQueue[Snapshot | None] = queue.SimpleQueue()
@@ -98,6 +116,7 @@ class Inbox:
 
     def _join(self, channel: Channel) -> None:
         self._channels[channel.receive()] = channel
+        channel.send(self._others)
         self._joined.release()
         if self._closed:
             channel.close()
@@ -118,17 +137,20 @@ class Inbox:
             self.close()
             self._snapshots.put(None)
 
-    @staticmethod
-    def _gather(channels: list[Channel], previous: dict[str, Array]) -> Snapshot:
-        ranks, arrays, received = [], {}, 0
-        for channel in channels:
-            step: RankStep = channel.receive()
-            digests = {held.digest for held in step.tensors.values()}
+    def _accounts(self, channels: list[Channel]) -> Iterable[tuple[int, RankStep]]:
+        steps = (channel.receive() for channel in channels)
+        if (selection := self._selection) is None:
+            return enumerate(steps)
+        return sorted(enumerate(selection.of(list(steps))), key=lambda pair: not selection.is_near(pair[0]))
+
+    def _gather(self, channels: list[Channel], previous: dict[str, Array]) -> Snapshot:
+        ranks, arrays, received = {}, {}, 0
+        for rank, step in self._accounts(channels):
+            ranks[rank], digests = step, {held.digest for held in step.tensors.values()}
             arrays.update({digest: previous[digest] for digest in digests & previous.keys()})
-            channel.send(digests - arrays.keys())
+            channels[rank].send(digests - arrays.keys())
             while not digests <= arrays.keys():
-                parcel = channel.receive()
+                parcel = channels[rank].receive()
                 received += sum(array.nbytes for array in parcel.values())
                 arrays.update({digest: spill.kept(array) for digest, array in parcel.items()})
-            ranks.append(step)
-        return Snapshot(ranks, arrays, received)
+        return Snapshot([ranks[rank] for rank in sorted(ranks)], arrays, received)

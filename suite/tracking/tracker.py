@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import queue
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from suite import lazy
 from suite.errors import CannotJudgeError, UsageError
 from suite.tracking import location
 
@@ -82,11 +82,9 @@ def _without_extras() -> Iterator[None]:
             if name in ("pandas", "pyarrow", "scipy") and threading.current_thread() is thread:
                 raise ModuleNotFoundError(name=name)
 
-    # New lists, since another thread may be going through the old one.
-    sys.meta_path = [hiding := Hiding(), *sys.meta_path]
     BaseModel.model_config["defer_build"] = True
     try:
-        yield
+        with lazy.finding(Hiding()):
+            yield
     finally:
         BaseModel.model_config.pop("defer_build", None)
-        sys.meta_path = [finder for finder in sys.meta_path if finder is not hiding]

@@ -46,7 +46,7 @@ def test_a_baseline_under_other_settings_is_not_compared(stocked, runs):
     assert done.case["reason"].endswith("other settings: optimizer.lr is 0.002, was 0.001")
 
 
-@pytest.mark.parametrize(("text", "why"), [("{", "is damaged"), ('{"format": 3}', "has format 3")])
+@pytest.mark.parametrize(("text", "why"), [("{", "is damaged"), ('{"format": 4}', "has format 4")])
 def test_a_record_that_cannot_be_read_is_refused_by_name(stocked, runs, text, why):
     promote(stocked, runs.good)
     (artifacts(stocked, runs.good) / "record.json").write_text(text)

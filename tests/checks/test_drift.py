@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from suite.checks import drift
-from suite.checks.drift import kinds
+from suite.checks.drift import bits, kinds
 from suite.record import Summary
 from suite.trace.arrays import sketch
 from tests.records import STEPS, baseline_of, healthy, with_step
@@ -30,6 +30,27 @@ def summaries(step, **changes):
 
 def test_the_same_bits_are_identical():
     assert drift.check(healthy(), baseline_of(healthy()))[0].message.startswith("identical")
+
+
+def folded(**trace):
+    return healthy(trace=replace(healthy().trace, digests=["folded"] * STEPS, folded=True, **trace))
+
+
+def test_a_baseline_from_before_folding_is_compared_by_its_own_digests():
+    old, whole = baseline_of(healthy()), healthy().trace.digests
+    assert drift.check(folded(unfolded=whole), old)[0].brief == "identical"
+    assert not drift.uncompared(folded(unfolded=whole), old)
+    moved = folded(unfolded=[*whole[:2], *["other"] * (STEPS - 2)])
+    assert drift.check(moved, old)[0].brief != "identical"
+    assert bits.first_difference(moved.trace, old.trace) == 2
+
+
+def test_digests_that_were_made_another_way_are_neither_identical_nor_a_change():
+    old = baseline_of(healthy())
+    assert drift.check(folded(), old)[0].status == "pass"
+    assert drift.check(folded(), old)[0].brief == "same losses"
+    assert drift.uncompared(folded(), old) == bits.UNCOMPARED
+    assert drift.check(folded(summaries=summaries(3, norm=1.5)), old)[0].status == "fail"
 
 
 def test_rounding_passes_and_says_so():

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from suite import checks, storage
 from suite.baseline import Baseline
 from suite.baselines import files, make
+from suite.checks import drift
 from suite.errors import UsageError
 from suite.gate import job
 from suite.record import Record
@@ -96,6 +97,21 @@ def test_format_1_opens_whole(kind):
     assert within(json.loads(path.read_text()), in_format_1(loaded) if kind is Record else loaded)
 
 
+@pytest.mark.parametrize(("number", "kind"), [(2, Baseline), (2, Record), (3, Baseline), (3, Record)])
+def test_later_formats_open_whole(number, kind):
+    path = FOLDER.with_name(str(number)) / f"{kind.__name__.lower()}.json"
+    written = json.loads(path.read_text())
+    written.pop("digest", None)  # checked as the file is read
+    assert written["format"] == number
+    assert within(written, storage.plain(storage.load(path, kind)))
+
+
+def test_a_baseline_of_format_3_fits_its_record():
+    record, baseline = CaseFolder(FOLDER.with_name("3")).record(), files.read(FOLDER.with_name("3") / "baseline.json")
+    assert baseline.trace.folded
+    assert drift.check(record, baseline)[0].brief == "identical"
+
+
 def test_format_1_is_still_judged():
     findings = {finding.check: finding for finding in checks.judge(RECORD, BASELINE)}
     assert {findings[name].status for name in ("completion", "gradients", "update", "replicas")} == {"pass"}
@@ -106,7 +122,7 @@ def test_format_1_is_still_judged():
 @pytest.mark.parametrize(
     ("old", "new", "why"),
     [
-        ('"format": 1', '"format": 3', "has format 3, newer than this suite's 2"),
+        ('"format": 1', '"format": 4', "has format 4, newer than this suite's 3"),
         ('"format": 1', '"format": "1"', "no format number"),
         ('"steps": 4', '"steps": 5', "does not cover its steps"),
         ('"slowdown": null', '"slowdown": {"ratio": Infinity, "against": null}', "out of range"),

@@ -18,13 +18,14 @@ FIXED = "device=cpu", "steps=3", "timing.enabled=false"
 UNCHANGED = {
     "buffers": "model=conv_bn",
     "init": "model=my_model strategy=sharding",
+    "large": "model=simple_net model.width=300",
     "script": "model=script model.file=train.py",
     "slices": "model=my_model strategy=tensor_parallel",
     "stages": "model=pipeline_mlp strategy=pipeline",
     "recomputed": "model=pipeline_mlp recompute=true",
     "static": "model=simple_net strategy=static_fleet",
 }
-FROM_THE_STORE = ["buffers", "init", "script"]
+FROM_THE_STORE = ["buffers", "init", "large", "script"]
 EDITS = {"rate": ("Adam(1e-2", "Adam(2e-2"), "momentum": ("momentum=0.9", "momentum=0.1")}
 SCRIPT = """
 import paddle

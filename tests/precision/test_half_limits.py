@@ -10,7 +10,7 @@ from suite.checks.limits import Tolerance
 from suite.record import Arithmetic
 from suite.reference import compare
 from suite.reference.expected import Expected, measure
-from suite.trace.arrays import digest
+from suite.trace.digests import digest
 from suite.trace.kinds import MASTER, Key, Kind
 from suite.trace.mesh import Position
 from suite.trace.placements import FlatShard
@@ -88,7 +88,7 @@ def test_a_half_weight_must_be_its_master_rounded_to_nearest(dtype):
 def test_clipping_in_half_precision_may_round_and_no_more(factor, right):
     gradient = np.full(100, 0.5, np.float32)
     now = snapshot({Key(Kind.GRADIENT, "w"): gradient, Key(Kind.CLIPPED_GRADIENT, "w"): half(gradient / 5 * factor)})
-    assert passes("fp16", compare.clipping(now, 1.0)) is right
+    assert passes("fp16", compare.clipping(now, 0.2)) is right
 
 
 @pytest.mark.parametrize("rounding", [0.005, 0.05])

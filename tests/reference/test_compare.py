@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from suite.checks import limits
 from suite.reference import compare, hints
-from suite.trace.arrays import digest, distance, norm, sketch
+from suite.trace.arrays import distance, norm, sketch
+from suite.trace.digests import digest
 from suite.trace.kinds import Key, Kind
 from suite.trace.mesh import Position
 from suite.trace.placements import Shard

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis.extra import numpy as drawn
 
-from suite.trace import arrays, spill
+from suite.trace import arrays, digests, spill
 from suite.trace.kinds import Key, Kind
 from suite.trace.mesh import Position
 from suite.trace.steps import Held, RankStep
@@ -33,14 +33,14 @@ def test_a_spilled_array_has_the_same_bits(array):
         kept = spill.kept(view)
         spill.let_go()
         assert kept is not view and spill.kept(kept) is kept
-        assert arrays.digest(kept) == arrays.digest(view)
+        assert digests.digest(kept) == digests.digest(view)
 
 
 def test_reading_many_takes_the_memory_of_one_and_leaves_no_file():
     process = psutil.Process()
     memory, files = process.memory_info().rss, process.num_fds()
     kept = [spill.kept(np.full(2 * MIB, number, np.float32)) for number in range(32)]
-    for read in arrays.digest, arrays.norm, arrays.is_finite, lambda array: arrays.distance(array, kept[0]):
+    for read in digests.digest, arrays.norm, arrays.is_finite, lambda array: arrays.distance(array, kept[0]):
         assert len(list(map(read, kept))) == 32
         assert process.memory_info().rss - memory < 64 * MIB
     assert [array[-1] for array in kept] == list(range(32))
@@ -57,7 +57,7 @@ def test_an_array_stays_in_memory_if_the_disk_is_nearly_full(monkeypatch):
 
 def test_a_step_crosses_in_parcels_and_arrives_whole():
     tensors = {Key(Kind.WEIGHT, str(size)): np.arange(size, dtype=np.float32) for size in (1, 2 * MIB, 3, 4, MIB, 0)}
-    held, inbox = {key: Held(arrays.digest(array)) for key, array in tensors.items()}, Inbox("127.0.0.1", 1)
+    held, inbox = {key: Held(digests.digest(array)) for key, array in tensors.items()}, Inbox("127.0.0.1", 1)
 
     def rank():
         outbox = Outbox(inbox.listener.address, 0)

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from suite.baseline import Absence, Baseline
 from suite.checks.common import complete, thinned
-from suite.checks.drift import causes, differences, dropout, kinds, packing, spread
-from suite.checks.drift.allowance import Allowance, excess, first_difference, onset
+from suite.checks.drift import bits, causes, differences, dropout, kinds, packing, spread
+from suite.checks.drift.allowance import Allowance, excess, onset
 from suite.checks.drift.differences import Difference
 from suite.record import Record
 from suite.verdict import Finding
@@ -30,8 +30,8 @@ def check(record: Record, baseline: Baseline | None, absence: Absence = Absence(
     name, record = baseline.origin.name, dropout.comparable(record, baseline)
     if settings := differing(record.settings, baseline.settings):
         return [_changed(f"changed: settings differ from {name}: {', '.join(settings)}")]
-    first = first_difference(record.trace, baseline.trace)
-    compared = _measure(record, baseline, undigested_only=first is None)
+    first = bits.first_difference(record.trace, baseline.trace)
+    compared = _measure(record, baseline, undigested_only=bits.same(record.trace, baseline.trace))
     if any(each.excess > 1 for each in compared):
         failures = causes.findings(record, baseline, compared)
     elif first is not None and not any(map(_moved, compared)):
@@ -39,6 +39,8 @@ def check(record: Record, baseline: Baseline | None, absence: Absence = Absence(
     elif any(each.observed for each in compared):
         closest = causes.finding(max(compared, key=lambda each: each.excess))
         return [replace(closest, message=f"rounding only, against {name}", brief="rounding only")]
+    elif not bits.digests(record.trace, baseline.trace):
+        return [Finding("drift", "pass", f"the losses and summaries of {name}", observed=0.0, brief="same losses")]
     else:
         return [Finding("drift", "pass", f"identical to {name}", observed=0.0, brief="identical")]
     if record.repeatable is False or baseline.spread:
@@ -61,14 +63,14 @@ def measured(record: Record, baseline: Baseline) -> list[Finding]:
 def uncompared(record: Record, baseline: Baseline) -> str:
     """What a pass could not vouch for, because one side has no summary of it."""
     new, old = dropout.comparable(record, baseline).trace, baseline.trace
-    same_bits = first_difference(new, old) is None
+    same_bits = bits.same(new, old)
     if not same_bits and not (new.summaries and (old.summaries or baseline.packed)):
         return "drift compared the losses alone: under verify.reference=none, tensors are not summarised."
     known = {*old.summaries, *packing.labels(baseline.packed)}
     arrived = {kinds.split(label)[0] for label in differences.renamed(new, old).summaries if label not in known}
     lacking = [words for kind, words in _UNCOMPARED.items() if kind in arrived and not (same_bits and kind == "buffer")]
     if not lacking:
-        return ""
+        return "" if bits.digests(new, old) else bits.UNCOMPARED
     listed = " or ".join(lacking)
     said = f"new {listed}" if old.all_kinds else f"{listed}, of which a baseline in format 1 has no summaries"
     return f"drift did not compare {said}. Promote this run to have them compared."

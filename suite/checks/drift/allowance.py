@@ -6,10 +6,9 @@ import bisect
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
 
 from suite.checks import limits
-from suite.checks.drift import kinds
+from suite.checks.drift import bits, kinds
 from suite.record import Summary, Trace
 
 MARGIN = 10
@@ -18,18 +17,9 @@ GROWTH, WIDEST = 2, 0.05
 """With no twin, as for a script: the floor doubles at each step, up to this."""
 
 
-def first_difference(new: Trace, old: Trace) -> int | None:
-    """The first step at which a tensor or a loss has other bits."""
-    series: list[tuple[Sequence[object], Sequence[object]]] = [(new.digests, old.digests)]
-    series += [(new.losses.get(rank, []), losses) for rank, losses in old.losses.items()]
-    pairs = (enumerate(itertools.zip_longest(ours, theirs)) for ours, theirs in series)
-    steps = [step for each in pairs for step, (now, then) in each if now != then]
-    return 0 if new.losses.keys() != old.losses.keys() else min(steps, default=None)
-
-
 def onset(new: Trace, old: Trace) -> int:
     """The step from which training can have amplified a difference. One in a buffer alone does not feed back."""
-    if (first := first_difference(new, old)) is None:
+    if (first := bits.first_difference(new, old) if bits.digests(new, old) else 0) is None:
         return len(old.digests)
     same: defaultdict[int, list[bool]] = defaultdict(list)
     for label, summaries in old.summaries.items():

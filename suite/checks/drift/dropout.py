@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from suite.baseline import Baseline
-from suite.checks.drift.allowance import first_difference
+from suite.checks.drift.bits import first_difference
 from suite.record import Record
 
 OUTDATED = (

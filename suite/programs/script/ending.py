@@ -15,7 +15,7 @@ from suite.capture.inventory import Inventory
 from suite.capture.reporter import Reporter
 from suite.capture.taps import Taps
 from suite.record import Effect, Note
-from suite.trace.arrays import digest
+from suite.trace.digests import digest
 
 STATIC = "the script builds a static program, whose steps cannot be watched: try model=runner, or a built-in strategy"
 UNSEEN = "the script's steps cannot be seen: {}. A step is an eager `backward`, then `step` on a paddle.optimizer class"

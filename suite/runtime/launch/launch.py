@@ -92,11 +92,11 @@ class Launch:
 
     def _summon(self, wanted: Summon) -> None:
         for number in range(wanted.count):
-            worker = Worker("copy", len(self.copies))
+            worker = Worker(wanted.role, sum(each.role == wanted.role for each in self.copies.values()))
             self.copies[worker.name], self._callers[worker.name] = worker, wanted.address
             if self._views:
                 self._view_of[worker.name] = self._held.enter_context(self._views.for_helper(self.task.case))
-            self._spawner.helper("copy", worker.rank, wanted.beside[number] if wanted.beside else None)
+            self._spawner.helper(worker.role, worker.rank, wanted.beside[number] if wanted.beside else None)
 
     def _make_views(self, views: Views) -> None:
         """The ranks share one, and every other worker has its own."""

@@ -34,6 +34,8 @@ class Recorder:
         """Timed ranks that wait for their turn."""
         self._positions = [Position() for _ in ranks]
         self._step_digests: list[str] = []
+        self._unfolded: list[str] = []
+        self._folded = False
         self._divergences: list[Divergence] = []
         self._replicated = self._compared = self._streamed = 0
         self._comparisons = Retention(Tolerance(task.case.precision, task.setup.arithmetic))
@@ -92,9 +94,11 @@ class Recorder:
                 ordered = sorted(map(tuple, groups.values()), key=len, reverse=True)
                 self._divergences.append(Divergence(digests.step, kind, name, tuple(ordered)))
         if digests.step >= 0:
-            # Without names, so that renaming a layer is no change.
-            values = [sorted(_digested(by_rank[n])) for n in range(case.world_size)]
-            self._step_digests.append(fingerprint(values))
+            ranks = [by_rank[number] for number in range(case.world_size)]
+            self._folded |= any(each.folded for each in ranks)
+            self._step_digests.append(fingerprint([_digested(each, {}) for each in ranks]))
+            if self._task.unfolded:
+                self._unfolded.append(fingerprint([_digested(each, each.unfolded) for each in ranks]))
         if not (case.verify.resume and digests.step >= case.resume_step):
             del self.digests[digests.step]
 
@@ -149,12 +153,19 @@ class Recorder:
                 norm, first, second = (_rounded(value, 12) for value in sketch[:3])
                 summaries[label].append(Summary(step, norm, first, second, _rounded(strayed, 2)))
         reported = {rank: values for rank, values in losses.items() if values}
-        return Trace(self._step_digests, reported, envelope, dict(summaries))
+        trace = Trace(self._step_digests, reported, envelope, dict(summaries))
+        return replace(trace, folded=True, unfolded=self._unfolded) if self._folded else trace
 
 
-def _digested(digests: Digests) -> list[str]:
-    """A script's learning rates, which have names, are left out: format 1's baselines were made without them."""
-    return [value for (kind, name), (_, value) in digests.tensors.items() if not (kind == "learning rate" and name)]
+def _digested(digests: Digests, instead: dict[tuple[str, str], str]) -> list[str]:
+    """Without names, so that renaming a layer is no change.
+
+    A script's learning rates, which have names, are left out: format 1's baselines were made without them.
+    """
+    covered = (
+        (key, value) for key, (_, value) in digests.tensors.items() if not (key[0] == "learning rate" and key[1])
+    )
+    return sorted(instead.get(key, value) for key, value in covered)
 
 
 def _apart(sketch: tuple[float, ...], other: tuple[float, ...]) -> float:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,11 +25,12 @@ from suite.devices import local
 from suite.errors import UnsupportedError, UsageError
 from suite.messages import Called, Inspected, Progress, Role, Summon, Task
 from suite.problems import components, precision, seeding
+from suite.problems.workloads import WorkloadProblem
 from suite.programs import loading
 from suite.programs.program import Program, Strategy
 from suite.programs.script.program import ScriptProgram
 from suite.record import BEFORE_TRAINING
-from suite.reference import copies, spread, twin
+from suite.reference import copies, spread, twin, updaters
 from suite.reference.base import Bench
 from suite.reference.replay import Replay
 from suite.runtime.worker import diagnosis, rendezvous
@@ -43,8 +46,18 @@ class Assignment:
     leave: Callable[[], NoReturn]
     """Ends the worker at once, as one that has done its task."""
 
-    def alive(self) -> None:
-        self.control.send(Progress(0, 0))
+    @functools.cached_property
+    def alive(self) -> Callable[[], None]:
+        """Tells the controller that work goes on. Each message wakes two of its threads, so not too often."""
+        pause, last = min(1.0, self.task.case.timeout / 20), -math.inf
+
+        def tell() -> None:
+            nonlocal last
+            if (now := time.monotonic()) - last > pause:
+                last = now
+                self.control.send(Progress(0, 0))
+
+        return tell
 
     def summon(self, address: Address, count: int) -> None:
         self.control.send(Summon(address, count))
@@ -91,10 +104,12 @@ def rank(given: Assignment) -> None:
 
 
 def reference(given: Assignment) -> None:
-    case = given.task.case
-    with contextlib.closing(Inbox(case.launcher.host, case.world_size)) as inbox:
-        given.control.send(inbox.listener.address)
-        bench = given.bench()
+    case, send = given.task.case, given.control.send
+    others = updaters.Updaters(case, send, given.alive) if given.task.spreads_updates else None
+    inbox = Inbox(case.launcher.host, case.world_size, *((others.share, others.inboxes) if others else ()))
+    with contextlib.closing(inbox):
+        send(inbox.listener.address)
+        bench = replace(given.bench(), updaters=others)
         for compared in given.program_alone().reference(bench).compare(inbox):
             given.control.send(compared)
 
@@ -108,6 +123,16 @@ def copy(given: Assignment) -> None:
     assert isinstance(program, ScriptProgram)
     compat.apply(given.task.setup.shims)
     program.run_alone(Channel.connect(given.task.reference), given.leave, given.task.watched)
+
+
+def updater(given: Assignment) -> None:
+    def model() -> Replay:
+        program = given.program_alone()
+        assert isinstance(program, Strategy)
+        return Replay(program.problem, given.task.setup.reference, given.alive)
+
+    assert given.task.reference
+    updaters.serve(model, given.task.case, given.task.reference, given.rank)
 
 
 def free_twin(given: Assignment, sign: int) -> None:
@@ -130,7 +155,9 @@ def inspector(given: Assignment) -> None:
         if not case.on_host:  # a static or fused kernel need not match the eager one
             setup = replace(setup, arithmetic=replace(setup.arithmetic, same=False))
         found = Inspected(replace(setup, shims=compat.in_use(case, setup.shims)), program.input_shape())
-        found = replace(found, small=isinstance(program, Strategy) and program.problem.is_small())
+        if isinstance(program, Strategy):
+            problem = program.problem
+            found = replace(found, small=problem.is_small(), workload=isinstance(problem, WorkloadProblem))
     except UnsupportedError as error:
         found = Inspected(unsupported=str(error))
     except UsageError as error:
@@ -142,6 +169,7 @@ ROLES: dict[Role, Callable[[Assignment], None]] = {
     "rank": rank,
     "reference": reference,
     "copy": copy,
+    "updater": updater,
     "twin": functools.partial(free_twin, sign=1),
     "mirror": functools.partial(free_twin, sign=-1),
     "inspector": inspector,

@@ -13,12 +13,16 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
+from suite import lazy
 from suite.channel import Address, Channel
 from suite.devices.kinds import LOAD_VIRTUAL
 from suite.devices.virtual import plugin
 from suite.errors import UsageError
 from suite.record import Build
 from suite.runtime.worker import process, reaping
+
+SELDOM_USED = "paddle.utils.cpp_extension", "paddle.utils.cpp_extension.extension_utils", "httpx"
+"""Paddle compiles and downloads with these, and they take a quarter of its import."""
 
 
 def main() -> NoReturn:
@@ -63,10 +67,13 @@ def _import_paddle() -> Build:
         os.environ.update(plugin.environment())
     import numpy.random  # noqa: F401 - NumPy leaves it until its first use
 
+    with lazy.put_off(*SELDOM_USED):
+        import paddle  # noqa: F401
     import suite.programs.data_parallel  # with what all eager strategies share, or each worker would import that
     import suite.runtime.worker.rehearsal  # noqa: F401
-    from suite.devices import survey
+    from suite.devices import mkl, survey
 
+    mkl.library()  # or each worker would load it
     gc.freeze()  # or each worker's first collection copies every page
     gc.enable()
     return survey.build()
