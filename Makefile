@@ -48,6 +48,8 @@ setup: .venv/ready
 		{ echo "Python's venv module is missing. Install it with: sudo apt-get install python3-venv"; exit 2; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(PIP) --editable ".[$(EXTRA)]"
+	@# As pip does for a wheel. Under PYTHONDONTWRITEBYTECODE, every process would compile the suite again.
+	@$(BIN)/python -m compileall -q -x 'starter|selftest/scripts' suite
 	@touch $@
 
 .venv/dev: .venv/ready

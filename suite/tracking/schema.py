@@ -28,6 +28,8 @@ def upgrade(database: Path, default: bool) -> None:
         if store.execute("SELECT 1 FROM sqlite_master").fetchone() is None:
             _create(store)
             return
+        if row and row[0] == _kept_revision():  # listing MLflow's revisions runs each of their files
+            return
         newest, *older = (each.revision for each in ScriptDirectory(str(MIGRATIONS)).walk_revisions())
         if row is None or row[0] == newest:
             return
@@ -40,11 +42,22 @@ def upgrade(database: Path, default: bool) -> None:
             _migrate(store, database.with_name(f"{database.name}.{row[0]}.backup"))
 
 
+def _kept() -> Path:
+    return cache.folder("stores") / f"empty-{mlflow.__version__}.db"
+
+
+def _kept_revision() -> str | None:
+    with contextlib.suppress(sqlite3.Error), _connect(f"{_kept().as_uri()}?immutable=1") as empty:
+        row = empty.execute("SELECT version_num FROM alembic_version").fetchone()
+        return row[0] if row else None
+    return None
+
+
 def _create(store: sqlite3.Connection) -> None:
     """From an empty store that is kept in the cache, since MLflow takes seconds to make one."""
-    kept = cache.folder("stores") / f"empty-{mlflow.__version__}.db"
-    with contextlib.suppress(sqlite3.Error), _connect(f"{kept.as_uri()}?immutable=1") as empty:
-        if empty.execute("SELECT version_num FROM alembic_version").fetchone():
+    kept = _kept()
+    if _kept_revision():
+        with contextlib.suppress(sqlite3.Error), _connect(f"{kept.as_uri()}?immutable=1") as empty:
             empty.backup(store)
             return
     # In memory: on disk each of MLflow's many statements would wait, and a kill would leave half a store.

@@ -71,7 +71,8 @@ class Tracker:
 def _without_extras() -> Iterator[None]:
     """Spare MLflow's import a third of its time, which goes on what the suite never calls.
 
-    It imports libraries for data sets and models if it finds them, and builds a validator for each of its GenAI types.
+    It imports libraries for data sets and models if it finds them, and a web framework for its gateway. It also builds
+    a validator for each of its GenAI types.
     """
     from pydantic import BaseModel
 
@@ -84,7 +85,7 @@ def _without_extras() -> Iterator[None]:
 
     BaseModel.model_config["defer_build"] = True
     try:
-        with lazy.finding(Hiding()):
+        with lazy.finding(Hiding()), lazy.put_off("mlflow.gateway"):
             yield
     finally:
         BaseModel.model_config.pop("defer_build", None)
