@@ -26,6 +26,7 @@ from tests.support import REPOSITORY, Project
 
 ROUNDS = 5
 MIB = 2**20
+RELEASE_1, GATE_ROUNDS = "c781fe0", 3
 
 
 def _passing(project: Project, *arguments: str, status: int = 0) -> float:
@@ -75,6 +76,29 @@ def script(project: Project) -> None:
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
     spread = f"{statistics.median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f})"
     print(f"a script: verified {ours:.1f} s, plain launch {theirs:.1f} s, {spread}")
+
+
+def gate(project: Project) -> None:
+    """What `make gate` runs, beside release 1's: once to record the baselines, then to compare and time."""
+    old = Project(project.path.with_name("release-1"))
+    installed = old.environment["PYTHONPATH"] = str(project.path.with_name("release-1-package"))
+    source = f"git+{REPOSITORY.as_uri()}@{RELEASE_1}"
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", installed, source], check=True
+    )
+    ours = Project(project.path.with_name("gate"))
+
+    def both() -> list[float]:
+        return [_passing(each, "gate", "baseline.missing=record") for each in (ours, old)]
+
+    for each in ours, old:
+        each.commit("Start")
+    print("the first gate: {:.0f} s; release 1's {:.0f} s".format(*both()))
+    rounds = [both() for _ in range(GATE_ROUNDS)]
+    ratios = [now / then for now, then in rounds]
+    now, then = map(statistics.median, zip(*rounds, strict=True))
+    spread = f"{statistics.median(ratios):.2f} of it ({min(ratios):.2f} to {max(ratios):.2f})"
+    print(f"a later gate: {now:.0f} s; release 1's {then:.0f} s, {spread}")
 
 
 def verified_step(project: Project) -> None:
@@ -162,7 +186,7 @@ def choosing(project: Project) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (commands, script, verified_step, timed_step, scaling, choosing)}
+    parts = {part.__name__: part for part in (commands, script, gate, verified_step, timed_step, scaling, choosing)}
     with common.folder() as path:
         for name in sys.argv[1:] or parts:
             parts[name](Project(path / "work"))
