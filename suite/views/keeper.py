@@ -167,5 +167,8 @@ def _existed(before: View, name: str, found: Survey) -> bool:
 
 def _open_here(home: Path) -> set[str]:
     """Such as the file that this command's output goes to."""
-    paths = (Path(os.path.realpath(descriptor)) for descriptor in Path("/proc/self/fd").iterdir())
+    paths = []
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # another thread has closed it
+            paths.append(descriptor.readlink())
     return {str(path.relative_to(home)) for path in paths if path.is_relative_to(home)}
