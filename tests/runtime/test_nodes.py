@@ -85,8 +85,9 @@ def lose_power(node):
 
 
 def lose_the_server(node):
-    """As to the kernel's hunt for memory. The first of the two is its keeper."""
-    _, server = sorted((p for p in node.processes() if p.cmdline()[-1:] == ["server"]), key=lambda p: len(p.parents()))
+    """As to the kernel's hunt for memory. Its keeper and the workers that it forks have its command line."""
+    alike = [each for each in node.processes() if each.cmdline()[-1:] == ["server"]]
+    _, server, *_ = sorted(alike, key=lambda each: len(each.parents()))
     server.kill()
 
 
