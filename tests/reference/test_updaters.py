@@ -15,6 +15,7 @@ from tests.support import explained, finding
 COMMON = "steps=3", "timing.enabled=false"
 TWO_NODES = "launcher.nodes=[env]"
 OWN = """
+import numpy as np
 from paddle import nn
 
 from suite import Workload
@@ -25,7 +26,8 @@ class Lookup(Workload):
         return nn.Sequential(nn.Embedding(50, 8, sparse=True), nn.Flatten(), nn.Linear(24, 4))
 
     def sample(self, rng):
-        return rng.integers(50, size=3), rng.integers(4, size=1)
+        # Unless the last row is looked up, Paddle's Adam reads beyond its list: see docs/known-faults.md.
+        return np.append(rng.integers(50, size=2), 49), rng.integers(4, size=1)
 
     def loss(self, output, label):
         return nn.functional.cross_entropy(output, label)

@@ -11,7 +11,8 @@ from tests.support import REPOSITORY
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("script", "wrong"), [("fp16_sum", "inf"), ("fp64_embedding", "5"), ("fp64_clip", "100"), ("tied_clip", "2")]
+    ("script", "wrong"),
+    [("fp16_sum", "inf"), ("fp64_embedding", "5"), ("fp64_clip", "100"), ("tied_clip", "2"), ("sparse_adam", "True")],
 )
 def test_the_script_shows_the_fault_without_the_suite(project, script, wrong):
     with socket.create_server(("127.0.0.1", 0)) as probe:
