@@ -60,6 +60,7 @@ def test_from_a_reports_link_and_from_the_front_page(project, served):
 
         page.goto(served + page.get_by_role("link", name="The sweep's report").get_attribute("href"))
         report = page.frame_locator("iframe.mlflow-html-iframe")
+        report.locator(".address").first.wait_for(state="attached")  # the links work once the page's script has run
         for width in 1400, 390:
             page.set_viewport_size({"width": width, "height": 860})
             report.locator(".cases a").nth(1).dispatch_event("click")
