@@ -10,10 +10,6 @@ import paddle
 
 from suite.capture import layers
 from suite.errors import UnsupportedError
-from suite.patches import Patches
-from suite.trace import spill
-from suite.trace.arrays import Named, Tensors
-from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Sparse
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -75,44 +71,3 @@ def _plain(value: Any) -> bool:
         return all(map(_plain, value.values() if isinstance(value, dict) else value))
     stock = type(value).__module__ in ("paddle.nn.clip", "paddle.regularizer")
     return stock or value is None or isinstance(value, int | float | str)
-
-
-def follow(recipe: Recipe, old: Tensors, gradients: Named) -> tuple[Named, Tensors]:
-    """The weights and the optimizer's state after one step from `old`."""
-    named = {name: _parameter(old[Key(Kind.WEIGHT, name)]) for name in recipe.attributes}
-    names = {parameter.name: name for name, parameter in named.items()}
-    callbacks = {
-        key: lambda asked, answers=answers: answers[names[asked if isinstance(asked, str) else asked.name]]
-        for key, answers in recipe.answers.items()
-    }
-    groups = [group | {"params": [named[name] for name in group["params"]]} for group in recipe.groups]
-    optimizer = getattr(paddle.optimizer, recipe.kind)(
-        parameters=groups or list(named.values()), **recipe.options, **callbacks
-    )
-    for name, attributes in recipe.attributes.items():
-        vars(named[name]).update(attributes)
-    _start_from(optimizer, old, names)
-    layers.give_gradients(named, {name: gradients[name] for name in named if name in gradients}, recipe.sparse)
-    optimizer.step()
-    return {name: spill.kept(parameter.numpy()) for name, parameter in named.items()}, layers.state(optimizer, named)
-
-
-def _parameter(array: Any) -> paddle.Tensor:
-    parameter = paddle.base.framework.EagerParamBase.from_tensor(paddle.to_tensor(array))
-    spill.let_go()
-    return parameter
-
-
-def _start_from(optimizer: Any, old: Tensors, names: dict[str, str]) -> None:
-    """Paddle creates an optimizer's state inside its first step, so that is where it must be filled."""
-    create = optimizer._add_accumulator
-    prefix = f"{optimizer._name}_" if optimizer._name else ""
-
-    def filled(name: str, param: Any, *arguments: Any, **options: Any) -> Any:
-        accumulator = create(name, param, *arguments, **options)
-        if (value := old.get(Key(Kind.STATE, names[param.name], prefix + name))) is not None:
-            accumulator.set_value(value)
-            spill.let_go()
-        return accumulator
-
-    Patches("a repeated update").set(optimizer, "_add_accumulator", filled)

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from suite.capture import recipes
 from suite.record import Comparison
-from suite.reference import compare, hints
+from suite.reference import compare, following, hints
 from suite.trace.arrays import Named, differences, norm, sketches
 from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Held, Snapshot
@@ -69,6 +68,6 @@ def updates(now: Snapshot) -> list[Comparison]:
 def _update(alone: Snapshot) -> Iterator[Comparison]:
     old = alone.whole(Kind.WEIGHT, Kind.STATE, old=True)
     for recipe in alone.ranks[0].script.recipes:
-        weights, state = recipes.follow(recipe, old, alone.named(Kind.GRADIENT))
+        weights, state = following.follow(recipe, old, alone.named(Kind.GRADIENT))
         yield from compare.update(alone, lambda rank, key: old[key], alone.named(Kind.WEIGHT, old=True), weights)
         yield from compare.state(alone, state, None)

@@ -33,6 +33,12 @@ def test_frozen_weights_need_no_gradients_or_state():
     footprint.require_room(composed("world_size=4"), Size(HALF_BILLION.weights, 1000), MACHINE)
 
 
+def test_a_data_parallel_scripts_reference_needs_no_optimizer_state():
+    ranks, copies = 2 * 4, 2 * 2
+    needed = footprint.least(composed(), HALF_BILLION._replace(scripted=True))
+    assert needed == footprint.IDLE + (ranks + copies) * 4 * HALF_BILLION.weights
+
+
 @pytest.mark.parametrize(
     ("groups", "files", "expected"),
     [
