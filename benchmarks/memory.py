@@ -6,6 +6,7 @@ Arguments are sizes in millions of weights, by default 50 and 250, and any overr
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 import threading
 import time
@@ -55,20 +56,29 @@ def compare(project: Project, millions: str, overrides: list[str]) -> None:
         with harness.ranks(f"deep {millions}", 2) as ranks:
             harness.take(ranks, STEPS)
 
-    def verified() -> None:
-        chosen = "model=deep", f"model.millions={millions}", f"steps={STEPS}", "timeout=600", "timing.enabled=false"
-        done = project.suite("run", "device=cpu", *chosen, *overrides)
+    def verified(chosen: list[str]) -> None:
+        done = project.suite("run", "device=cpu", f"steps={STEPS}", "timeout=600", "timing.enabled=false", *chosen)
         assert done.status == 0, done
+        checked = {each["check"] for each in done.case["findings"] if each["status"] == "pass"}
+        assert overrides or checked >= {"gradients", "update"}, done
 
-    alone, (ours, disk, seconds) = peak(bare)[0], peak(verified)
-    print(f"{millions} million weights: bare {alone:.2f} GiB, verified {ours:.2f} GiB, {ours / alone:.2f} times")
-    print(f"{millions} million weights: {disk:.1f} GiB of temporary disk, {seconds:.0f} s")
+    forms = {
+        "a workload": ["model=deep", f"model.millions={millions}"],
+        "a script": ["model=script", "model.file=deep_script.py", f"model.args={millions}"],
+    }
+    alone = peak(bare)[0]
+    for form, chosen in forms.items():
+        ours, disk, seconds = peak(functools.partial(verified, [*chosen, *overrides]))
+        title = f"{millions} million weights, as {form}"
+        print(f"{title}: bare {alone:.2f} GiB, verified {ours:.2f} GiB, {ours / alone:.2f} times")
+        print(f"{title}: {disk:.1f} GiB of temporary disk, {seconds:.0f} s")
 
 
 if __name__ == "__main__":
     with common.folder() as path:
         work = Project(path / "work")
-        work.write("deep.py", Path(__file__).with_name("deep.py").read_text())
+        for name in "deep.py", "deep_script.py":
+            work.write(name, Path(__file__).with_name(name).read_text())
         work.write("suite_conf/model/deep.yaml", "_target_: deep.Deep\nmillions: 50\n")
         for size in [each for each in sys.argv[1:] if each.isdecimal()] or ["50", "250"]:
             compare(work, size, [each for each in sys.argv[1:] if not each.isdecimal()])
