@@ -34,6 +34,7 @@ def follow(recipe: Recipe, old: Tensors, gradients: Named) -> tuple[Named, Tenso
         weights |= {name: layers.array(parameter) for name, parameter in named.items()}
         state |= layers.state(optimizer, named)
         vars(optimizer).clear()  # it refers to itself, and would keep its tensors until a garbage collection
+    # Slot by slot, as one optimizer lists its state, so that the order of a report does not depend on the portions.
     slots = list(dict.fromkeys(key.slot for key in state))
     return weights, {key: state[key] for key in sorted(state, key=lambda key: slots.index(key.slot))}
 

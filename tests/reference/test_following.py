@@ -58,7 +58,7 @@ def assert_followed(net, kind, **options):
         optimizer.step()
         optimizer.clear_grad()
         np.testing.assert_equal(weights, {name: each.numpy() for name, each in named.items()})
-        np.testing.assert_equal(state, layers.state(optimizer, named))
+        np.testing.assert_equal(list(state.items()), list(layers.state(optimizer, named).items()))
 
 
 @pytest.mark.parametrize("clip", CLIPS)
