@@ -20,8 +20,8 @@ from benchmarks import common, harness
 from benchmarks.common import seconds
 from suite.checks.common import complete
 from suite.gate import timing, verify
-from suite.tracking import location, promotions
-from suite.tracking.tracker import Tracker
+from suite.store import location, promotions
+from suite.store.tracker import Tracker
 from tests.support import REPOSITORY, Project
 
 ROUNDS = 5

@@ -16,7 +16,7 @@ from benchmarks import common
 from suite.checks import step_time
 from suite.gate import timing
 from suite.gate.version import Machine, Version
-from suite.record import Timed
+from suite.schema.record import Timed
 
 PAIRS, RESAMPLES, LIMIT = 30, 2000, 1.05
 LIVE = {"idle": (2, 3), "busy": (2, 3)}

@@ -1,9 +1,11 @@
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import Project
+from tests.support import REPOSITORY, Project
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 settings.register_profile(
@@ -30,3 +32,16 @@ def new_project(tmp_path_factory, empty_store):
 @pytest.fixture
 def project(new_project):
     return new_project()
+
+
+@pytest.fixture(scope="module")
+def with_example(new_project, request):
+    """A project that holds one of the examples, and the `files` beside the test."""
+
+    def make(example):
+        project = new_project()
+        for folder in filter(Path.is_dir, [REPOSITORY / "examples" / example, request.path.with_name("files")]):
+            shutil.copytree(folder, project.path, dirs_exist_ok=True)
+        return project
+
+    return make

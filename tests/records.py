@@ -3,12 +3,12 @@
 import functools
 from dataclasses import replace
 
-from suite.baselines import make
+from suite.checks import baselines
 from suite.config import tree
 from suite.config.composer import Composer
-from suite.record import Build, Comparison, Rank, Record, Setup, Step, Summary, Trace
+from suite.schema.record import Build, Comparison, Rank, Record, Setup, Step, Summary, Trace
+from suite.schema.verdict import Origin
 from suite.trace.mesh import Position
-from suite.verdict import Origin
 from tests.support import REPOSITORY
 
 STEPS = 10
@@ -63,4 +63,4 @@ def with_comparison(record, *arguments, **changes):
 
 
 def baseline_of(record, **changes):
-    return replace(make.baseline(record, Origin("run", "the baseline")), **changes)
+    return replace(baselines.baseline(record, Origin("run", "the baseline")), **changes)

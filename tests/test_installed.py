@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from suite.cli.main import COMMANDS
+from tests.store.servers import require
 from tests.support import REPOSITORY, Project
-from tests.tracking.servers import require
 
 pytestmark = pytest.mark.slow
 SHIPPED = {"suite": "suite", "models": "suite/models", "conf": "suite/conf"}

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.store.support import TINY, in_process
 from tests.support import REPOSITORY, SUITE, Project
-from tests.tracking.support import TINY, in_process
 
 STARTER = "suite/cli/starter/workflow.yml"
 GITHUB = [STARTER, ".github/workflows/gate.yml", "examples/ci/gpu.yml"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from suite.checks import drift
 from suite.checks.drift import kinds
-from suite.record import Summary, Trace
+from suite.schema.record import Summary, Trace
 from tests.records import baseline_of, healthy, step
 
 LAST = 19

@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.exchange.Bypassed
+  _target_: suite.tools.faults.exchange.Bypassed
   enabled: true
   step: 1
   selftest:

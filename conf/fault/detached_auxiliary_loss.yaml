@@ -4,7 +4,7 @@ defaults:
   - override /strategy: expert_parallel
 
 fault:
-  _target_: suite.faults.experts.WrongAuxiliaryLoss
+  _target_: suite.tools.faults.parallel.WrongAuxiliaryLoss
   enabled: true
   step: 1
   detached: true

@@ -4,7 +4,7 @@ defaults:
   - override /strategy: tensor_parallel
 
 fault:
-  _target_: suite.faults.parallel.DriftingReplicas
+  _target_: suite.tools.faults.parallel.DriftingReplicas
   enabled: true
   step: 1
   selftest:

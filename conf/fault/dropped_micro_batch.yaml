@@ -4,7 +4,7 @@ defaults:
   - override /strategy: pipeline
 
 fault:
-  _target_: suite.faults.parallel.DroppedMicroBatch
+  _target_: suite.tools.faults.parallel.DroppedMicroBatch
   enabled: true
   step: 1
   selftest:

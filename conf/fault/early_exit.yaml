@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.process.Ends
+  _target_: suite.tools.faults.process.Ends
   enabled: true
   step: 2
   rank: 1

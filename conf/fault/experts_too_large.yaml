@@ -4,7 +4,7 @@ defaults:
   - override /strategy: expert_parallel
 
 fault:
-  _target_: suite.faults.experts.ExpertsTooLarge
+  _target_: suite.tools.faults.parallel.ExpertsTooLarge
   enabled: true
   step: 1
   selftest:

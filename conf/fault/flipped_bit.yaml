@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.update.FlippedBit
+  _target_: suite.tools.faults.update.FlippedBit
   enabled: true
   step: 2
   rank: 1

@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.exchange.HalfSumOverflows
+  _target_: suite.tools.faults.exchange.HalfSumOverflows
   enabled: true
   step: 0
   selftest:

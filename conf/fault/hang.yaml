@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.process.FewerBatches
+  _target_: suite.tools.faults.process.FewerBatches
   enabled: true
   step: 2
   rank: 1

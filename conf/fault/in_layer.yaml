@@ -3,7 +3,7 @@ defaults:
   - override /model: tiny_gpt
 
 fault:
-  _target_: suite.faults.layer.InLayer
+  _target_: suite.tools.faults.layer.InLayer
   enabled: true
   step: 0
   layer: blocks.1.norm2

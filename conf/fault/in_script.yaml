@@ -1,7 +1,7 @@
 # @package _global_
 # Mistakes in a user's own script, for the self-test. Each control is given `sound` alone.
 fault:
-  _target_: suite.faults.process.InScript
+  _target_: suite.tools.faults.process.InScript
   enabled: true
   step: 0
   selftest:

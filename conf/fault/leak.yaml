@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.process.Leaks
+  _target_: suite.tools.faults.process.Leaks
   enabled: true
   step: 0
   selftest:

@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.exchange.LeftOut
+  _target_: suite.tools.faults.exchange.LeftOut
   enabled: true
   step: 0
   tensor: "" # the last weight if empty

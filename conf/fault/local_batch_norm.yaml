@@ -4,7 +4,7 @@ defaults:
   - override /strategy: sync_batch_norm
 
 fault:
-  _target_: suite.faults.exchange.LocalBatchNorm
+  _target_: suite.tools.faults.exchange.LocalBatchNorm
   enabled: true
   step: 0
   selftest:

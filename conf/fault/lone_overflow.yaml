@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.update.LoneOverflow
+  _target_: suite.tools.faults.update.LoneOverflow
   enabled: true
   step: 2
   rank: 1

@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.update.LostOnResume
+  _target_: suite.tools.faults.update.LostOnResume
   enabled: true
   step: ${suite.half:${steps}}
   selftest:

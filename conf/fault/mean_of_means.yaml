@@ -3,7 +3,7 @@ defaults:
   - override /model: tiny_gpt
 
 fault:
-  _target_: suite.faults.exchange.MeanOfMeans
+  _target_: suite.tools.faults.exchange.MeanOfMeans
   enabled: true
   step: 0
   selftest:

@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.exchange.NoBroadcast
+  _target_: suite.tools.faults.exchange.NoBroadcast
   enabled: true
   step: 0
   selftest:

@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.exchange.SameSamples
+  _target_: suite.tools.faults.exchange.SameSamples
   enabled: true
   step: 0
   selftest:

@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.exchange.ScaledGradient
+  _target_: suite.tools.faults.exchange.ScaledGradient
   enabled: true
   step: 1
   factor: 1.0001

@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.update.SchedulerPerRank
+  _target_: suite.tools.faults.update.SchedulerPerRank
   enabled: true
   step: 1
   selftest:

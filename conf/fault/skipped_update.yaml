@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.update.SkippedUpdate
+  _target_: suite.tools.faults.update.SkippedUpdate
   enabled: true
   step: 2
   rank: 1

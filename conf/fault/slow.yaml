@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.process.Slow
+  _target_: suite.tools.faults.process.Slow
   enabled: true
   step: 0
   share: 0.1

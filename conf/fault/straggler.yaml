@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.process.Pauses
+  _target_: suite.tools.faults.process.Pauses
   enabled: true
   step: 0
   rank: 1

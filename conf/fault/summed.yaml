@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.exchange.Summed
+  _target_: suite.tools.faults.exchange.Summed
   enabled: true
   step: 0
   selftest:

@@ -4,7 +4,7 @@ defaults:
   - override /strategy: sequence_parallel
 
 fault:
-  _target_: suite.faults.parallel.UnnormalisedSequence
+  _target_: suite.tools.faults.parallel.UnnormalisedSequence
   enabled: true
   step: 1
   selftest:

@@ -4,7 +4,7 @@ defaults:
   - override /strategy: pipeline
 
 fault:
-  _target_: suite.faults.parallel.UntiedWeights
+  _target_: suite.tools.faults.parallel.UntiedWeights
   enabled: true
   step: 1
   selftest:

@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.faults.update.WrongLayer
+  _target_: suite.tools.faults.update.WrongLayer
   enabled: true
   step: 0
   bend: 0.01

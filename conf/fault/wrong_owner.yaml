@@ -4,7 +4,7 @@ defaults:
   - override /strategy: sharding
 
 fault:
-  _target_: suite.faults.parallel.WrongOwner
+  _target_: suite.tools.faults.parallel.WrongOwner
   enabled: true
   step: 0
   selftest:

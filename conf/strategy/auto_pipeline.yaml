@@ -1,4 +1,4 @@
-_target_: suite.programs.auto_pipeline.AutoPipeline
+_target_: suite.programs.strategies.auto_pipeline.AutoPipeline
 pp: ${world_size}
 environment:
   FLAGS_enable_pir_api: "0"

@@ -1,3 +1,3 @@
-_target_: suite.programs.data_parallel.DataParallel
+_target_: suite.programs.strategies.data_parallel.DataParallel
 dp: ${world_size}
 find_unused_parameters: false

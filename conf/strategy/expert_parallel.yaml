@@ -1,3 +1,3 @@
-_target_: suite.programs.expert_parallel.ExpertParallel
+_target_: suite.programs.strategies.expert_parallel.ExpertParallel
 dp: 1 # how many copies of each expert there are
 ep: ${suite.rest:${world_size},${.dp}}

@@ -1,4 +1,4 @@
-_target_: suite.programs.fp16_allreduce.Fp16AllReduce
+_target_: suite.programs.strategies.static_fleet.Fp16AllReduce
 dp: ${world_size}
 environment:
   FLAGS_enable_pir_api: "0"

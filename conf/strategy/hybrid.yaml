@@ -1,4 +1,4 @@
-_target_: suite.programs.hybrid.Hybrid
+_target_: suite.programs.strategies.hybrid.Hybrid
 dp: 1
 sharding: 1
 mp: 1

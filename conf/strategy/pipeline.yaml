@@ -1,4 +1,4 @@
-_target_: suite.programs.hybrid.Hybrid
+_target_: suite.programs.strategies.hybrid.Hybrid
 pp: ${world_size}
 micro_batches: ${.pp}
 chunks: null # how many stretches of the model each pipeline rank holds; more than one interleaves them

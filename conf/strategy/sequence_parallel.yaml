@@ -1,4 +1,4 @@
-_target_: suite.programs.sequence_parallel.SequenceParallel
+_target_: suite.programs.strategies.sequence_parallel.SequenceParallel
 dp: 1
 sharding: 1
 mp: ${suite.rest:${world_size},${.dp},${.sharding},${.pp}}

@@ -1,2 +1,2 @@
-_target_: suite.programs.single.Single
+_target_: suite.programs.strategies.data_parallel.Single
 world_size: 1

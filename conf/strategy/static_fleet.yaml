@@ -1,4 +1,4 @@
-_target_: suite.programs.static_fleet.StaticFleet
+_target_: suite.programs.strategies.static_fleet.StaticFleet
 dp: ${world_size}
 fuse_all_reduce: false
 gradient_merge: false # over two micro-batches; accumulate=N merges N

@@ -1,2 +1,2 @@
-_target_: suite.programs.sync_batch_norm.SyncBatchNorm
+_target_: suite.programs.strategies.data_parallel.SyncBatchNorm
 dp: ${world_size}

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from time import perf_counter
 
-from suite.case import Case
 from suite.devices import local
+from suite.schema.case import Case
 
 
 class Clock:

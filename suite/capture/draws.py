@@ -14,8 +14,8 @@ from paddle.distributed.fleet import meta_parallel
 from suite.capture import layers
 from suite.capture.random_kernels import Dropout, RandomTaps, generator_kept, output
 from suite.patches import Function, Patches
-from suite.record import Effect, Note
-from suite.trace.draws import OUTSIDE, Draw
+from suite.schema.record import Effect, Note
+from suite.trace.steps import OUTSIDE, Draw
 
 REDRAWN = Note(
     Effect.EXPLAINS,

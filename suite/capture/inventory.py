@@ -1,19 +1,41 @@
-"""The layers and optimizers that a program has made, and names for their tensors."""
+"""The layers and optimizers that a script has made, and the names that their tensors have in the whole model."""
 
 from __future__ import annotations
 
 import weakref
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import paddle
 from paddle import nn
+from paddle.distributed.fleet.meta_parallel.parallel_layers.pp_layers import PipelineLayerChunk
+from paddle.incubate.distributed.models.moe import MoELayer
 
-from suite.capture import renaming
 from suite.capture.layers import Parameters, is_trained
 from suite.capture.layers import parameters as named_tensors
 from suite.capture.recipes import Arguments
+
+
+def _prefixes(network: nn.Layer) -> Iterator[tuple[str, str]]:
+    """Pairs of a sublayer's name here and in the whole, the innermost first."""
+    for name, layer in reversed(list(network.named_sublayers(include_self=True))):
+        if isinstance(layer, MoELayer) and layer.world_size > 1:
+            experts, first = f"{name}.experts".lstrip("."), layer.group.rank * layer.num_expert
+            yield from ((f"{experts}.{n}.", f"{experts}.{first + n}.") for n in reversed(range(layer.num_expert)))
+        elif isinstance(layer, PipelineLayerChunk):
+            # A chunk is named for the number of its first layer. Without chunks, each layer is named for its own.
+            start = name.rpartition(".")[2]
+            for own in filter(str.isdigit, layer._sub_layers if start.isdigit() else ()):
+                yield f"{name}.{own}.", f"{name.removesuffix(start)}{int(start) + int(own)}."
+
+
+def in_whole(network: nn.Layer, names: dict[int, str]) -> dict[int, str]:
+    renamed = dict(names)
+    for here, there in _prefixes(network):
+        renamed |= {key: there + name.removeprefix(here) for key, name in renamed.items() if name.startswith(here)}
+    return renamed
 
 
 @dataclass
@@ -128,7 +150,7 @@ class Inventory:
         wanted = set(map(id, parameters))
         for number, network in enumerate(n for n in self.networks() if wanted & set(map(id, n.parameters()))):
             saved = {id(each): name for name, each in reversed(network.state_dict().items())}
-            saved = renaming.in_whole(network, saved)
+            saved = in_whole(network, saved)
             own = {saved.get(id(each), name): each for name, each in named_tensors(network).items()}
             named = {name: each for name, each in own.items() if id(each) not in self._names}
             prefix = f"{type(network).__name__}{number}." if named.keys() & self._named.keys() else ""

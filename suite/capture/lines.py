@@ -13,7 +13,7 @@ from types import FrameType
 
 import paddle
 
-from suite.case import Tree
+from suite.schema.case import Tree
 from suite.trace.activations import LIBRARY, PADDLE, USER, Line
 
 LONGEST_SOURCE = 2**20

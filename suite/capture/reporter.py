@@ -14,17 +14,16 @@ import numpy as np
 from suite import patches
 from suite.capture import borrowing
 from suite.capture.clock import Clock
-from suite.channel import Channel
 from suite.devices import local
-from suite.messages import STREAMING, Checkpoint, Digests, Patched, Progress, Task, Turn
-from suite.record import BEFORE_TRAINING, Note, Step
+from suite.schema.messages import STREAMING, Checkpoint, Digests, Patched, Progress, Task, Turn
+from suite.schema.record import BEFORE_TRAINING, Note, Step
 from suite.trace.arrays import Named, is_finite, keyed
+from suite.trace.channel import Channel
 from suite.trace.digests import digest, is_folded, quick
-from suite.trace.draws import Draw
 from suite.trace.kinds import Key, Kind
 from suite.trace.mesh import Position
 from suite.trace.placements import Partial
-from suite.trace.steps import Held, Local, RankStep, Sparse
+from suite.trace.steps import Draw, Held, Local, RankStep, Sparse
 from suite.trace.stream import Outbox
 
 

@@ -10,7 +10,7 @@ from paddle.distributed.fleet.meta_parallel.sharding.group_sharded_stage2 import
 
 from suite.capture.holdings import Pairs
 from suite.capture.inventory import Inventory
-from suite.record import Effect, Note
+from suite.schema.record import Effect, Note
 
 SLICE = "slice@"
 LOST_DECAY = Note(

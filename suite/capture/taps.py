@@ -39,7 +39,7 @@ WRAPPERS = (
 STOCK_STEPS = {f"paddle.optimizer.{name}" for name in ("optimizer", "adam", "adamw")}
 
 
-class Listener:
+class TapListener:
     """What the taps report to. Of calls within calls, it hears only the outermost."""
 
     def __init__(self) -> None:
@@ -115,7 +115,7 @@ def unwrapped(optimizer: Any) -> Any:
     return optimizer
 
 
-def install(listener: Listener) -> Taps:
+def install(listener: TapListener) -> Taps:
     taps = Taps()
 
     @taps.patches.around(nn.Layer, "__init__")
@@ -139,7 +139,7 @@ def install(listener: Listener) -> Taps:
     return taps
 
 
-def _tap_optimizers(taps: Taps, listener: Listener) -> None:
+def _tap_optimizers(taps: Taps, listener: TapListener) -> None:
     def update(optimizer: Any, *arguments: Any, **options: Any) -> Scope:
         return listener.update(unwrapped(optimizer), None)
 

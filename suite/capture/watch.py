@@ -15,12 +15,12 @@ from suite.capture.draws import DrawRecorder
 from suite.capture.holdings import Holdings, Pairs
 from suite.capture.reporter import Reporter, StepResult
 from suite.capture.sublayers import SublayerTap
-from suite.record import Effect, Note
+from suite.schema.record import Effect, Note
 from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Local
 
 
-class Watch(taps.Listener):
+class Watch(taps.TapListener):
     """Whoever knows where a step begins and ends, a built-in loader or a script's watch, calls `begin` and `end`."""
 
     def __init__(self, reporter: Reporter) -> None:
@@ -36,7 +36,7 @@ class Watch(taps.Listener):
         """The first that the model or its loss called by itself, with its file and line."""
         self._scoring = False
 
-    def install(self, listener: taps.Listener | None = None) -> taps.Taps:
+    def install(self, listener: taps.TapListener | None = None) -> taps.Taps:
         """`listener` hears the taps in this watch's place, and passes on what it will."""
         installed = taps.install(listener or self)
         if self.verifying:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from suite.baseline import Absence, Baseline
-from suite.checks import anchored, data, drift, integrity, memory, step_time, straggler
-from suite.record import Effect, Record
-from suite.verdict import ADVISORY, Finding, Outcome
+from suite.checks import against_reference, data, drift, integrity, memory, step_time, straggler
+from suite.schema.baseline import Absence, Baseline
+from suite.schema.record import Effect, Record
+from suite.schema.verdict import ADVISORY, Finding, Outcome
 
 MOST_PER_CHECK = 200
 
@@ -23,11 +23,11 @@ def judge(record: Record, baseline: Baseline | None, absence: Absence = Absence(
         replicas if at_start else [],
         _excused(record, data.check(record)),
         integrity.finite(record),
-        *(anchored.check(record, name) for name in ("loss", "reduction", "gradients", "buffers")),
+        *(against_reference.check(record, name) for name in ("loss", "reduction", "gradients", "buffers")),
         replicas if by_rate else [],
-        anchored.check(record, "update"),
+        against_reference.check(record, "update"),
         [] if at_start or by_rate else replicas,
-        anchored.check(record, "inference"),
+        against_reference.check(record, "inference"),
         integrity.rewrite(record),
         integrity.resume(record),
         drift.check(record, baseline, absence),

@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from suite.record import Record
+from suite.schema.record import Record
+from suite.schema.verdict import Finding
 from suite.trace.mesh import DATA_AXES
-from suite.verdict import Finding
 
 
 def count(number: int, noun: str) -> str:

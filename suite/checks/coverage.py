@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from suite.baseline import Baseline
 from suite.checks import drift, loosened
 from suite.checks.drift import dropout
-from suite.record import Record
-from suite.verdict import ADVISORY, Finding
+from suite.schema.baseline import Baseline
+from suite.schema.record import Record
+from suite.schema.verdict import ADVISORY, Finding
 
 SAME_INPUT = "Every rank gets the same input, so this case cannot see a missing exchange of gradients."
 

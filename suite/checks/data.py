@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from suite.checks.common import count, ranks, thinned
 from suite.checks.limits import Tolerance
-from suite.record import Record, Step
-from suite.verdict import Finding
+from suite.schema.record import Record, Step
+from suite.schema.verdict import Finding
 
 
 def check(record: Record) -> list[Finding]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from suite.checks.common import complete, count, ranks, thinned
-from suite.record import Effect, Record, Step
-from suite.verdict import Finding
+from suite.schema.record import Effect, Record, Step
+from suite.schema.verdict import Finding
 
 RATES_DIFFER = "the ranks' learning rates differ"
 

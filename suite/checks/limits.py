@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from suite.record import Arithmetic, Comparison, Record
+from suite.schema.record import Arithmetic, Comparison, Record
 from suite.trace.formats import EPSILON, HALF, SMALLEST_FP16, stored
 from suite.trace.kinds import Kind
 

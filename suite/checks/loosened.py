@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from suite.baseline import Baseline
-from suite.case import Case
-from suite.record import Record
+from suite.schema.baseline import Baseline
+from suite.schema.case import Case
+from suite.schema.record import Record
 
 DEFAULTS: dict[str, Any] = {
     "memory.threshold": 0.1,

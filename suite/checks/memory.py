@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from dataclasses import replace
 
-from suite.baseline import Baseline
 from suite.checks.common import complete
-from suite.record import Rank, Record
-from suite.verdict import Finding
+from suite.schema.baseline import Baseline
+from suite.schema.record import Rank, Record
+from suite.schema.verdict import Finding
 
 MIB = 2**20
 LEAST_PEAK_RISE = 32 * MIB

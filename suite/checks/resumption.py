@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from suite.record import Effect, Note, Resumed
+from suite.schema.record import Effect, Note, Resumed
 
 Digests = dict[tuple[str, str], str]
 """By kind and name."""

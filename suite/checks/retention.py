@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from suite.checks import limits
-from suite.record import Comparison
+from suite.schema.record import Comparison
 
 CHARTED_STEPS, MOST_CHARTED = 32, 240
 """In the first steps, each check keeps its worst comparison from each of this many stretches of the model."""

@@ -7,10 +7,10 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from suite.baseline import Baseline
 from suite.checks.common import complete, count
-from suite.record import Record
-from suite.verdict import Finding, Status
+from suite.schema.baseline import Baseline
+from suite.schema.record import Record
+from suite.schema.verdict import Finding, Status
 
 LOOKS = 3, 4, 6, 8, 11, 15, 20, 27, 36, 48
 """The numbers of pairs at which the evidence is looked at. Each look spends an equal share of ALPHA."""

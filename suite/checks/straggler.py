@@ -6,8 +6,8 @@ import statistics
 from dataclasses import dataclass
 
 from suite.checks.common import complete
-from suite.record import Rank, Record
-from suite.verdict import Finding
+from suite.schema.record import Rank, Record
+from suite.schema.verdict import Finding
 
 LIMIT = 0.3
 """The share of all step time that the others may lose to one rank."""

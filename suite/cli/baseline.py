@@ -6,13 +6,12 @@ import functools
 import itertools
 from pathlib import Path
 
-from suite.baselines import files
 from suite.cli.main import Parser
 from suite.errors import CannotJudgeError
 from suite.report.wording import clean
-from suite.tracking import promotions
-from suite.tracking.promotions import PREFIX, Promotion
-from suite.tracking.tracker import Tracker
+from suite.store import baseline_files, promotions
+from suite.store.promotions import PREFIX, Promotion
+from suite.store.tracker import Tracker
 
 
 def main(arguments: list[str]) -> int:
@@ -55,7 +54,7 @@ def _list(found: list[Promotion]) -> None:
 
 
 def _export(tracker: Tracker, folder: Path) -> None:
-    entries, found = files.index(folder), tracker.do(promotions.everything)
+    entries, found = baseline_files.index(folder), tracker.do(promotions.everything)
     if not found:
         raise CannotJudgeError("No run has been promoted, so there is nothing to export.")
     current = promotions.current(found)
@@ -67,7 +66,7 @@ def _export(tracker: Tracker, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for promotion in current:
         if baseline := tracker.do(functools.partial(promotions.load, promotion=promotion)):
-            path, changed = files.write(folder, baseline)
+            path, changed = baseline_files.write(folder, baseline)
             print(f"{'wrote' if changed else 'unchanged'} {path}")
         else:
             print(f"skipped {promotion.name.removeprefix(PREFIX)}: run {promotion.run_id} was deleted")

@@ -8,16 +8,16 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from suite.bisect import commits, symptom
-from suite.bisect.hunt import Candidates, Found, Hunt
-from suite.bisect.interpreters import Interpreters
 from suite.cli.main import Parser
 from suite.config.overrides import key_of
 from suite.errors import CannotJudgeError, UsageError
 from suite.report import terminal, wording
 from suite.runtime.launch import interrupt
 from suite.runtime.launch.scratch import scratch
-from suite.tracking import location
+from suite.store import location
+from suite.tools.bisect import commits, probe
+from suite.tools.bisect.hunt import Candidates, Found, Hunt
+from suite.tools.bisect.interpreters import Interpreters
 
 USAGE = """suite bisect [--for KIND] GOOD BAD [OVERRIDE ...]
        suite bisect [--for KIND] python=GOOD,...,BAD [OVERRIDE ...]"""
@@ -31,7 +31,7 @@ REFUSED = {
 def main(arguments: list[str]) -> int:
     parser = Parser("bisect", usage=USAGE)
     parser.add_argument("words", nargs="*", metavar="OVERRIDE", help="as for `suite run`; out=DIR keeps the reports")
-    kinds = [symptom.WRONG, *symptom.KINDS.values()]
+    kinds = [probe.WRONG, *probe.KINDS.values()]
     parser.add_argument("--for", dest="kind", choices=kinds, help="what to look for; by default, the gravest at BAD")
     parser.add_argument("--config-dir", "-cd", help="as for `suite run`")
     given, workdir = parser.parse_intermixed_args(arguments), Path.cwd()
@@ -79,7 +79,7 @@ def _show(found: Found | None, candidates: Candidates) -> None:
         _say("\n".join([*(f"  {label}  (could not be judged)" for label in skipped), f"  {bad}"]))
     else:
         _say(f"\n{first}: {bad}", red)
-    checks = {each.check for each in wording.headlines(found.case) if symptom.Symptom.of(each) != found.symptom}
+    checks = {each.check for each in wording.headlines(found.case) if probe.Symptom.of(each) != found.symptom}
     case = replace(found.case, findings=[each for each in found.case.findings if each.check not in checks])
     lines = [*wording.explanation(case), textwrap.indent(wording.log(case), "| "), f"run: {case.run_id}"]
     _say(textwrap.indent("\n".join(filter(None, lines)), "  "))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from suite import gitignore
 from suite.cli.main import Parser, with_out_flag
-from suite.publish import SWEEPS
-from suite.recheck import recheck
+from suite.gate.publish import SWEEPS
+from suite.gate.recheck import recheck
 from suite.report import terminal, writing
 from suite.runtime.launch.scratch import scratch
-from suite.tracking.tracker import Tracker
+from suite.store.tracker import Tracker
+from suite.vcs import git
 
 
 def main(arguments: list[str]) -> int:
@@ -23,6 +23,6 @@ def main(arguments: list[str]) -> int:
         verdict, cases = Tracker.here().do(lambda store: recheck(store, given.run_id, given.baseline, folder))
         if given.out:
             writing.write(given.out, verdict, cases)
-            gitignore.add(given.out, [SWEEPS, *writing.NAMES])
+            git.ignore(given.out, [SWEEPS, *writing.NAMES])
     terminal.show(verdict, given.out)
     return verdict.exit_status

@@ -6,7 +6,6 @@ import contextlib
 import sys
 from pathlib import Path
 
-from suite import doctor
 from suite.cli.main import Parser
 from suite.config import tree
 from suite.config.composer import Composer
@@ -15,8 +14,9 @@ from suite.errors import CannotJudgeError
 from suite.gate import devices
 from suite.report import terminal
 from suite.runtime.launch.servers import Servers
-from suite.tracking import location
-from suite.tracking.tracker import Tracker
+from suite.store import location
+from suite.store.tracker import Tracker
+from suite.tools import doctor
 
 
 def main(arguments: list[str]) -> int:

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
-from suite import git, gitignore, storage
 from suite.cli.main import Parser, with_out_flag
 from suite.errors import UsageError, suggestion
-from suite.history import series
-from suite.history.series import Run
-from suite.report import trends
-from suite.tracking import past_runs
-from suite.tracking.tracker import Tracker
+from suite.schema import storage
+from suite.store.tracker import Tracker
+from suite.tools.history import past_runs, series, trends
+from suite.tools.history.series import Run
+from suite.vcs import git
 
 FORMATS = ".svg", ".png", ".pdf"
 MOST_COMMITS = 1000
@@ -45,7 +44,7 @@ def main(arguments: list[str]) -> int:
     if found:
         plot.parent.mkdir(parents=True, exist_ok=True)
         if given.out == Path(parser.get_default("out")):
-            gitignore.add(plot.parent, [plot.name])
+            git.ignore(plot.parent, [plot.name])
         drawn = trends.plot(found, plot)
         print(f"Plot: {plot}" + (f" ({drawn} of {len(found)} series)" if drawn < len(found) else ""))
     return 0

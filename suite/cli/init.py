@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from suite import git
 from suite.cli.main import Parser
 from suite.errors import UsageError
+from suite.vcs import git
 
 STARTER = Path(__file__).with_name("starter")
 WORKFLOW = ".github/workflows/paddle-gate.yml"

@@ -10,7 +10,7 @@ from suite.config import overrides, tree
 from suite.config.composer import Composer
 from suite.errors import UsageError
 from suite.report import terminal
-from suite.selftest import run, trials
+from suite.tools.selftest import run, trials
 
 COLUMNS = "fault", "result", "check", "step", "rank", "tensor", "mean losses at 1e-5"
 LAYER_COLUMNS = "planted fault", "result", "check", "step", "layer named", "pass"

@@ -9,8 +9,8 @@ from typing import NoReturn
 
 from suite.cli.main import Parser
 from suite.errors import UsageError
-from suite.tracking import links, location
-from suite.tracking.tracker import Tracker
+from suite.store import links, location
+from suite.store.tracker import Tracker
 
 
 def main(arguments: list[str]) -> int:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from suite import publish
 from suite.cli.main import Parser
-from suite.tracking.tracker import Tracker
+from suite.gate import publish
+from suite.store.tracker import Tracker
 
 
 def main(arguments: list[str]) -> int:

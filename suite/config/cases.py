@@ -9,10 +9,10 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from suite.case import Case, Component, Launcher, Plan, Settings, Tree, flatten
 from suite.config import schema
 from suite.config.resizing import resized
 from suite.errors import UsageError
+from suite.schema.case import Case, Component, Launcher, Plan, Settings, Tree, flatten
 from suite.trace.mesh import DATA_AXES, MODEL_AXES, Mesh
 
 

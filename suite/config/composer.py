@@ -28,10 +28,10 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from suite.case import Case, Tree, flatten
 from suite.config import cases, folders, mistakes, overrides, schema
 from suite.config.tree import USER_CONFIG
 from suite.errors import UsageError, suggestion
+from suite.schema.case import Case, Tree, flatten
 
 CONFIG = folders.PRIMARY
 CONFIG_ERRORS = HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, TypeError, OSError

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from suite.case import Case, Component
 from suite.errors import UsageError
+from suite.schema.case import Case, Component
 from suite.trace.mesh import DATA_AXES, MODEL_AXES, Mesh
 
-SINGLE = Component("single", "suite.programs.single.Single", {})
+SINGLE = Component("single", "suite.programs.strategies.data_parallel.Single", {})
 
 
 def resized(case: Case) -> Case:
@@ -17,7 +17,7 @@ def resized(case: Case) -> Case:
     if size == 1:
         return replace(case, world_size=1, mesh=Mesh(), strategy=SINGLE, micro_batches=1)
     if mesh.size == 1:
-        spread = Component("data_parallel", "suite.programs.data_parallel.DataParallel", {})
+        spread = Component("data_parallel", "suite.programs.strategies.data_parallel.DataParallel", {})
         return replace(case, world_size=size, mesh=Mesh({"dp": size}), strategy=spread)
     for axis in (*DATA_AXES, *MODEL_AXES):
         if mesh[axis] > 1 and size % (others := mesh.size // mesh[axis]) == 0:

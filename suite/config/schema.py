@@ -13,10 +13,10 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import OmegaConf
 from pydantic import ValidationError
 
-from suite import storage
-from suite.case import Settings
 from suite.devices.kinds import NAMES
 from suite.errors import UsageError, suggestion
+from suite.schema import storage
+from suite.schema.case import Settings
 from suite.trace.formats import HALF
 
 T = TypeVar("T")

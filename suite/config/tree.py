@@ -6,8 +6,8 @@ import importlib.util
 import re
 from pathlib import Path
 
-from suite import git
-from suite.case import Tree
+from suite.schema.case import Tree
+from suite.vcs import git
 
 DISTRIBUTION = "paddle-regression-suite"
 USER_CONFIG = "suite_conf"

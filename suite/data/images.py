@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from suite.case import fingerprint
 from suite.data.source import items, picture_shape
 from suite.errors import UsageError
-from suite.messages import Items
+from suite.schema.case import fingerprint
+from suite.schema.messages import Items
 
 ENDINGS = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff"}
 MOST_PHOTOS = 2_000_000

@@ -17,7 +17,7 @@ from suite.data import idx
 from suite.data.images import fitted
 from suite.data.source import items, picture_shape
 from suite.errors import UsageError
-from suite.messages import Items
+from suite.schema.messages import Items
 
 MIRROR = "https://dataset.bj.bcebos.com/mnist"
 """Paddle's own. The checksums are those in `paddle.vision.datasets.MNIST`."""

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from suite.case import Case, Data
 from suite.data import mnist
 from suite.data.images import Photos
 from suite.data.source import Source
 from suite.data.text import Text
 from suite.errors import UsageError
-from suite.messages import Pool
+from suite.schema.case import Case, Data
+from suite.schema.messages import Pool
 
 MOST_BYTES = 256 * 2**20
 """A longer run goes through its pool again."""

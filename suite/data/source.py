@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from suite.errors import UnsupportedError
-from suite.messages import Items
+from suite.schema.messages import Items
 
 
 class Source(Protocol):

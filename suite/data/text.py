@@ -9,7 +9,7 @@ import numpy as np
 
 from suite.data.source import items
 from suite.errors import UnsupportedError, UsageError
-from suite.messages import Items
+from suite.schema.messages import Items
 
 MOST_BYTES = 256 * 2**20
 REMEDY = "If it is UTF-16, GBK or another encoding, save it again as UTF-8."

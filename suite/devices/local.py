@@ -11,11 +11,11 @@ from typing import Any
 import paddle
 from paddle.base import core
 
-from suite.case import Case
 from suite.devices import cuda, mkl
 from suite.devices.kinds import VIRTUAL
 from suite.devices.virtual import experts, names, transport
 from suite.patches import Patches
+from suite.schema.case import Case
 
 HALVES = {"fp16": "float16", "bf16": "bfloat16"}
 _libc = ctypes.CDLL(None)

@@ -10,7 +10,7 @@ from pathlib import Path
 import paddle
 
 from suite.devices import cuda
-from suite.record import Build
+from suite.schema.record import Build
 
 
 def build() -> Build:

@@ -1,18 +1,52 @@
-"""The commit that `against=` names: checked out, with the cases of its own matrix."""
+"""The other version of each case: the code at a git ref with the cases of its own matrix, another Paddle, or both."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from suite import checkout, git
-from suite.baseline import Absence
-from suite.case import Case, fingerprint
 from suite.config import tree
 from suite.config.composer import Composer, NoSuchOptionError
 from suite.config.overrides import key_of, value_of
 from suite.errors import UsageError
-from suite.gate.pairing import Traits
+from suite.schema.baseline import Absence
+from suite.schema.case import Case, fingerprint
+from suite.store import baseline_files
+from suite.vcs import checkout, git
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A case of either version, under today's names for its files."""
+
+    identity: tuple[str, str, str]
+    """The model or a script's path, the strategy, and the world size."""
+    settings: str | None
+    """A fingerprint, or None if the case could not be composed."""
+    overrides: frozenset[str]
+
+
+LIKENESS: list[Callable[[Identity], Hashable]] = [
+    lambda row: row,
+    lambda row: (row.identity, row.settings),
+    lambda row: row.overrides,  # the same row, whose meaning a config file changed
+    lambda row: row.identity,
+]
+
+
+def pair(ours: dict[int, Identity], theirs: list[Identity]) -> dict[int, int]:
+    """Our positions to theirs: the most alike first, and then in order."""
+    pairs: dict[int, int] = {}
+    for likeness in LIKENESS:
+        free: dict[Hashable, list[int]] = {}
+        for number in sorted(set(range(len(theirs))) - set(pairs.values())):
+            free.setdefault(likeness(theirs[number]), []).append(number)
+        for number, row in ours.items():
+            if number not in pairs and (alike := free.get(likeness(row))):
+                pairs[number] = alike.pop(0)
+    return pairs
+
 
 ABOUT_THE_COMPARISON = "against", "against_python"
 IN_TITLE = "model", "strategy", "world_size"
@@ -30,16 +64,18 @@ class Other:
     """The settings that name a file which git shows as renamed, with today's names."""
     overrides: list[str] = field(default_factory=list)
 
-    def traits(self) -> Traits:
+    def traits(self) -> Identity:
         case, typed = self.case, frozenset(each for each in self.overrides if key_of(each) not in ABOUT_THE_COMPARISON)
         if case is None:
             model, strategy, size = (value_of(self.overrides, key) for key in IN_TITLE)
             strategy = strategy or "data_parallel"
             size = size or ("1" if strategy == "single" else "2")
-            return Traits((value_of(self.overrides, "model.file") or model or "mnist_cnn", strategy, size), None, typed)
+            return Identity(
+                (value_of(self.overrides, "model.file") or model or "mnist_cnn", strategy, size), None, typed
+            )
         settings = case.numerics() | self.renamed
         model = settings.get("model.file", settings["model.name"])
-        return Traits((str(model), case.strategy.name, str(case.world_size)), fingerprint(settings), typed)
+        return Identity((str(model), case.strategy.name, str(case.world_size)), fingerprint(settings), typed)
 
 
 def cannot_run(cause: object) -> Absence:
@@ -116,3 +152,69 @@ class Base:
             (root,) = git.relocated([case.data.root], Path(self._home.root), self._root)
             case = replace(case, data=replace(case.data, root=root))
         return case
+
+
+NEW = Other(None, Absence("the case is new: the other version's matrix does not have it", new=True))
+
+
+@dataclass(frozen=True)
+class Others:
+    paired: dict[int, Other] = field(default_factory=dict)
+    """By the position of our case."""
+    lost: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+
+def find(cases: list[Case], asked: list[str], composer: Composer, config_dir: str | None, scratch: Path) -> Others:
+    """`asked` are the command's own overrides."""
+    rows = {number: Other(case, overrides=case.overrides).traits() for number, case in enumerate(cases)}
+    paired = {number: Other(case) for number, case in enumerate(cases) if case.against_python and not case.against}
+    workdir = Path(composer.tree.workdir)
+    refs = {ref: git.require_commit(workdir, ref) for ref in dict.fromkeys(c.against for c in cases) if ref}
+    lost: list[Other] = []
+    for commit in dict.fromkeys(refs.values()):
+        theirs = Base(composer, config_dir, commit, scratch / commit[:12]).cases(asked)
+        their_rows = [other.traits() for other in theirs]
+        # A sweep over refs or interpreters holds each case several times, and each meets the same case of theirs.
+        for comparison in {(c.against, c.against_python) for c in cases if c.against and refs[c.against] == commit}:
+            group = {n: rows[n] for n, case in enumerate(cases) if (case.against, case.against_python) == comparison}
+            pairs = pair(group, their_rows)
+            paired |= {number: theirs[pairs[number]] if number in pairs else NEW for number in group}
+        kept = set(pair(dict(enumerate(dict.fromkeys(rows.values()))), their_rows).values())
+        lost += [other for n, other in enumerate(theirs) if n not in kept and not (other.absence and other.absence.new)]
+    titles = [_title(other, asked) for other in lost]
+    problems = [
+        f"This change loses {title}, whose baseline file is still there. Restore the case, or delete {path}."
+        for other, title in zip(lost, titles, strict=True)
+        for path in _baseline_files(other, cases)
+    ]
+    return Others(paired, list(dict.fromkeys(titles)), problems)
+
+
+def to_launch(other: Case, ours: Case) -> Case:
+    """An injected fault stands for a change in this version, so the other goes without."""
+    python, verify = ours.against_python or ours.python, replace(other.verify, resume=False)
+    return replace(other, fault=None, python=python, verify=verify, launcher=ours.launcher, timing=ours.timing)
+
+
+def _title(other: Other, asked: list[str]) -> str:
+    if other.case is None:
+        return " ".join(each for each in other.overrides if each not in asked)
+    own = [each for each in other.overrides if each not in asked and key_of(each) not in IN_TITLE]
+    return " ".join([other.case.title, *own])
+
+
+def _baseline_files(lost: Other, cases: list[Case]) -> list[Path]:
+    """Those that served the lost case, and serve none of ours."""
+
+    def serves(entry: baseline_files.Entry, case: Case) -> bool:
+        # The device and the data are known only once a case is inspected.
+        settled = {"device": case.device} if case.device == "auto" else {}
+        return {
+            key: value for key, value in entry.settings.items() if key != "data.digest"
+        } | settled == case.numerics()
+
+    if lost.case is None or not lost.case.baseline.dir:
+        return []
+    theirs = [entry for entry in baseline_files.index(Path(lost.case.baseline.dir)) if serves(entry, lost.case)]
+    return [entry.path for entry in theirs if not any(serves(entry, case) for case in cases)]

@@ -6,17 +6,17 @@ import contextlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from suite.baseline import MOVED, Absence, Baseline
-from suite.baselines import files, make
-from suite.case import Case
+from suite.checks import baselines
 from suite.checks.common import complete
 from suite.errors import CannotJudgeError, UsageError
 from suite.gate.verify import SaveLog, verify
 from suite.gate.version import Machine, Version
 from suite.runtime.launch import interrupt
-from suite.tracking import promotions
-from suite.tracking.tracker import Tracker
-from suite.verdict import Origin
+from suite.schema.baseline import MOVED, Absence, Baseline
+from suite.schema.case import Case
+from suite.schema.verdict import Origin
+from suite.store import baseline_files, promotions
+from suite.store.tracker import Tracker
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Sources:
     ours: Version
     other: Version | Absence | None
     """The other version, or why it lacks this case, if one was asked for."""
-    entries: list[files.Entry]
+    entries: list[baseline_files.Entry]
     promoted: bool = True
     other_case: Case | None = None
     """As the other version composed it, with its own limits."""
@@ -44,7 +44,7 @@ class Sources:
         return other if isinstance(other, Version) and not other.inspected.unsupported and not other.failure else None
 
     def choose(self, machine: Machine, tracker: Tracker, save_log: SaveLog) -> Choice:
-        if path := files.match(self.entries, self.ours.settings, self.ours.hardware):
+        if path := baseline_files.match(self.entries, self.ours.settings, self.ours.hardware):
             return self._from_file(path)
         other = self._from_other(machine, save_log)
         if isinstance(other, Baseline):
@@ -57,7 +57,9 @@ class Sources:
         return Choice(absence=other or Absence("the store cannot be reached"), obstacle=obstacle)
 
     def any_exists(self, tracker: Tracker) -> bool:
-        return bool(self.runnable_other or files.match(self.entries, self.ours.settings, "") or self._promoted(tracker))
+        return bool(
+            self.runnable_other or baseline_files.match(self.entries, self.ours.settings, "") or self._promoted(tracker)
+        )
 
     def _from_other(self, machine: Machine, save_log: SaveLog) -> Baseline | Absence | None:
         other, case = self.other, self.ours.case
@@ -71,12 +73,12 @@ class Sources:
             cause = record.failure.message if record.failure else "steps are missing"
             return Absence(f"the other version did not finish: {cause}")
         name = " under ".join(filter(None, [case.against, case.against_python]))
-        return make.baseline(record, Origin("version", name, other.case.tree.commit))
+        return baselines.baseline(record, Origin("version", name, other.case.tree.commit))
 
     def _nearest(self, tracker: Tracker) -> Absence:
         known = [(entry.path.name, entry.settings) for entry in self.entries]
         known += tracker.do(lambda store: list(promotions.known_settings(store)))
-        return make.absence(self.ours.settings, known)
+        return baselines.absence(self.ours.settings, known)
 
     def _promoted(self, tracker: Tracker) -> Baseline | None:
         ours = self.ours
@@ -86,7 +88,7 @@ class Sources:
 
     def _from_file(self, path: Path) -> Choice:
         """A slowdown that a file states is accepted by the change that brings the file, and by no later one."""
-        baseline, other = files.read(path), self.runnable_other
+        baseline, other = baseline_files.read(path), self.runnable_other
         if other is None:
             return Choice(baseline)
         root, slowdown = Path(self.ours.case.tree.root), baseline.slowdown
@@ -102,5 +104,5 @@ class Sources:
 
 def _read_if_possible(path: Path) -> Baseline | None:
     with contextlib.suppress(UsageError):
-        return files.read(path)
+        return baseline_files.read(path)
     return None

@@ -5,15 +5,15 @@ from __future__ import annotations
 import weakref
 from dataclasses import dataclass, field, replace
 
-from suite.case import Case
 from suite.devices.kinds import NAMES, VIRTUAL
 from suite.errors import CannotJudgeError, UsageError, suggestion
-from suite.messages import Task, Tried
-from suite.record import Build
 from suite.runtime.launch import interrupt
 from suite.runtime.launch.launch import Launch
 from suite.runtime.launch.servers import Server, Servers
 from suite.runtime.launch.worker import Worker
+from suite.schema.case import Case
+from suite.schema.messages import Task, Tried
+from suite.schema.record import Build
 
 ATTEMPTS = 3
 TRIAL_SECONDS = 120
@@ -27,7 +27,7 @@ _tried: weakref.WeakKeyDictionary[Server, set[tuple[str, ...]]] = weakref.WeakKe
 
 
 @dataclass(frozen=True)
-class Diagnosis:
+class DeviceReport:
     """An answer is `right` only if it was so on every rank."""
 
     collectives: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -72,7 +72,7 @@ def settled(case: Case, build: Build) -> Case:
     return case
 
 
-def diagnose(case: Case, servers: Servers) -> Diagnosis:
+def diagnose(case: Case, servers: Servers) -> DeviceReport:
     """On two ranks, or on one for each node."""
     nodes = servers.nodes(case)
     devices = nodes[0].build.devices(case.device)[: 2 if case.nodes == 1 else 1]
@@ -80,7 +80,7 @@ def diagnose(case: Case, servers: Servers) -> Diagnosis:
     launcher = replace(case.launcher, name="auto")
     task = Task(replace(case, world_size=size, launcher=launcher, timeout=TRIAL_SECONDS), mode="diagnosis")
     for _ in range(ATTEMPTS):
-        diagnosis = Diagnosis()
+        diagnosis = DeviceReport()
         with Launch(nodes, task, ["rank"], diagnosis.hear, devices) as launch:
             launch.run()
         if not launch.port_was_taken:
@@ -95,7 +95,7 @@ def diagnose(case: Case, servers: Servers) -> Diagnosis:
     return diagnosis
 
 
-def require_conformance(diagnosis: Diagnosis) -> None:
+def require_conformance(diagnosis: DeviceReport) -> None:
     for name, answer in diagnosis.conformance.items():
         if answer != "right":
             raise CannotJudgeError(

@@ -8,19 +8,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from suite import checks
-from suite.baseline import Baseline
 from suite.checks.drift.bits import first_difference
-from suite.checks.first_layer import AGREES, Found, Pair, Search, pairing
+from suite.checks.first_layer import AGREES, Found, Pair, Search, gaps
 from suite.checks.limits import Tolerance
 from suite.gate import float64
 from suite.gate.verify import ATTEMPTS, SaveLog
 from suite.gate.version import Machine, Version
-from suite.messages import Compared, Digests, Role
-from suite.record import Diagnosis, Record
 from suite.redaction import redacted
 from suite.runtime.launch.worker import Worker
+from suite.schema.baseline import Baseline
+from suite.schema.messages import Compared, Digests, Role
+from suite.schema.record import Diagnosis, Record
+from suite.schema.verdict import Finding
 from suite.trace.activations import Recording
-from suite.verdict import Finding
 
 AGAINST_THE_REFERENCE = "loss", "gradients", "buffers"
 DIAGNOSED = "finite", *AGAINST_THE_REFERENCE, "drift"
@@ -118,7 +118,7 @@ class Repeat:
             return None  # it did not happen again
         aliases = next(iter(theirs.values())).aliases
         failures = [replace(each, tensor=aliases.get(each.tensor or "", each.tensor)) for each in self.failures]
-        return replace(self, failures=failures)._search(pairing.with_reference(ranks, theirs))
+        return replace(self, failures=failures)._search(gaps.with_reference(ranks, theirs))
 
     def against_version(self, ours: Version, other: Version, onset: int | None) -> Found | None:
         """A small change is still within its limit at the step where it shows best, when the weights are yet alike."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from suite.case import Case
 from suite.checks.common import complete
 from suite.checks.limits import Tolerance
 from suite.gate import verify, version
 from suite.gate.version import Machine, Version
-from suite.record import Record
+from suite.schema.case import Case
+from suite.schema.record import Record
 
 
 def settle(record: Record, ours: Version, machine: Machine, save_log: verify.SaveLog) -> Record:
@@ -32,7 +32,7 @@ def widened(case: Case, machine: Machine) -> Version:
     wide = replace(case, precision="fp64", amp_level="O1", steps=case.verified_steps, verify=verifying)
     if case.fault and case.fault.options["step"] >= wide.steps:
         wide = replace(wide, fault=None)
-    return version.inspect(wide, machine.servers, machine.views)
+    return version.inspect(wide, machine.servers, machine.sandboxes)
 
 
 def _unseen(step: int) -> None:

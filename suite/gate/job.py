@@ -11,26 +11,26 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from suite import checks, storage
-from suite.baseline import Absence, Baseline
-from suite.baselines import make
-from suite.case import Case
-from suite.checks import coverage, drift, loosened, straggler
+from suite import checks
+from suite.checks import baselines, coverage, drift, loosened, straggler
 from suite.checks.common import complete
 from suite.checks.drift import packing
 from suite.errors import CannotJudgeError, UsageError
 from suite.gate import diagnosis, float64, repeats, timing, verify, writes
 from suite.gate.choice import Choice, Sources
 from suite.gate.version import Machine
-from suite.record import Effect, Record, Timed
-from suite.results import CaseFolder, Result
 from suite.runtime.launch import interrupt
 from suite.runtime.launch.claims import Claims
 from suite.runtime.launch.servers import Servers
-from suite.tracking import location
-from suite.tracking.tracker import Tracker
-from suite.verdict import CaseVerdict, Outcome
-from suite.views.keeper import Views
+from suite.runtime.sandbox.keeper import Sandboxes
+from suite.schema import storage
+from suite.schema.baseline import Absence, Baseline
+from suite.schema.case import Case
+from suite.schema.record import Effect, Record, Timed
+from suite.schema.results import CaseFolder, Result
+from suite.schema.verdict import CaseVerdict, Outcome
+from suite.store import location
+from suite.store.tracker import Tracker
 
 NOT_REPRODUCING = re.compile(r"[+~]*(out|baseline\.missing|hydra[^=]*)=")
 OnVerified = Callable[[], None]
@@ -124,9 +124,9 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep,
     choice = Choice()
     with (
         claims.devices(kind, visible, job.case.devices_wanted(len(visible))) as devices,
-        writes.kept_apart(job.case, job.folder.path.parents[1]) as views,
+        writes.kept_apart(job.case, job.folder.path.parents[1]) as sandboxes,
     ):
-        machine = Machine(servers, devices, views)
+        machine = Machine(servers, devices, sandboxes)
         with claims.cores(alone=False):
             record, add_twins = verify.before_twins(ours, machine, job.folder.save_log, on_step)
         on_verified()
@@ -147,7 +147,7 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep,
                     record, choice.baseline, ours, other, machine, job.missing != "ignore"
                 )
                 choice = replace(choice, baseline=baseline)
-            if job.case.timing.enabled and make.objection(record) is None:
+            if job.case.timing.enabled and baselines.objection(record) is None:
                 record = _time(job, record, choice, machine, tracker, claims)
             job.folder.save(record)
         elif record.by_step() and record.failure and record.failure.kind != "killed":
@@ -160,7 +160,7 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep,
             job.folder.save(record)
     if choice.baseline:
         job.folder.save(packing.pack(choice.baseline))
-    return _result(job, record, choice, views)
+    return _result(job, record, choice, sandboxes)
 
 
 def _time(job: Job, record: Record, choice: Choice, machine: Machine, tracker: Tracker, claims: Claims) -> Record:
@@ -182,9 +182,9 @@ def _time(job: Job, record: Record, choice: Choice, machine: Machine, tracker: T
         return replace(record, reruns=timing.reruns(ours, machine, suspect.rank)) if suspect else record
 
 
-def _result(job: Job, record: Record, choice: Choice, views: Views | None) -> Result:
+def _result(job: Job, record: Record, choice: Choice, sandboxes: Sandboxes | None) -> Result:
     verdict = judged(job.verdict("error"), record, choice.baseline, choice.absence)
-    verdict = writes.reported(verdict, job.case, views)
+    verdict = writes.reported(verdict, job.case, sandboxes)
     failures = [record.failure, record.resumed.failure if record.resumed else None]
     if any(failure and failure.kind == "killed" for failure in failures):
         return Result(verdict, killed=True)

@@ -17,8 +17,8 @@ from omegaconf import DictConfig
 from suite.gate import job
 from suite.runtime.launch import interrupt
 from suite.runtime.launch.servers import Servers
-from suite.tracking import location
-from suite.tracking.tracker import Tracker
+from suite.store import location
+from suite.store.tracker import Tracker
 
 STOP = "stop"
 """A file in the sweep's folder, by which the controller asks its jobs to stop."""

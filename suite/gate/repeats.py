@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from suite.baseline import MOVED, Baseline
-from suite.baselines import make
-from suite.checks import drift
+from suite.checks import baselines, drift
 from suite.checks.drift import bits, dropout, kinds, spread
 from suite.errors import CannotJudgeError
 from suite.gate import verify
 from suite.gate.version import Machine, Version
-from suite.record import Record, Trace
+from suite.schema.baseline import MOVED, Baseline
+from suite.schema.record import Record, Trace
 
 
 def unfolded(record: Record, baseline: Baseline | None, ours: Version, machine: Machine) -> Record:
@@ -34,7 +33,7 @@ def settle(
         ours, other = replace(ours, unfolded=True), other and replace(other, unfolded=True)
     if baseline and dropout.was_off(record, baseline) and drift.check(record, baseline)[0].status == "fail":
         record = replace(record, without_dropout=_without_dropout(ours, machine))
-    if record.trace.loss_envelope or make.objection(record):
+    if record.trace.loss_envelope or baselines.objection(record):
         return record, baseline  # the suite draws its random numbers, or it is wrong in any case
     found = drift.check(record, baseline)[0]
     if found.brief == "identical":

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from suite.record import Record
 from suite.runtime.launch.recorder import Recorder
+from suite.schema.record import Record
 
 Difference = tuple[int, int, str, str]
 

@@ -13,19 +13,19 @@ from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
 
-from suite import publish, storage
 from suite.config import overrides
 from suite.errors import UsageError
-from suite.gate import job, prepare, relay, remote
+from suite.gate import job, prepare, publish, relay, remote
 from suite.report import writing
 from suite.report.progress import Display
 from suite.runtime.launch import interrupt
 from suite.runtime.launch.claims import LOCKS
 from suite.runtime.launch.scratch import scratch
 from suite.runtime.launch.servers import Servers
-from suite.tracking import location
-from suite.tracking.tracker import Tracker
-from suite.verdict import Verdict
+from suite.schema import storage
+from suite.schema.verdict import Verdict
+from suite.store import location
+from suite.store.tracker import Tracker
 
 HYDRA = "hydra"
 STORE_SECONDS = 22

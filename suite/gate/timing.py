@@ -8,13 +8,13 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
-from suite.baseline import Baseline
 from suite.checks import step_time, straggler
 from suite.gate.version import Machine, Version
-from suite.messages import Mode, Turn
-from suite.record import Launched, Rank, Record, Timed
 from suite.runtime.launch import interrupt
 from suite.runtime.launch.recorder import Recorder
+from suite.schema.baseline import Baseline
+from suite.schema.messages import Mode, Turn
+from suite.schema.record import Launched, Rank, Record, Timed
 
 LEAST_STEPS = 4
 PAIRS_IN_BUDGET = 40

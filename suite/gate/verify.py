@@ -6,19 +6,18 @@ import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from suite.baseline import Baseline
-from suite.baselines import envelopes
-from suite.checks import resumption
+from suite.checks import baselines, resumption
 from suite.checks.common import complete
 from suite.config.resizing import resized
 from suite.errors import UsageError
 from suite.gate import resharded_resume
 from suite.gate.version import Machine, Version, inspect
-from suite.messages import Role, Task
-from suite.record import Effect, Note, Rank, Record, Resumed, Step, Trace
 from suite.runtime.launch.launch import Launch
 from suite.runtime.launch.recorder import Recorder
 from suite.runtime.launch.worker import Worker
+from suite.schema.baseline import Baseline
+from suite.schema.messages import Role, Task
+from suite.schema.record import Effect, Note, Rank, Record, Resumed, Step, Trace
 
 ATTEMPTS = 3
 SaveLog = Callable[[str, str], None]
@@ -54,7 +53,7 @@ def before_twins(version: Version, machine: Machine, save_log: SaveLog, on_step:
         record = _resume_script(version, machine, recorder, record, save_log)
 
     def add_twins(record: Record, baseline: Baseline | None) -> Record:
-        if served := envelopes.borrowed(record, baseline):
+        if served := baselines.borrowed(record, baseline):
             return served
         with machine.launch(version.task("verified"), ["twin", "mirror"], recorder) as twins:
             twins.run()
@@ -124,7 +123,7 @@ def _resume_script(version: Version, machine: Machine, unbroken: Recorder, recor
     def not_honoured(why: str) -> Record:
         return replace(record, notes=[*record.notes, Note(Effect.SKIPS, why, ("resume",))])
 
-    if not saved_before and not (machine.views and machine.views.writes.written):
+    if not saved_before and not (machine.sandboxes and machine.sandboxes.writes.written):
         return not_honoured("the script saved no checkpoint. Raise steps, or have it save sooner")
     launch, resumed = _launch(version.task("resumed"), ["rank"], machine)
     for name, worker in launch.workers.items():
@@ -141,7 +140,7 @@ def _resume_script(version: Version, machine: Machine, unbroken: Recorder, recor
 def _resume_resized(record: Record, machine: Machine, unbroken: Recorder) -> Record:
     case = resized(record.case)
     try:
-        version = inspect(case, machine.servers, machine.views)
+        version = inspect(case, machine.servers, machine.sandboxes)
         obstacle = version.failure.message if version.failure else version.inspected.unsupported
     except UsageError as error:
         obstacle = str(error)

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from suite.case import Case
 from suite.data import pools
 from suite.errors import UnsupportedError, UsageError
 from suite.gate import devices
-from suite.messages import Inspected, Mode, Role, Task
-from suite.record import Build, Failure
 from suite.runtime.launch import interrupt
 from suite.runtime.launch.launch import Launch, Listen
 from suite.runtime.launch.servers import Servers
-from suite.views.keeper import Views
+from suite.runtime.sandbox.keeper import Sandboxes
+from suite.schema.case import Case
+from suite.schema.messages import Inspected, Mode, Role, Task
+from suite.schema.record import Build, Failure
 
 
 @dataclass(frozen=True)
@@ -47,20 +47,20 @@ class Machine:
 
     servers: Servers
     devices: Sequence[str] = ()
-    views: Views | None = None
+    sandboxes: Sandboxes | None = None
 
     def launch(self, task: Task, roles: Sequence[Role], listen: Listen) -> Launch:
-        return Launch(self.servers.nodes(task.case), task, roles, listen, self.devices, self.views)
+        return Launch(self.servers.nodes(task.case), task, roles, listen, self.devices, self.sandboxes)
 
 
-def inspect(case: Case, servers: Servers, views: Views | None = None) -> Version:
+def inspect(case: Case, servers: Servers, sandboxes: Sandboxes | None = None) -> Version:
     """Settle the device, read the data, and ask Paddle whether the case can run. Bad input is refused here."""
     source = pools.source(case.data)
     case = devices.settled(case, servers.local(case).build)
     build = [server.build for server in servers.nodes(case)][0]  # noqa: RUF015 - every node must import Paddle
     devices.try_once(case, servers)
     answers: list[Inspected] = []
-    machine = Machine(servers, build.devices(case.device)[:1], views)
+    machine = Machine(servers, build.devices(case.device)[:1], sandboxes)
     with machine.launch(Task(case), ["inspector"], lambda worker, answer: answers.append(answer)) as launch:
         launch.run()
     interrupt.check()
@@ -74,4 +74,4 @@ def inspect(case: Case, servers: Servers, views: Views | None = None) -> Version
     except UnsupportedError as error:
         inspected = replace(inspected, unsupported=str(error))
     settings = case.numerics() | ({"data.digest": source.digest} if source else {})
-    return Version(case, build, inspected, settings, launch.failure, bool(views and views.last_wrote))
+    return Version(case, build, inspected, settings, launch.failure, bool(sandboxes and sandboxes.last_wrote))

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from suite.case import Case
 from suite.runtime.launch.scratch import scratch
-from suite.verdict import CaseVerdict
-from suite.views.keeper import Views
+from suite.runtime.sandbox.keeper import Sandboxes
+from suite.schema.case import Case
+from suite.schema.verdict import CaseVerdict
 
 MOST_LISTED = 200
 BY_FULL_PATH = (
@@ -20,19 +20,19 @@ BY_FULL_PATH = (
 
 
 @contextlib.contextmanager
-def kept_apart(case: Case, *ours: Path) -> Iterator[Views | None]:
+def kept_apart(case: Case, *ours: Path) -> Iterator[Sandboxes | None]:
     """`ours` are the folders that the suite itself writes to meanwhile."""
     if case.built_in:
         yield None
         return
     with scratch() as store:
-        yield Views(case, store, [Path(case.tree.workdir, "mlruns"), *(folder.resolve() for folder in ours)])
+        yield Sandboxes(case, store, [Path(case.tree.workdir, "mlruns"), *(folder.resolve() for folder in ours)])
 
 
-def reported(verdict: CaseVerdict, case: Case, views: Views | None) -> CaseVerdict:
-    if views is None:
+def reported(verdict: CaseVerdict, case: Case, sandboxes: Sandboxes | None) -> CaseVerdict:
+    if sandboxes is None:
         return verdict
-    writes, findings, notes, unmet = views.writes, list(verdict.findings), [], []
+    writes, findings, notes, unmet = sandboxes.writes, list(verdict.findings), [], []
     if writes.carried_over:
         notes.append(
             f"It read {_some(writes.carried_over)}, left by an earlier run. To start every run afresh, "

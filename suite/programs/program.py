@@ -10,15 +10,15 @@ from typing import ClassVar
 import numpy as np
 
 from suite.capture.reporter import Reporter, StepResult
-from suite.case import Case
 from suite.errors import UnsupportedError, UsageError
-from suite.problems.problem import Batch, Problem, mean_loss
-from suite.problems.workloads import WorkloadProblem
-from suite.record import Method, Setup
-from suite.reference.anchored import Anchored
-from suite.reference.base import Bench, Reference
-from suite.reference.twin import Accompanied
+from suite.reference.base import Connections, Reference
+from suite.reference.model.perturbed import Accompanied
+from suite.reference.model.reference import ModelReference
+from suite.schema.case import Case
+from suite.schema.record import Method, Setup
 from suite.trace.arrays import Named
+from suite.workloads.base import Batch, BoundWorkload, mean_loss
+from suite.workloads.model import ModelWorkload
 
 
 class Program(ABC):
@@ -40,7 +40,7 @@ class Program(ABC):
         """Train, on a rank."""
 
     @abstractmethod
-    def reference(self, bench: Bench) -> Reference:
+    def reference(self, connections: Connections) -> Reference:
         """What repeats the run's steps, in a process that is alone."""
 
     def input_shape(self) -> tuple[int, ...]:
@@ -50,17 +50,17 @@ class Program(ABC):
 
 @dataclass
 class Strategy(Program):
-    """A way to train any problem. A subclass's dataclass fields are the keys of its YAML file."""
+    """A way to train any workload. A subclass's dataclass fields are the keys of its YAML file."""
 
-    problem: Problem
+    workload: BoundWorkload
 
     def __post_init__(self) -> None:
-        self.case = self.problem.case
+        self.case = self.workload.case
 
     def inspect(self) -> Setup:
-        self.problem.examine()
-        setup, wanted = self.problem.qualify(self.setup()), self.case.verify.reference
-        mode = self.problem.reference if wanted == "auto" else wanted
+        self.workload.examine()
+        setup, wanted = self.workload.qualify(self.setup()), self.case.verify.reference
+        mode = self.workload.reference if wanted == "auto" else wanted
         if mode not in ("per_shard", "global_batch", "none"):
             raise UsageError(f"The model's reference must be per_shard, global_batch or none, not {mode!r}.")
         if mode != "per_shard":
@@ -78,18 +78,20 @@ class Strategy(Program):
     def setup(self) -> Setup:
         """The strategy's own part of `inspect`."""
 
-    def reference(self, bench: Bench) -> Reference:
-        anchored = Anchored(self.problem, bench)
-        return Accompanied(anchored, self.problem, bench) if bench.setup.reference.twins_follow else anchored
+    def reference(self, connections: Connections) -> Reference:
+        anchored = ModelReference(self.workload, connections)
+        return (
+            Accompanied(anchored, self.workload, connections) if connections.setup.reference.twins_follow else anchored
+        )
 
     def input_shape(self) -> tuple[int, ...]:
-        return self.problem.input_shape()
+        return self.workload.input_shape()
 
-    def workload_problem(self) -> WorkloadProblem:
+    def model_workload(self) -> ModelWorkload:
         """For strategies that take the network and the loss apart."""
-        if not isinstance(self.problem, WorkloadProblem):
+        if not isinstance(self.workload, ModelWorkload):
             raise UnsupportedError(f"model={self.case.model.name} fixes how its step is taken.")
-        return self.problem
+        return self.workload
 
 
 def scored(result: StepResult, batches: Sequence[Batch], losses: Sequence[float], inputs: str) -> StepResult:

@@ -7,8 +7,8 @@ import types
 from collections.abc import Sequence
 from pathlib import Path
 
-from suite.case import Case
 from suite.errors import UsageError, suggestion
+from suite.schema.case import Case
 
 
 def locate(case: Case, file: str) -> Path:

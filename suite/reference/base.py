@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 from suite.capture.sublayers import SublayerTap
-from suite.case import Case
-from suite.channel import Address
-from suite.messages import Compared, TwinStep
-from suite.record import Note, Setup
-from suite.reference.spread import Branches
-from suite.reference.updaters import Updaters
+from suite.schema.case import Case
+from suite.schema.messages import Compared, TwinStep
+from suite.schema.record import Note, Setup
+from suite.trace.channel import Address
 from suite.trace.steps import Snapshot
 
 if TYPE_CHECKING:
     from suite.checks.limits import Tolerance
+    from suite.reference.model.helpers import Branches
+    from suite.reference.model.updaters import Updaters
 
 
 @dataclass(frozen=True)
-class Bench:
+class Connections:
     case: Case
     setup: Setup
     tolerance: Tolerance

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from suite.record import Comparison
 from suite.reference import hints
+from suite.schema.record import Comparison
 from suite.trace.arrays import Array, Named, Tensors, distance, norm
 from suite.trace.formats import SMALLEST_FP16
 from suite.trace.kinds import LEARNING_RATE, MASTER, Key, Kind

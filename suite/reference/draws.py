@@ -18,12 +18,11 @@ import paddle
 from suite.capture import layers
 from suite.capture.random_kernels import Dropout, RandomTaps, generator_kept
 from suite.patches import Patches
-from suite.record import Effect, Note
 from suite.reference import joining, ties
 from suite.reference.joining import Shape
+from suite.schema.record import Effect, Note
 from suite.trace.arrays import Array
-from suite.trace.draws import OUTSIDE, Draw
-from suite.trace.steps import RankStep, Snapshot
+from suite.trace.steps import OUTSIDE, Draw, RankStep, Snapshot
 
 Slices = tuple[Draw, ...]
 Lane = list[Slices]

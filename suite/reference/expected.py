@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from suite.record import Comparison, Note
 from suite.reference import compare, hints
+from suite.schema.record import Comparison, Note
 from suite.trace import spill
 from suite.trace.arrays import Named, distance, is_finite, norm
 from suite.trace.kinds import Key, Kind

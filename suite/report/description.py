@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Callable, Iterable
 
 from suite.report import remarks, sides, wording
-from suite.verdict import CaseVerdict, Verdict
+from suite.schema.verdict import CaseVerdict, Verdict
 
 LONGEST = 4900
 """Older servers refuse a tag of more than 5,000 characters."""

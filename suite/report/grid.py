@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from suite.checks.errors import Measured
+from suite.checks.charted import Measured
 
 MOST_ROWS, MOST_COLUMNS = 60, 25
 LEVELS = {

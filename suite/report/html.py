@@ -10,8 +10,8 @@ from importlib import resources
 import jinja2
 
 from suite.report import grid, plots, remarks, sides, wording
-from suite.results import CaseFolder
-from suite.verdict import CaseVerdict, Verdict
+from suite.schema.results import CaseFolder
+from suite.schema.verdict import CaseVerdict, Verdict
 
 MOST_PLOTTED = 50
 """Failed cases come first. MLflow has the curves of the rest."""

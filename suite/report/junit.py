@@ -5,7 +5,7 @@ from __future__ import annotations
 from junitparser import Error, Failure, JUnitXml, Skipped, SystemOut, TestCase, TestSuite
 
 from suite.report import logs, remarks, wording
-from suite.verdict import ADVISORY, CaseVerdict, Finding, Verdict
+from suite.schema.verdict import ADVISORY, CaseVerdict, Finding, Verdict
 
 
 def _test(name: str, classname: str, kind: type | None = None, message: str = "", details: str = "") -> TestCase:

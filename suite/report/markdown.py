@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from suite.report import remarks, wording
-from suite.verdict import CaseVerdict, Verdict
+from suite.schema.verdict import CaseVerdict, Verdict
 
 MOST_EXPLAINED, MOST_ROWS = 20, 25
 """Beyond these, a summary would bury its verdict."""

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from suite.baseline import Baseline
-from suite.checks import errors
+from suite.checks import charted
 from suite.checks.drift import bits
-from suite.record import Record
 from suite.report.charts import Axis, Chart, Curve
 from suite.report.grid import Grid
-from suite.verdict import CaseVerdict, Finding
+from suite.schema.baseline import Baseline
+from suite.schema.record import Record
+from suite.schema.verdict import CaseVerdict, Finding
 
 MOST_RANKS = 8
 BY_LAYER = {
@@ -23,7 +23,7 @@ BY_LAYER = {
 
 
 @dataclass(frozen=True)
-class Timing:
+class TimingChart:
     finding: Finding
     pairs: list[float]
     x: Axis
@@ -32,7 +32,7 @@ class Timing:
 @dataclass(frozen=True)
 class Plots:
     charts: list[Chart]
-    timing: Timing | None
+    timing: TimingChart | None
     grid: Grid | None
 
 
@@ -40,7 +40,7 @@ def of(case: CaseVerdict, record: Record, baseline: Baseline | None) -> Plots:
     failures = [finding for finding in case.findings if finding.status == "fail"]
     red_step = failures[0].step if failures else None
     moved = baseline is not None and (failures or not bits.same(record.trace, baseline.trace))
-    drift = errors.measured("drift", record, baseline) if moved else []
+    drift = charted.measured("drift", record, baseline) if moved else []
     charts = [_losses(record, baseline, red_step), _change(drift, record.case.steps, red_step)]
     return Plots(list(filter(None, charts)), _timing(case, record), _grid(failures, record, drift))
 
@@ -56,9 +56,9 @@ def _losses(record: Record, baseline: Baseline | None, red_step: int | None) -> 
     return Chart.of("Loss", curves, record.case.steps, red_step) if curves else None
 
 
-def _change(drift: list[errors.Measured], steps: int, red_step: int | None) -> Chart | None:
+def _change(drift: list[charted.Measured], steps: int, red_step: int | None) -> Chart | None:
     """A change that fails is often far too small to see in the loss itself."""
-    worst = errors.worst_by_step([each for each in drift if each.kind == "loss"])
+    worst = charted.worst_by_step([each for each in drift if each.kind == "loss"])
     curves = [
         Curve("limit", "limit", {step: each.limit for step, each in worst.items()}),
         Curve("worst rank", "c0", {step: each.error for step, each in worst.items()}),
@@ -67,19 +67,19 @@ def _change(drift: list[errors.Measured], steps: int, red_step: int | None) -> C
     return Chart.of(title, curves, steps, red_step, log=True) if any(each.error for each in worst.values()) else None
 
 
-def _grid(failures: list[Finding], record: Record, drift: list[errors.Measured]) -> Grid | None:
+def _grid(failures: list[Finding], record: Record, drift: list[charted.Measured]) -> Grid | None:
     """Of the first failing check that measures layers, else of the gradients."""
     wrong_first = sorted(failures, key=lambda finding: finding.check == "drift")
     for check in dict.fromkeys([*(each.check for each in wrong_first), "gradients", "reduction"]):
-        if check in BY_LAYER and (found := drift if check == "drift" else errors.measured(check, record, None)):
+        if check in BY_LAYER and (found := drift if check == "drift" else charted.measured(check, record, None)):
             named = next(((each.step, each.tensor) for each in failures if each.check == check), None)
             return Grid.of(f"{BY_LAYER[check]}, by layer and step", found, named)
     return None
 
 
-def _timing(case: CaseVerdict, record: Record) -> Timing | None:
+def _timing(case: CaseVerdict, record: Record) -> TimingChart | None:
     finding = case.finding("step_time")
     if not (finding and finding.interval and finding.observed and finding.limit):
         return None
     (low, high), pairs = finding.interval, record.timed.ratios
-    return Timing(finding, pairs, Axis.linear([1, finding.limit, low, min(high, 3 * finding.observed), *pairs]))
+    return TimingChart(finding, pairs, Axis.linear([1, finding.limit, low, min(high, 3 * finding.observed), *pairs]))

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from rich import progress
 
-from suite.record import Build
 from suite.report import terminal, wording
-from suite.verdict import CaseVerdict
+from suite.schema.record import Build
+from suite.schema.verdict import CaseVerdict
 
 
 class Display:

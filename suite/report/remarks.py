@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from suite.baseline import MOVED, RECORDED, Absence
 from suite.checks import step_time
 from suite.report import wording
-from suite.verdict import WAIVABLE, CaseVerdict, Finding, Verdict
+from suite.schema.baseline import MOVED, RECORDED, Absence
+from suite.schema.verdict import WAIVABLE, CaseVerdict, Finding, Verdict
 
 MOST_NAMED = 5
 """Of the files that a case wrote. report.html lists the rest."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import astuple, dataclass
 from datetime import datetime, timezone
 
-from suite.baseline import Baseline
-from suite.record import Record
 from suite.report import wording
-from suite.verdict import CaseVerdict
+from suite.schema.baseline import Baseline
+from suite.schema.record import Record
+from suite.schema.verdict import CaseVerdict
 
 UNKNOWN = "not recorded"
 LABELS = "source", "commit", "Paddle", "device", "date", "run", "promoted"

@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from suite.report import remarks, wording
-from suite.verdict import Verdict
+from suite.schema.verdict import Verdict
 
 STYLES = {"pass": "green", "fail": "bold red", "error": "yellow", "unsupported": "dim"}
 PIPED_WIDTH = 240

@@ -8,7 +8,7 @@ from collections import Counter
 
 from suite.checks.common import count
 from suite.report import logs
-from suite.verdict import ADVISORY, CaseVerdict, Finding, Outcome, Verdict
+from suite.schema.verdict import ADVISORY, CaseVerdict, Finding, Outcome, Verdict
 
 COLUMNS = "case", "result", "correct", "changed", "step time", "memory", "loss gap"
 OCCASIONAL = frozenset({"buffers", "reduction", "replicas", "resume"})

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-from suite import storage
-from suite.results import CaseFolder
-from suite.verdict import Verdict
+from suite.schema import storage
+from suite.schema.results import CaseFolder
+from suite.schema.verdict import Verdict
 
 NAMES = "report.md", "junit.xml", "report.html", "verdict.json"
 

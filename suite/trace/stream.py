@@ -11,9 +11,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from suite.channel import Address, Channel, Listener
 from suite.trace import spill
 from suite.trace.arrays import Array, Tensors
+from suite.trace.channel import Address, Channel, Listener
 from suite.trace.steps import RankStep, Snapshot
 
 PARCEL = 4 * 2**20

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite import checks, storage
+from suite import checks
 from suite.checks import data
-from suite.record import Arithmetic, Divergence, Effect, Failure, Note, Resumed, Rewrite, Setup, Traits
+from suite.schema import storage
+from suite.schema.record import Arithmetic, Divergence, Effect, Failure, Note, Resumed, Rewrite, Setup, Traits
 from tests.records import STEPS, baseline_of, comparison, healthy, with_comparison, with_step, with_steps
 
 CHECKS = ["completion", "finite", "data", "replicas", "loss", "gradients", "buffers", "update", "resume", "drift"]

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from suite.checks import memory, step_time, straggler
-from suite.record import Launched, Timed
+from suite.schema.record import Launched, Timed
 from tests.records import MIB, baseline_of, healthy, with_step, with_steps
 
 

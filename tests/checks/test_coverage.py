@@ -6,7 +6,7 @@ import pytest
 
 from suite.checks import coverage, loosened
 from suite.gate import job
-from suite.record import Method, Setup
+from suite.schema.record import Method, Setup
 from tests.records import baseline_of, composed, healthy, with_steps
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from suite.checks import drift
 from suite.checks.drift import bits, kinds
-from suite.record import Summary
+from suite.schema.record import Summary
 from suite.trace.arrays import sketch
 from tests.records import STEPS, baseline_of, healthy, with_step
 from tests.traces import LAST, SUMMARISED, Run, verdict, warned

@@ -4,7 +4,7 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite.checks import anchored, errors
+from suite.checks import against_reference, charted
 from suite.checks.limits import Tolerance
 from suite.checks.retention import CHARTED_STEPS, Retention
 from suite.report.grid import Grid
@@ -27,7 +27,7 @@ def test_thinning_changes_no_finding(odd):
         thinning.add(step, compared)
 
     def findings(comparisons):
-        return anchored.check(replace(healthy(), comparisons=comparisons), "gradients")
+        return against_reference.check(replace(healthy(), comparisons=comparisons), "gradients")
 
     def noisy(comparisons):
         return {each.tensor for each in comparisons if each.noise is not None}
@@ -49,10 +49,10 @@ def test_many_tensors_keep_their_findings_and_their_chart():
         everything += compared
         thinning.add(step, compared)
     whole, thin = healthy(comparisons=everything), healthy(comparisons=thinning.kept)
-    assert anchored.check(thin, "gradients") == anchored.check(whole, "gradients")
+    assert against_reference.check(thin, "gradients") == against_reference.check(whole, "gradients")
 
     def colours(record):
-        grid = Grid.of("", errors.measured("gradients", record, None), None)
+        grid = Grid.of("", charted.measured("gradients", record, None), None)
         return grid.first_red, [(name, [cell.level for cell in cells]) for name, cells in grid.rows]
 
     assert colours(thin) == colours(whole)

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from suite import gitignore
+from suite.vcs import git
+from tests.store.support import holds, in_process
 from tests.support import SUITE, Project, finding
-from tests.tracking.support import holds, in_process
 
 PASSWORD, TOKEN = "hunter2-sesame", "eyJ0b2tlbi4uLi59"
 ASCII = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -68,7 +68,7 @@ def test_git_still_sees_the_users_own_files(tmp_path, monkeypatch):
     project.commit("first")
     monkeypatch.chdir(project.path)
     for name in "published/junit.xml", "shared/junit.xml", "shared/notes.txt", "junit.xml":
-        gitignore.add(project.write(name, "").parent, ["junit.xml"])
+        git.ignore(project.write(name, "").parent, ["junit.xml"])
     listed = project.git("ls-files", "--others", "--exclude-standard").split()
     assert listed == ["junit.xml", "published/junit.xml", "shared/notes.txt"]
 

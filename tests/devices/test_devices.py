@@ -11,7 +11,7 @@ import pytest
 from suite.devices.virtual import errors
 from suite.errors import UsageError
 from suite.gate.devices import settled
-from suite.record import Build
+from suite.schema.record import Build
 from tests.records import composed
 from tests.support import REPOSITORY, explained, finding
 

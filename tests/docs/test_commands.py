@@ -49,7 +49,7 @@ def shell(project, folder, script):
     return subprocess.run(["bash", "-c", script], timeout=900, check=False, **options)
 
 
-# The one that is continued on a second line needs four Paddle releases. tests/bisect runs it with two.
+# The one that is continued on a second line needs four Paddle releases. tests/tools/bisect runs it with two.
 SESSIONS = [
     pytest.param(line.removeprefix("$ "), marks=marks(page))
     for page in PAGES

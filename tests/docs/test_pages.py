@@ -5,8 +5,8 @@ from dataclasses import fields
 
 import pytest
 
-from suite.case import Settings
 from suite.cli.main import COMMANDS
+from suite.schema.case import Settings
 from tests.records import composed
 from tests.support import PAGES, REPOSITORY
 

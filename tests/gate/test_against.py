@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
-from suite import git
 from suite.errors import UsageError
+from suite.vcs import git
+from tests.store.support import TINY
 from tests.support import Project, finding
-from tests.tracking.support import TINY
 
 MODEL = """
 from suite.models.simple_net import SimpleNet

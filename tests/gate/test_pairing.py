@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite import git
-from suite.baselines import files
 from suite.config import tree
 from suite.config.composer import Composer
 from suite.errors import UsageError
-from suite.gate import other
-from suite.gate.pairing import Traits, pair
+from suite.gate import against
+from suite.gate.against import Identity, pair
+from suite.store import baseline_files
+from suite.vcs import git
 from tests.records import baseline_of, healthy
 from tests.support import Project
 
@@ -36,7 +36,7 @@ def found(project, *asked):
     asked = [*(asked or ["matrix=gate"]), "against=HEAD"]
     composer = Composer(tree.working(project.path))
     cases = [composer.case(each)[0] for each in composer.sweep(asked, True)]
-    return other.find(cases, asked, composer, None, Path(tempfile.mkdtemp(dir=project.temporary)))
+    return against.find(cases, asked, composer, None, Path(tempfile.mkdtemp(dir=project.temporary)))
 
 
 def test_the_other_version_runs_its_own_matrix(repository):
@@ -54,7 +54,9 @@ def test_a_lost_case_whose_baseline_file_remains_is_a_problem(repository):
     repository.commit("base")
     matrix(repository, "seed=0")
     (repository.path / "kept").mkdir()
-    _, (path, _) = (files.write(repository.path / "kept", baseline_of(healthy(f"seed={seed}"))) for seed in (0, 1))
+    _, (path, _) = (
+        baseline_files.write(repository.path / "kept", baseline_of(healthy(f"seed={seed}"))) for seed in (0, 1)
+    )
     (problem,) = found(repository, "matrix=gate", "baseline.dir=kept").problems
     assert "seed=1" in problem and str(path) in problem
 
@@ -164,7 +166,7 @@ def test_gits_refusal_of_a_strangers_repository_is_passed_on(repository, monkeyp
 
 
 ROWS = st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from("xyz")), max_size=6).map(
-    lambda drawn: [Traits((model, "single", "1"), lr, frozenset([model, lr])) for model, lr in drawn]
+    lambda drawn: [Identity((model, "single", "1"), lr, frozenset([model, lr])) for model, lr in drawn]
 )
 
 

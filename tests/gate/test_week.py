@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from tests.store.support import in_process, promote
 from tests.support import REPOSITORY, Project, finding
-from tests.tracking.support import in_process, promote
 
 pytestmark = [pytest.mark.long, pytest.mark.timed]
 MODEL = "models/simple_net.py"

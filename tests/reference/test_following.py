@@ -10,7 +10,7 @@ import pytest
 from paddle import nn
 
 from suite.capture import layers, recipes
-from suite.reference import following
+from suite.reference.script import following
 
 CLIPS = {
     "none": lambda: None,

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite.reference.spread import SHARDS_EACH, handed_on
+from suite.reference.model.helpers import SHARDS_EACH, handed_on
 from tests.support import explained, finding
 
 COUNTING = """

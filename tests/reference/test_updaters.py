@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite.reference.shares import Share
+from suite.reference.model.updates import Share
 from suite.trace.kinds import Key, Kind
 from suite.trace.mesh import Position
 from suite.trace.steps import Held, RankStep

@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 from markdown_it import MarkdownIt
 
 from suite.report import description, html, junit, markdown, terminal
-from suite.results import CaseFolder
-from suite.verdict import CaseVerdict, Finding
+from suite.schema.results import CaseFolder
+from suite.schema.verdict import CaseVerdict, Finding
 from tests.support import REPOSITORY
 
 UNDECIDED = Finding("step_time", "inconclusive", "1.02 times", observed=1.02, limit=1.05, brief="1.02x undecided")

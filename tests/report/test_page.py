@@ -7,17 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite.checks import errors
+from suite.checks import charted
 from suite.gate import job
-from suite.record import Failure
 from suite.report import html, plots
 from suite.report.charts import Chart, Curve
 from suite.report.grid import MOST_COLUMNS, MOST_ROWS, Grid
-from suite.results import CaseFolder, Result
-from suite.verdict import Origin, Verdict
+from suite.schema.record import Failure
+from suite.schema.results import CaseFolder, Result
+from suite.schema.verdict import Origin, Verdict
 from tests import records
 from tests.report.support import Page
-from tests.tracking.servers import chromium
+from tests.store.servers import chromium
 
 LAYERS = ["embed", "blocks.2.attention.query_key_value", "blocks.10.attention.query_key_value", "head"]
 ORIGIN = Origin("run", "run 1234abcd", "c0ffee" * 6, "1234abcd" * 4, "a wider head", "Lin", started=1_700_000_000)
@@ -78,7 +78,7 @@ def test_errors_are_in_the_models_order_with_the_first_red_cell_marked():
 
 
 def test_a_large_model_shares_cells_and_hides_no_error():
-    found = [errors.Measured(step, "gradient", f"layer{n}.w", 0, 1) for step in range(60) for n in range(500)]
+    found = [charted.Measured(step, "gradient", f"layer{n}.w", 0, 1) for step in range(60) for n in range(500)]
     found[20_321] = found[20_321]._replace(error=math.nan)
     grid = Grid.of("", found, None)
     assert (len(grid.rows) <= MOST_ROWS, len(grid.steps) <= MOST_COLUMNS) == (True, True)

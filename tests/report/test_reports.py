@@ -6,10 +6,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from suite.baseline import MOVED
 from suite.report import junit, markdown, terminal, wording, writing
-from suite.results import CaseFolder
-from suite.verdict import Finding, Origin, Site, Verdict
+from suite.schema.baseline import MOVED
+from suite.schema.results import CaseFolder
+from suite.schema.verdict import Finding, Origin, Site, Verdict
 from tests.report.support import ONE_CAUSE, PASSED, case, from_descriptions, from_html, from_markdown
 
 HOSTILE = [

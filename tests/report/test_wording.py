@@ -6,7 +6,7 @@ import pytest
 
 from suite import checks
 from suite.report import description, logs, markdown, wording
-from suite.verdict import Finding, Site, Verdict
+from suite.schema.verdict import Finding, Site, Verdict
 from tests import records
 from tests.report.support import ONE_CAUSE, PASSED, case, every_report, missing
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.store.servers import require
 from tests.support import wait_for
-from tests.tracking.servers import require
 
 INTERFACE = "link0"
 

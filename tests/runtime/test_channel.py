@@ -1,7 +1,7 @@
 import os
 import socket
 
-from suite.channel import send_at_once
+from suite.trace.channel import send_at_once
 
 
 def test_only_the_ports_own_sockets_are_hurried_and_none_stops_blocking():

@@ -7,10 +7,10 @@ from multiprocessing import AuthenticationError
 
 import pytest
 
-from suite.channel import Channel, Listener
 from suite.gate.devices import settled
-from suite.record import Build
 from suite.runtime.launch.claims import Claims
+from suite.schema.record import Build
+from suite.trace.channel import Channel, Listener
 from tests.records import composed
 from tests.support import explained, finding
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite.runtime.launch.log import KEPT, Log
+from suite.runtime.launch.worker import KEPT, Log
 
 URI = "https://lin:p%40ss%2Fw%C3%B6rd@mlflow.example/?api_key=k3y-k3y-k3y"
 

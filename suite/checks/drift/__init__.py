@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from suite.baseline import Absence, Baseline
 from suite.checks.common import complete, thinned
 from suite.checks.drift import bits, causes, differences, dropout, kinds, packing, spread
 from suite.checks.drift.allowance import Allowance, excess, onset
 from suite.checks.drift.differences import Difference
-from suite.record import Record
-from suite.verdict import Finding
+from suite.schema.baseline import Absence, Baseline
+from suite.schema.record import Record
+from suite.schema.verdict import Finding
 
 REMEDY = "Gate with against=, or promote this run, which knows its spread."
 _UNCOMPARED = {

@@ -9,7 +9,7 @@ from collections import defaultdict
 
 from suite.checks import limits
 from suite.checks.drift import bits, kinds
-from suite.record import Summary, Trace
+from suite.schema.record import Summary, Trace
 
 MARGIN = 10
 """How many times farther than the baseline's twin, or its repeats, a run may stray."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from suite.record import Trace
+from suite.schema.record import Trace
 
 UNCOMPARED = (
     "drift could not compare digests: one run is from a release that hashed large tensors another way. "

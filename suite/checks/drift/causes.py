@@ -6,12 +6,12 @@ import math
 import statistics
 from dataclasses import replace
 
-from suite.baseline import Baseline
 from suite.checks.common import ranks, thinned
 from suite.checks.drift import kinds
 from suite.checks.drift.differences import Difference
-from suite.record import Record
-from suite.verdict import Finding, Status
+from suite.schema.baseline import Baseline
+from suite.schema.record import Record
+from suite.schema.verdict import Finding, Status
 
 _EVERY = {"gradient": "every gradient", "update": "every weight's update"}
 _MEASURES = {

@@ -9,7 +9,7 @@ from typing import Literal
 
 from suite.checks.drift import kinds
 from suite.checks.drift.allowance import Allowance, excess
-from suite.record import Record, Summary, Trace
+from suite.schema.record import Record, Summary, Trace
 
 Aspect = Literal["number", "norm", "direction", "count", "gone", "new"]
 

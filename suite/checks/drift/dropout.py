@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from suite.baseline import Baseline
 from suite.checks.drift.bits import first_difference
-from suite.record import Record
+from suite.schema.baseline import Baseline
+from suite.schema.record import Record
 
 OUTDATED = (
     "The baseline was recorded with dropout off, so drift compared a second launch made that way, and cannot see a "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from suite.record import Summary
+from suite.schema.record import Summary
 
 RATE = "learning rate"
 BESIDE_TRAINING = "extra", "evaluation", "metric", "saved"

@@ -14,12 +14,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from suite.baseline import Baseline, Packed, Table, Total
-from suite.case import fingerprint
 from suite.checks import limits
 from suite.checks.drift import kinds
 from suite.checks.drift.allowance import Allowance
-from suite.record import Summary, Trace
+from suite.schema.baseline import Baseline, Packed, Table, Total
+from suite.schema.case import fingerprint
+from suite.schema.record import Summary, Trace
 
 MOST_PLAIN = 2000
 """Summaries that a file holds as plain numbers."""

@@ -12,8 +12,8 @@ from suite.checks import limits
 from suite.checks.drift import kinds
 from suite.checks.drift.allowance import MARGIN, Allowance
 from suite.checks.drift.differences import Difference, distance
-from suite.record import Scatter, Trace
-from suite.verdict import Finding
+from suite.schema.record import Scatter, Trace
+from suite.schema.verdict import Finding
 
 LAUNCHES = 5
 """Of each version. With fewer, a deviation is too often far below the true one."""

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from suite.checks import limits
 from suite.checks.common import ranks
-from suite.checks.first_layer import gaps, onset, sites, weights
+from suite.checks.first_layer import gaps, sites, weights
 from suite.checks.first_layer.gaps import Gap, Pair
-from suite.record import Record
+from suite.schema.record import Record
+from suite.schema.verdict import Finding
 from suite.trace.site import Phase, Site
-from suite.verdict import Finding
 
 __all__ = ["AGREES", "Found", "Pair", "Search"]
 
@@ -37,8 +37,8 @@ class Search:
         else:
             found = [gap for pair in self.pairs for gap in gaps.between(pair, named)]
             if any(pair.whole and "mp" in pair.ours.position.coordinates for pair in self.pairs):
-                found = onset.without_partial_sums(found, limit)
-        if gap := onset.first(found, limit, self._backward_limit):
+                found = gaps.without_partial_sums(found, limit)
+        if gap := gaps.onset(found, limit, self._backward_limit):
             return self._blame(gap)
         if not found or not all(pair.ours.complete and pair.theirs.complete for pair in self.pairs):
             return None

@@ -1,14 +1,16 @@
-"""How far a rank's recording lies from its counterpart's, at every point where a tensor enters or leaves a layer."""
+"""How far a rank's recording lies from its counterpart's wherever a tensor enters or leaves a layer, and where
+that begins to be more than the rounding, and the slices, of a healthy run.
+"""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from suite.checks.limits import BLIND
+from suite.checks.limits import BLIND, JUMP, ROUNDING_MARGIN
 from suite.trace.activations import Call, Crossing, Recording
 from suite.trace.marginals import Marginals, apart
 
@@ -134,3 +136,66 @@ def _values(pair: Pair, ours: Crossing, theirs: Crossing) -> list[float | None]:
 def _gradients(pair: Pair, ours: Crossing, theirs: Crossing) -> list[float | None]:
     both = ours.gradients.keys() & theirs.gradients.keys() if len(ours.values) == len(theirs.values) else ()
     return [pair.apart(ours.gradients[at] * pair.factor, theirs.gradients[at]) for at in both]
+
+
+def with_reference(ranks: dict[int, Recording], by_shard: dict[int, Recording]) -> list[Pair]:
+    """A reference that has one recording took the global batch."""
+    shards = len({each.position.shard for each in ranks.values()}) if len(by_shard) == 1 else 1
+    paired = ((rank, each, by_shard[each.position.shard if len(by_shard) > 1 else 0]) for rank, each in ranks.items())
+    return [Pair(rank, _renamed(ours, theirs.aliases), theirs, True, shards) for rank, ours, theirs in paired]
+
+
+def _renamed(recording: Recording, aliases: dict[str, str]) -> Recording:
+    """A script's pipeline numbers its layers. Each takes the name of the layer that has its weights when alone."""
+    if all(name == alias for name, alias in aliases.items()):
+        return recording
+    known = {"": ""}
+    for name, alias in aliases.items():
+        while (name := name.rpartition(".")[0]) and (alias := alias.rpartition(".")[0]):
+            known.setdefault(name, alias)
+
+    def renamed(name: str) -> str:
+        if name in aliases or name in known:
+            return aliases.get(name, known.get(name, name))
+        outer, _, last = name.rpartition(".")
+        return f"{renamed(outer)}.{last}" if outer else f"{name} of the ranks"
+
+    calls = [
+        replace(call, layer=renamed(call.layer), buffers={renamed(name): each for name, each in call.buffers.items()})
+        for call in recording.calls
+    ]
+    return replace(
+        recording,
+        calls=calls,
+        sublayers={renamed(name): each for name, each in recording.sublayers.items()},
+        weights={renamed(name): each for name, each in recording.weights.items()},
+        gradients={renamed(name): each for name, each in recording.gradients.items()},
+    )
+
+
+def onset(gaps: list[Gap], limit: float, backward_limit: float) -> Gap | None:
+    """The steepest rise on the way to the first gap that is past its limit.
+
+    A small fault may pass the limit only some layers later. Rounding that gathers layer by layer has no such rise.
+    """
+    worst, steepest, found = limit / ROUNDING_MARGIN, 0.0, None
+    for gap in sorted(gaps, key=lambda gap: (gap.when, gap.pair.rank)):
+        if gap.error / worst > steepest:
+            steepest, found = gap.error / worst, gap
+        if gap.error > (backward_limit if gap.backward else limit) and steepest >= JUMP:
+            return found
+        worst = max(worst, gap.error)
+    return None
+
+
+def without_partial_sums(gaps: list[Gap], limit: float) -> list[Gap]:
+    """A rank may hold one term of a sum, or its own arrangement of a tensor, until a layer round it puts that right."""
+    errors: dict[tuple[int, int, str], float] = {(gap.pair.rank, gap.number, gap.what): gap.error for gap in gaps}
+
+    def put_right(gap: Gap) -> bool:
+        end, number = "input's gradient" if gap.backward else "output", gap.call.parent
+        while number is not None and errors.get((gap.pair.rank, number, end), BLIND) > limit:
+            number = gap.pair.ours.calls[number].parent
+        return number is not None
+
+    return [gap for gap in gaps if gap.error < BLIND or not put_right(gap)]

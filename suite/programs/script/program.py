@@ -12,18 +12,18 @@ from typing import Any, NoReturn
 import paddle.distributed as dist
 
 from suite.capture.reporter import Reporter
-from suite.case import Case
-from suite.channel import Channel
 from suite.errors import UnsupportedError, UsageError
 from suite.patches import Patches
-from suite.problems import seeding
 from suite.programs import user_file
 from suite.programs.program import Program
-from suite.programs.script.course import Course
-from suite.record import Effect, Method, Note, Setup, Traits
-from suite.reference.base import Bench, Reference
-from suite.reference.own.copy import Copy
-from suite.reference.own.reference import OwnReference
+from suite.programs.script.running import ScriptRun
+from suite.reference.base import Connections, Reference
+from suite.reference.script.copy import Copy
+from suite.reference.script.reference import ScriptReference
+from suite.schema.case import Case
+from suite.schema.record import Effect, Method, Note, Setup, Traits
+from suite.trace.channel import Channel
+from suite.workloads import seeding
 
 STRATEGIES = "data_parallel", "sync_batch_norm", "single"
 SHIMS = (
@@ -77,8 +77,8 @@ class ScriptProgram(Program):
         return Setup(Method(mode, twins=False, draws="recorded"), traits=traits, shims=SHIMS)
 
     def run(self, reporter: Reporter) -> None:
-        course, mode = Course(reporter), reporter.task.mode
-        course.install()
+        script, mode = ScriptRun(reporter), reporter.task.mode
+        script.install()
         if self.resuming is None:
             reporter.note(
                 Note(Effect.SKIPS, "give the arguments that resume the script as model.resume_args", ("resume",))
@@ -91,20 +91,20 @@ class ScriptProgram(Program):
             except SystemExit as leaving:
                 if leaving.code:
                     raise
-            if course.watching:
-                course.watch.cutter.close_if_updated()
+            if script.watching:
+                script.watch.cutter.close_if_updated()
         except BaseException as error:
             # What follows the last step is the script's own affair, and so is what it makes of being stopped.
-            if not course.ending.stopped and (course.watching or mode == "resumed"):
+            if not script.ending.stopped and (script.watching or mode == "resumed"):
                 if isinstance(error, SystemExit) and isinstance(error.code, str):
                     reporter.note(Note(Effect.EXPLAINS, error.code, ("completion",)))
-                course.ending.raised()
+                script.ending.raised()
                 raise
-            if not course.ending.stopped:
+            if not script.ending.stopped:
                 reporter.note(Note(Effect.INFORMS, f"After its last step, the script ended with {error!r:.200}."))
-        if reporter.verifying and course.watching:
-            course.ending.fell_short(course.watch.taken, course.inventory)
-        course.conclude()
+        if reporter.verifying and script.watching:
+            script.ending.fell_short(script.watch.taken, script.inventory)
+        script.conclude()
 
     def run_alone(self, reference: Channel, leave: Callable[[], NoReturn], watched: tuple[int, ...]) -> NoReturn:
         """As a copy, which the reference steers."""
@@ -118,5 +118,5 @@ class ScriptProgram(Program):
         seeding.seed_all(self.case.seed, rank)
         user_file.run_as_main(self.path, arguments)
 
-    def reference(self, bench: Bench) -> Reference:
-        return OwnReference(bench)
+    def reference(self, connections: Connections) -> Reference:
+        return ScriptReference(connections)

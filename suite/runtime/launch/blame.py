@@ -6,9 +6,9 @@ import re
 import signal
 from collections.abc import Iterable
 
-from suite.messages import STREAMING, Progress
-from suite.record import BEFORE_TRAINING, Failure
 from suite.runtime.launch.worker import LOST, Worker
+from suite.schema.messages import STREAMING, Progress
+from suite.schema.record import BEFORE_TRAINING, Failure
 
 
 def broken(workers: Iterable[Worker]) -> list[Worker]:

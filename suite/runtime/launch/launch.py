@@ -11,16 +11,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from suite.channel import Address, Channel, Listener
 from suite.errors import CannotJudgeError
-from suite.messages import Ended, Hello, Progress, Role, Summon, Task
-from suite.record import BEFORE_TRAINING, Failure
 from suite.runtime.launch import blame, interrupt
 from suite.runtime.launch.servers import Server
 from suite.runtime.launch.spawn import Spawner
 from suite.runtime.launch.worker import LOST, Worker, worker_name
-from suite.views.keeper import Views
-from suite.views.view import View
+from suite.runtime.sandbox.keeper import Sandboxes
+from suite.runtime.sandbox.sandbox import Sandbox
+from suite.schema.messages import Ended, Hello, Progress, Role, Summon, Task
+from suite.schema.record import BEFORE_TRAINING, Failure
+from suite.trace.channel import Address, Channel, Listener
 
 POLL = 0.1
 GRACE = 0.4
@@ -44,7 +44,7 @@ class Launch:
         roles: Sequence[Role],
         listen: Listen,
         devices: Sequence[str] = (),
-        views: Views | None = None,
+        sandboxes: Sandboxes | None = None,
     ) -> None:
         self.task, self._nodes, self._listen = task, nodes, listen
         self.checkpoints: dict[int, bytes] = {}
@@ -57,16 +57,16 @@ class Launch:
         self._callers: dict[str, Address] = {}
         self._inbox: queue.Queue[tuple[Worker, Any]] = queue.Queue()
         self._waiting: list[Worker] = []
-        self._views, self._held = views, contextlib.ExitStack()
-        self._view_of: dict[str, View] = {}
+        self._sandboxes, self._held = sandboxes, contextlib.ExitStack()
+        self._view_of: dict[str, Sandbox] = {}
         self._listener = Listener(task.case.launcher.host, self._serve)
         self._spawner = Spawner(task.case, nodes, self._listener.address, list(devices))
 
     def __enter__(self) -> Launch:
         with contextlib.ExitStack() as on_error:
             on_error.push(self)
-            if self._views:
-                self._make_views(self._views)
+            if self._sandboxes:
+                self._make_views(self._sandboxes)
             if self.ranks:
                 self._spawner.ranks()
             for worker in self.workers.values():
@@ -83,8 +83,8 @@ class Launch:
                 worker.log.closed.wait(1)
                 worker.channel.close()
         self._held.close()
-        if self._views and self.port_was_taken:
-            self._views.try_again(self._view_of[self.ranks[0].name])
+        if self._sandboxes and self.port_was_taken:
+            self._sandboxes.try_again(self._view_of[self.ranks[0].name])
 
     @property
     def everyone(self) -> dict[str, Worker]:
@@ -94,17 +94,17 @@ class Launch:
         for number in range(wanted.count):
             worker = Worker(wanted.role, sum(each.role == wanted.role for each in self.copies.values()))
             self.copies[worker.name], self._callers[worker.name] = worker, wanted.address
-            if self._views:
-                self._view_of[worker.name] = self._held.enter_context(self._views.for_helper(self.task.case))
+            if self._sandboxes:
+                self._view_of[worker.name] = self._held.enter_context(self._sandboxes.for_helper(self.task.case))
             self._spawner.helper(worker.role, worker.rank, wanted.beside[number] if wanted.beside else None)
 
-    def _make_views(self, views: Views) -> None:
+    def _make_views(self, sandboxes: Sandboxes) -> None:
         """The ranks share one, and every other worker has its own."""
         for name, worker in self.workers.items():
             if worker.role != "rank":
-                self._view_of[name] = self._held.enter_context(views.for_helper(self.task.case))
+                self._view_of[name] = self._held.enter_context(sandboxes.for_helper(self.task.case))
         if self.ranks:
-            shared = self._held.enter_context(views.for_ranks(self.task.case, self.task.mode))
+            shared = self._held.enter_context(sandboxes.for_ranks(self.task.case, self.task.mode))
             self._view_of |= {rank.name: shared for rank in self.ranks}
 
     def _serve(self, channel: Channel) -> None:

@@ -8,13 +8,13 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from suite.case import fingerprint
 from suite.checks.limits import Tolerance
 from suite.checks.retention import Retention
-from suite.messages import Called, Checkpoint, Compared, Digests, Lost, Marked, Patched, Task, Turn, TwinStep
-from suite.record import Build, Divergence, Note, Rank, Record, Rewrite, Step, Summary, Trace
 from suite.runtime.launch.launch import Launch
 from suite.runtime.launch.worker import Worker
+from suite.schema.case import fingerprint
+from suite.schema.messages import Called, Checkpoint, Compared, Digests, Lost, Marked, Patched, Task, Turn, TwinStep
+from suite.schema.record import Build, Divergence, Note, Rank, Record, Rewrite, Step, Summary, Trace
 from suite.trace.mesh import Position
 
 Sketches = dict[str, tuple[float, ...]]

@@ -17,13 +17,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from suite.case import Case
-from suite.channel import Channel, Listener
 from suite.devices.kinds import LOAD_VIRTUAL, VIRTUAL
 from suite.errors import CannotJudgeError, UsageError
-from suite.record import Build
 from suite.runtime.launch import interrupt
-from suite.runtime.launch.log import Log
+from suite.runtime.launch.worker import Log
+from suite.schema.case import Case
+from suite.schema.record import Build
+from suite.trace.channel import Channel, Listener
 
 BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
 IMPORT_SECONDS = 300

@@ -10,13 +10,13 @@ import socket
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 
-from suite.case import Case
-from suite.channel import Address
 from suite.devices import kinds
 from suite.errors import CannotJudgeError
-from suite.messages import REPEATING, WORKER_VARIABLE, Role
 from suite.runtime.launch.servers import BOOT, Server
 from suite.runtime.launch.worker import worker_name
+from suite.schema.case import Case
+from suite.schema.messages import REPEATING, WORKER_VARIABLE, Role
+from suite.trace.channel import Address
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,59 @@
-"""What the controller knows of one worker."""
+"""A worker as the controller sees it, with its log."""
 
 from __future__ import annotations
 
+import codecs
+import contextlib
+import io
+import threading
 import time
 from dataclasses import dataclass, field, replace
 
-from suite.channel import Channel
-from suite.messages import Ended, Hello, Progress, Role
+from suite import redaction
 from suite.redaction import masked, secrets
-from suite.runtime.launch.log import Log
+from suite.schema.messages import Ended, Hello, Progress, Role
+from suite.trace.channel import Channel
+
+KEPT = 512 * 1024
+"""Bytes kept of the start, and again of the end."""
+
+
+class Log:
+    def __init__(self) -> None:
+        self._start, self._end, self._dropped = b"", b"", 0
+        self._secrets = redaction.secrets()
+        self._held = ""
+        """The last characters read, which may be the first half of a secret."""
+        self._lock = threading.Lock()
+        self.closed = threading.Event()
+
+    def drain(self, stream: io.BufferedIOBase) -> None:
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        longest = max(map(len, self._secrets), default=0)
+        with contextlib.suppress(OSError):
+            while chunk := stream.read1(KEPT):
+                with self._lock:
+                    text = redaction.masked(self._held + decoder.decode(chunk), self._secrets)
+                    safe = max(0, len(text) - longest)
+                    self._keep(text[:safe].encode())
+                    self._held = text[safe:]
+        self.closed.set()
+
+    def _keep(self, chunk: bytes) -> None:
+        room = KEPT - len(self._start)
+        self._start += chunk[:room]
+        end = self._end + chunk[room:]
+        self._dropped += max(0, len(end) - KEPT)
+        self._end = end[-KEPT:]
+
+    def text(self) -> str:
+        with self._lock:
+            gap = f"\n[{self._dropped:,} bytes left out]\n".encode() if self._dropped else b""
+            return (self._start + gap + self._end).decode(errors="replace") + self._held
+
+    def last(self, lines: int) -> str:
+        return "\n".join(line[:300] for line in self.text().rstrip().splitlines()[-lines:])
+
 
 LONGEST_ERROR = 500
 LOST = Ended("vanished")

@@ -15,15 +15,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
-from suite import git
-from suite.channel import Address, Channel
 from suite.devices.kinds import VIRTUAL
 from suite.devices.virtual import errors
-from suite.messages import REPEATING, WORKER_VARIABLE, Ended, Hello, Progress, Task
-from suite.record import BEFORE_TRAINING
+from suite.runtime.sandbox import entering
 from suite.runtime.worker import reaping
 from suite.runtime.worker.boot import mount
-from suite.views import entering
+from suite.schema.messages import REPEATING, WORKER_VARIABLE, Ended, Hello, Progress, Task
+from suite.schema.record import BEFORE_TRAINING
+from suite.trace.channel import Address, Channel
+from suite.vcs import git
 
 PEER_GONE = re.compile(r"Connection (closed|reset) by peer|Timed out waiting|Broken pipe|Socket (closed|unexpectedly)")
 OURS = str(Path(__file__).parents[2])

@@ -11,8 +11,8 @@ from typing import Any
 
 import paddle
 
-from suite.channel import send_at_once
 from suite.patches import Patches
+from suite.trace.channel import send_at_once
 
 
 def hasten(hosts: bool, waiting: Callable[[], None]) -> None:

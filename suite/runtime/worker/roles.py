@@ -15,26 +15,26 @@ from typing import NoReturn
 import numpy as np
 import paddle
 
-from suite import compat
+from suite import shims
 from suite.capture import collectives
 from suite.capture.reporter import Reporter
 from suite.capture.sublayers import SublayerTap
-from suite.channel import Address, Channel
 from suite.checks.limits import Tolerance
 from suite.devices import local
 from suite.errors import UnsupportedError, UsageError
-from suite.messages import Called, Inspected, Progress, Role, Summon, Task
-from suite.problems import components, precision, seeding
-from suite.problems.workloads import WorkloadProblem
 from suite.programs import loading
 from suite.programs.program import Program, Strategy
 from suite.programs.script.program import ScriptProgram
-from suite.record import BEFORE_TRAINING
-from suite.reference import copies, spread, twin, updaters
-from suite.reference.base import Bench
-from suite.reference.replay import Replay
-from suite.runtime.worker import diagnosis, rendezvous
+from suite.reference.base import Connections
+from suite.reference.model import helper, helpers, perturbed, updaters
+from suite.reference.model.replay import Replay
+from suite.runtime.worker import device_trial, rendezvous
+from suite.schema.messages import Called, Inspected, Progress, Role, Summon, Task
+from suite.schema.record import BEFORE_TRAINING
+from suite.trace.channel import Address, Channel
 from suite.trace.stream import Inbox
+from suite.workloads import components, precision, seeding
+from suite.workloads.model import ModelWorkload
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,12 @@ class Assignment:
     def summon(self, address: Address, count: int) -> None:
         self.control.send(Summon(address, count))
 
-    def bench(self) -> Bench:
+    def connections(self) -> Connections:
         case, setup, send = self.task.case, self.task.setup, self.control.send
         sublayers = SublayerTap(self.task.watched, case.tree, send) if self.task.watched else None
-        branches = functools.cache(lambda: spread.summon(case, send, self.alive))
+        branches = functools.cache(lambda: helpers.summon(case, send, self.alive))
         tolerance = Tolerance(case.precision, setup.arithmetic)
-        return Bench(case, setup, tolerance, self.alive, send, self.summon, send, sublayers, branches)
+        return Connections(case, setup, tolerance, self.alive, send, self.summon, send, sublayers, branches)
 
     def prepare(self, exact: bool) -> None:
         """`exact` asks for kernels and dropout that another process can repeat."""
@@ -88,10 +88,10 @@ def rank(given: Assignment) -> None:
     task, case = given.task, given.task.case
     given.prepare(exact=task.verifying)
     telling = task.verifying and task.setup.traits.shims_on_offer
-    compat.apply(task.setup.shims, (lambda shim: given.control.send(Called(shim))) if telling else None)
+    shims.apply(task.setup.shims, (lambda shim: given.control.send(Called(shim))) if telling else None)
     rendezvous.hasten(given.rank == 0, lambda: given.control.send(Progress(BEFORE_TRAINING, 1)))
     if task.mode == "diagnosis":
-        for message in diagnosis.collectives():
+        for message in device_trial.collectives():
             given.control.send(message)
         return
     program = loading.load(case, task.pool)
@@ -109,8 +109,8 @@ def reference(given: Assignment) -> None:
     inbox = Inbox(case.launcher.host, case.world_size, *((others.share, others.inboxes) if others else ()))
     with contextlib.closing(inbox):
         send(inbox.listener.address)
-        bench = replace(given.bench(), updaters=others)
-        for compared in given.program_alone().reference(bench).compare(inbox):
+        connections = replace(given.connections(), updaters=others)
+        for compared in given.program_alone().reference(connections).compare(inbox):
             given.control.send(compared)
 
 
@@ -118,10 +118,12 @@ def copy(given: Assignment) -> None:
     assert given.task.reference
     program = given.program_alone()
     if isinstance(program, Strategy):
-        copies.serve(Replay(program.problem, given.task.setup.reference, given.alive), given.task.reference, given.rank)
+        helper.serve(
+            Replay(program.workload, given.task.setup.reference, given.alive), given.task.reference, given.rank
+        )
         return
     assert isinstance(program, ScriptProgram)
-    compat.apply(given.task.setup.shims)
+    shims.apply(given.task.setup.shims)
     program.run_alone(Channel.connect(given.task.reference), given.leave, given.task.watched)
 
 
@@ -129,7 +131,7 @@ def updater(given: Assignment) -> None:
     def model() -> Replay:
         program = given.program_alone()
         assert isinstance(program, Strategy)
-        return Replay(program.problem, given.task.setup.reference, given.alive)
+        return Replay(program.workload, given.task.setup.reference, given.alive)
 
     assert given.task.reference
     updaters.serve(model, given.task.case, given.task.reference, given.rank)
@@ -139,7 +141,7 @@ def free_twin(given: Assignment, sign: int) -> None:
     os.nice(5)  # the next case's ranks may have started, and their steps are timed
     program = given.program_alone()
     assert isinstance(program, Strategy)
-    for step in twin.run(program.problem, given.bench(), [sign]):
+    for step in perturbed.run(program.workload, given.connections(), [sign]):
         given.control.send(step)
 
 
@@ -154,10 +156,10 @@ def inspector(given: Assignment) -> None:
         setup = program.inspect()
         if not case.on_host:  # a static or fused kernel need not match the eager one
             setup = replace(setup, arithmetic=replace(setup.arithmetic, same=False))
-        found = Inspected(replace(setup, shims=compat.in_use(case, setup.shims)), program.input_shape())
+        found = Inspected(replace(setup, shims=shims.in_use(case, setup.shims)), program.input_shape())
         if isinstance(program, Strategy):
-            problem = program.problem
-            found = replace(found, small=problem.is_small(), workload=isinstance(problem, WorkloadProblem))
+            workload = program.workload
+            found = replace(found, small=workload.is_small(), workload=isinstance(workload, ModelWorkload))
     except UnsupportedError as error:
         found = Inspected(unsupported=str(error))
     except UsageError as error:

@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import NoReturn
 
 from suite import lazy
-from suite.channel import Address, Channel
 from suite.devices.kinds import LOAD_VIRTUAL
 from suite.devices.virtual import plugin
 from suite.errors import UsageError
-from suite.record import Build
 from suite.runtime.worker import process, reaping
+from suite.schema.record import Build
+from suite.trace.channel import Address, Channel
 
 SELDOM_USED = "paddle.utils.cpp_extension", "paddle.utils.cpp_extension.extension_utils", "httpx"
 """Paddle compiles and downloads with these, and they take a quarter of its import."""
@@ -69,7 +69,7 @@ def _import_paddle() -> Build:
 
     with lazy.put_off(*SELDOM_USED):
         import paddle  # noqa: F401
-    import suite.programs.data_parallel  # with what all eager strategies share, or each worker would import that
+    import suite.programs.strategies.data_parallel  # or each worker would import what strategies share
     import suite.runtime.worker.rehearsal  # noqa: F401
     from suite.devices import mkl, survey
 

@@ -1,0 +1,1 @@
+"""What only a script needs watched: it says nothing of its steps, its model or its data."""

@@ -1,0 +1,114 @@
+"""Writes down what a copy of the script will need to take each step again."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import nn
+
+from suite.capture import layers
+from suite.capture.holdings import Holdings
+from suite.capture.inventory import Inventory
+from suite.capture.reporter import Reporter, StepResult
+from suite.capture.script import generators
+from suite.capture.script.loaders import Loaders
+from suite.capture.script.observations import Observations, arrays, output_hook
+from suite.capture.taps import Taps
+from suite.trace import nests
+from suite.trace.arrays import summarised
+from suite.trace.kinds import Key, Kind
+from suite.trace.steps import ForwardPass, Local, ScriptStep
+
+PRECISIONS = {"float16": "fp16", "bfloat16": "bf16"}
+
+
+def trains(layer: nn.Layer | None) -> bool:
+    return paddle.is_grad_enabled() and (layer is None or layer.training)
+
+
+class StepInputs:
+    def __init__(self, reporter: Reporter, inventory: Inventory, holdings: Holdings) -> None:
+        self._reporter, self._inventory, self._holdings = reporter, inventory, holdings
+        self.loaders = Loaders(reporter.clock)
+        self.observations = Observations(reporter.clock, reporter.rank)
+        self._precision: str | None = None
+        self._has_trained = False
+        self._next_step()
+
+    def _next_step(self) -> None:
+        self.step, self.start, self._rows = ScriptStep(), Local(), 0
+
+    def install(self, taps: Taps, at_first_batch: Callable[[], object]) -> None:
+        self.loaders.install(taps, at_first_batch)
+        self.observations.install(taps)
+        taps.precede(paddle.amp, "auto_cast", self._autocast)
+
+    def _autocast(self, enable: bool = True, *given: Any, dtype: str = "float16", **options: Any) -> None:
+        if enable and self._reporter.case.device != "cpu":
+            self._precision = PRECISIONS.get(given[3] if len(given) > 3 else dtype, self._precision)
+
+    @contextlib.contextmanager
+    def forward(self, layer: nn.Layer, inputs: Any) -> Iterator[None]:
+        with self._reporter.clock.paused():
+            self.observations.tap_loggers()
+            # Before its first backward pass a script may only be trying its network out, to wrap or load it after.
+            if paddle.is_grad_enabled() and not (self.start.arrays and self._has_trained):
+                self._read_start()
+            if trains(layer):
+                given = list(arrays(inputs))
+                self._rows += len(np.atleast_1d(given[0])) if given else 0
+                self.step.forwards.append(ForwardPass(generators.save(), given if self.loaders.fresh else None))
+            self.loaders.forward(trains(layer))
+        with contextlib.ExitStack() as hooks:
+            if not layer.training:
+                hooks.enter_context(self.observations.evaluating(layer))
+            elif trains(layer) and len(self.step.forwards) == 1:
+                hooks.enter_context(output_hook(layer, self._keep_first))
+            yield
+
+    def _keep_first(self, output: Any) -> None:
+        tensor = next((leaf for leaf in nests.leaves(output) if isinstance(leaf, paddle.Tensor)), None)
+        if tensor is not None and tensor.is_dense() and tensor.ndim > 1 and tensor.shape[0]:
+            with self._reporter.clock.paused():
+                self.step.first_output = layers.array(tensor.detach()[0])
+
+    def _read_start(self) -> None:
+        """Every tensor that the forward pass may use, a teacher's included."""
+        held, self.start = self._holdings.values(self._inventory.everything()), Local()
+        for key, array in held.arrays.items():
+            self.start.add(Key(Kind.START, key.name), array, held.placements.get(key, ()))
+
+    def backward(self, unexchanged: bool) -> None:
+        self._has_trained = True
+        self.loaders.backward()
+        self.step.unexchanged.append(unexchanged)
+
+    def close(self, result: StepResult, collective: str) -> None:
+        """Add the step_inputs to the step's result."""
+        step, reporter, trained = self.step, self._reporter, self._inventory.trained()
+        step.loaders, step.batches = list(self.loaders.names.in_order), self.loaders.take_step()
+        step.collective, step.synchronised = collective, frozenset(reporter.shared_buffers)
+        halves = (PRECISIONS[str(p.dtype).rpartition(".")[2]] for p in trained.values() if p.dtype in layers.HALF)
+        step.precision = next(halves, self._precision)
+        step.obstacle = step.obstacle or self.loaders.obstacle
+        if summarised(reporter.step, reporter.case.verified_steps - 1):
+            owned = self._inventory.tensors()
+            for key, array in self.start.arrays.items():
+                if key.name not in owned:
+                    self.observations.add(f"extra {key.name}", array)
+        step.observed = self.observations.take_step()
+        result.script, result.beside = step, self.start
+        self._add_samples(result)
+        self._next_step()
+
+    def _add_samples(self, result: StepResult) -> None:
+        batches = [batch for taken in self.step.batches.values() for batch in taken if batch]
+        if batches and all(batch.indices is not None and batch.data_set for batch in batches):
+            samples = tuple(index for batch in batches for index in batch.indices or ())
+            self.step.takes_share = self._rows < len(batches[0].indices or ())
+            if not self.step.takes_share:
+                result.samples, result.data_set = samples, " ".join(dict.fromkeys(b.data_set for b in batches))

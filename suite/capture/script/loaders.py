@@ -1,0 +1,232 @@
+"""The batches that a script takes from Paddle's `DataLoader`, labels and augmentations included."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import random
+import select
+import signal
+import sys
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle.io.dataloader import dataloader_iter, fetcher
+
+from suite.capture import layers
+from suite.capture.clock import Clock
+from suite.capture.script import generators
+from suite.capture.taps import Taps
+from suite.patches import Patches
+from suite.trace import nests
+from suite.trace.arrays import Array
+from suite.trace.digests import digest
+from suite.trace.steps import LoadedBatch, LoaderId
+
+MOST_BYTES = 2**30
+"""Of one rank's batches in one step."""
+FINGERPRINT_SECONDS = 10
+ITERATORS = dataloader_iter._DataLoaderIterSingleProcess, dataloader_iter._DataLoaderIterMultiProcess
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """A tensor of a batch, out of Paddle's hands."""
+
+    values: Array
+    dtype: str
+
+    @staticmethod
+    def of(leaf: Any) -> Any:
+        if not isinstance(leaf, paddle.Tensor):
+            return leaf
+        return Frozen(layers.array(leaf), str(leaf.dtype).rpartition(".")[2])
+
+    @staticmethod
+    def thawed(leaf: Any) -> Any:
+        return paddle.to_tensor(leaf.values).astype(leaf.dtype) if isinstance(leaf, Frozen) else leaf
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Rides with a batch from the thread or process that made it. Paddle passes on what it does not know."""
+
+    indices: tuple[int, ...] | None
+    samples: bytes | None
+
+
+def _pickled(value: Any) -> bytes | None:
+    with contextlib.suppress(Exception):
+        return pickle.dumps(value)
+    return None
+
+
+class Names:
+    """Gives each loader its id."""
+
+    def __init__(self) -> None:
+        self._ids: weakref.WeakKeyDictionary[Any, LoaderId] = weakref.WeakKeyDictionary()
+        self.in_order: list[LoaderId] = []
+
+    def of(self, loader: Any) -> LoaderId:
+        """Call it from the tap on `__iter__`."""
+        if loader not in self._ids:
+            frame, lines = sys._getframe(), list[str]()
+            while frame and len(lines) < 2:
+                if not frame.f_globals.get("__name__", "").startswith("suite."):
+                    lines.append(f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}")
+                frame = frame.f_back  # type: ignore[assignment]
+            site = " ".join(lines)
+            self._ids[loader] = LoaderId(site, sum(each.site == site for each in self.in_order))
+            self.in_order.append(self._ids[loader])
+        return self._ids[loader]
+
+
+@dataclass
+class _Use:
+    """What has become of one loader."""
+
+    data_set: str
+    length: int
+    epoch: int = -1
+    batches: list[LoadedBatch | None] = field(default_factory=list)
+    trains: bool = False
+    evaluates: bool = False
+    just_evaluated: bool = False
+    """Its last batch was followed by a forward pass that trained nothing."""
+
+
+class Loaders:
+    """A loader feeds training if a backward pass follows its batch. Those of the others are not kept."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.names, self._clock = Names(), clock
+        self._uses: dict[LoaderId, _Use] = {}
+        self._bytes = 0
+        self.fresh = False
+        """A batch has been taken since the last forward pass that trained."""
+        self.obstacle = ""
+
+    def install(self, taps: Taps, at_first_batch: Callable[[], object]) -> None:
+        for kind in fetcher._MapDatasetFetcher, fetcher._IterableDatasetFetcher:
+            taps.patches.around(kind, "fetch")(_with_receipt)
+
+        @taps.patches.around(paddle.io.DataLoader, "__iter__")
+        def _(iterate: Any, loader: Any) -> Any:
+            if not taps.listening:
+                return iterate(loader)
+            if not self._uses:
+                at_first_batch()
+            if (name := self.names.of(loader)) not in self._uses:
+                with self._clock.paused():
+                    self._uses[name] = _Use(*_fingerprint(loader.dataset))
+            self._uses[name].epoch += 1
+            self._uses[name].just_evaluated = False  # a look at one batch, for a summary say, is no evaluation
+            iterator = iterate(loader)
+            iterator.watched_as = name
+            return iterator
+
+        def take(original: Any, iterator: Any) -> Any:
+            use = self._uses[iterator.watched_as] if taps.listening and hasattr(iterator, "watched_as") else None
+            try:
+                batch = original(iterator)
+            except StopIteration:
+                self._taken(use, None, None)
+                raise
+            if not (isinstance(batch, list) and len(batch) == 2 and isinstance(batch[1], Receipt)):
+                return batch
+            self._taken(use, *batch)
+            return batch[0]
+
+        for kind in ITERATORS:
+            taps.patches.around(kind, "__next__")(take)
+
+    def _taken(self, use: _Use | None, batch: Any, receipt: Receipt | None) -> None:
+        if use is None or use.evaluates:
+            return
+        if use.just_evaluated and not use.trains:
+            use.evaluates, use.batches = True, []
+        elif receipt is None:
+            use.batches.append(None)
+        elif not self.obstacle:
+            with self._clock.paused():
+                self._keep(use, _pickled(nests.mapped(Frozen.of, batch)), receipt)
+
+    def _keep(self, use: _Use, content: bytes | None, receipt: Receipt) -> None:
+        self._bytes += len(content or b"") + len(receipt.samples or b"")
+        if content is None or self._bytes > MOST_BYTES:
+            why = "cannot be pickled" if content is None else f"take over {MOST_BYTES >> 20} MiB in one step"
+            self.obstacle = f"the script's batches {why}"
+            return
+        where = use.data_set, use.length, use.epoch
+        use.batches.append(LoadedBatch(content, receipt.indices, receipt.samples, generators.save(), *where))
+        use.just_evaluated, self.fresh = False, True
+
+    def forward(self, trains: bool) -> None:
+        for use in self._uses.values():
+            use.just_evaluated = not trains and bool(use.batches)
+        self.fresh &= not trains
+
+    def backward(self) -> None:
+        for use in self._uses.values():
+            use.trains |= any(use.batches)
+
+    def peek(self) -> list[LoadedBatch]:
+        """The open step's batches."""
+        return [batch for use in self._uses.values() if use.trains for batch in use.batches if batch]
+
+    def take_step(self) -> dict[LoaderId, list[LoadedBatch | None]]:
+        found = {name: use.batches for name, use in self._uses.items() if use.trains}
+        for name in found:
+            self._uses[name].batches = []
+        self._bytes = 0
+        return found
+
+
+def _with_receipt(fetch: Any, source: Any, indices: Any, *rest: Any, **options: Any) -> Any:
+    samples = None
+    with Patches("capture") as patches:
+        if source.collate_fn and not getattr(source.collate_fn, "__module__", "").startswith("paddle.io."):
+            collate = source.collate_fn
+
+            def keeping(given: Any) -> Any:
+                nonlocal samples
+                samples = _pickled(given)
+                return collate(given)
+
+            patches.set(source, "collate_fn", keeping)
+        batch = fetch(source, indices, *rest, **options)
+    numbers = None
+    if isinstance(source, fetcher._MapDatasetFetcher):
+        with contextlib.suppress(TypeError, ValueError):  # a sampler may give keys of any kind
+            numbers = tuple(map(int, indices if source.auto_collate_batch else [indices]))
+    return None if batch is None else [batch, Receipt(numbers, samples)]
+
+
+def _fingerprint(data_set: Any) -> tuple[str, int]:
+    """Of a few samples, augmented alike on every rank, and the length. A child reads them, so that no state moves."""
+    if isinstance(data_set, paddle.io.IterableDataset) or not hasattr(data_set, "__len__"):
+        return "", 0
+    (reading, writing), length = os.pipe(), len(data_set)
+    if not (child := os.fork()):
+        try:
+            for seed in random.seed, np.random.seed, paddle.seed:
+                seed(0)
+            leaves = nests.leaves([data_set[index] for index in (0, length // 2, length - 1)])
+            arrays = (np.asarray(layers.array(leaf) if isinstance(leaf, paddle.Tensor) else leaf) for leaf in leaves)
+            os.write(writing, digest(np.array(length), *(each for each in arrays if each.dtype != object)).encode())
+        finally:
+            os._exit(0)
+    os.close(writing)
+    found = os.read(reading, 64).decode() if select.select([reading], [], [], FINGERPRINT_SECONDS)[0] else ""
+    os.close(reading)
+    with contextlib.suppress(ProcessLookupError, ChildProcessError):
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+    return found, length

@@ -1,0 +1,235 @@
+"""Watches a script, which says nothing of its steps, its loss or its data: all that is read off its calls."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import nn
+
+from suite.capture import groups, layers, recipes, taps
+from suite.capture.holdings import Pairs
+from suite.capture.inventory import Inventory, is_wrapper
+from suite.capture.reporter import Reporter
+from suite.capture.script.exchange import Exchange, comparable
+from suite.capture.script.inputs import StepInputs
+from suite.capture.script.observations import arrays
+from suite.capture.script.process_meshes import ProcessMeshes
+from suite.capture.watch import Watch
+from suite.errors import UnsupportedError
+from suite.schema.record import Effect, Note
+from suite.trace import nests
+from suite.trace.digests import digest
+from suite.trace.kinds import Kind
+from suite.trace.steps import Local
+
+
+class Cutter:
+    """A step ends once every trained weight has been updated, or else at the first forward pass after an update."""
+
+    def __init__(self, inventory: Inventory, close: Callable[[], None]) -> None:
+        self._inventory, self._close = inventory, close
+        self._updated: set[str] = set()
+
+    def close_if_updated(self) -> None:
+        if self._updated:
+            self._updated = set()
+            self._close()
+
+    @contextlib.contextmanager
+    def update(self, optimizer: Any) -> Iterator[None]:
+        names = self._inventory.trained(optimizer).keys()
+        if self._updated & names:
+            self.close_if_updated()
+        yield
+        self._updated |= names
+        if self._updated >= self._inventory.trained().keys():
+            self.close_if_updated()
+
+
+class Losses:
+    """A script's loss is the sum of what it calls `backward` on, before a scaler multiplies it."""
+
+    def __init__(self) -> None:
+        self.unscaled: paddle.Tensor | None = None
+        self._values: list[float] = []
+
+    def backward(self, roots: Any) -> None:
+        roots, self.unscaled = roots if self.unscaled is None else self.unscaled, None
+        if isinstance(roots, paddle.Tensor) and roots.is_dist() and roots._is_initialized():
+            roots = groups.local(roots)[0]
+        self._values += [float(array.sum(dtype=np.float64)) for array in arrays(roots)]
+
+    def take(self) -> float | None:
+        values, self._values = self._values, []
+        return sum(values) if values else None
+
+
+class ScriptWatch(Watch):
+    """Each step begins as the one before it ends, so that its time includes loading its data."""
+
+    def __init__(self, reporter: Reporter, finished: Callable[[], None]) -> None:
+        """`finished` is called once the last step has been reported."""
+        super().__init__(reporter)
+        self.taken = 0
+        reporter.streams_start = False  # stages reach their first backward pass one after another, and must not wait
+        self.cutter = Cutter(self.inventory, self._close)
+        self.step_inputs = StepInputs(reporter, self.inventory, self.holdings)
+        self._exchange, self._meshes = Exchange(self.inventory, self.clock), ProcessMeshes()
+        self._finished, self._begun, self._losses = finished, False, Losses()
+        self._inputs: list[str] = []
+        self._last_inputs = ""
+
+    def install(self, listener: taps.TapListener | None = None) -> taps.Taps:
+        installed, exchange = super().install(listener), self._exchange
+        self._meshes.install(installed.patches)
+        if self.verifying:
+            self.step_inputs.install(installed, self.draws.take)  # what is drawn before the first batch is only set-up
+            installed.precede(paddle.DataParallel, "forward", lambda own, *_, **__: exchange.passed_through(own))
+            installed.precede(paddle.distributed, "all_reduce", lambda tensor, *_, **__: exchange.by_hand(tensor))
+            installed.precede(paddle.amp.AmpScaler, "_unscale", lambda *_, **__: exchange.settle())
+            for name in "clip_grad_norm_", "clip_grad_value_":
+                installed.precede(nn.utils, name, lambda *_, **__: exchange.clipping())
+        return installed
+
+    @property
+    def replicates_whole(self) -> bool:
+        """Whether every rank holds and updates the whole model, with gradients that it exchanges in plain sight."""
+        wrappers = [each for each in self.inventory.layers() if is_wrapper(each)]
+        plain = all(isinstance(each, paddle.DataParallel) for each in wrappers)
+        return plain and not self._meshes.in_use and groups.mesh().axes.keys() <= {"dp"}
+
+    @contextlib.contextmanager
+    def forward(self, layer: Any, inputs: Any) -> Iterator[None]:
+        if paddle.is_grad_enabled():
+            self.cutter.close_if_updated()
+        if self.verifying and paddle.is_grad_enabled():
+            with self.clock.paused():
+                given = list(arrays([layers.own_part(leaf) for leaf in nests.leaves(inputs)]))
+                self._inputs += [digest(*given)] if given else []
+        accounted = self.step_inputs.forward(layer, inputs) if self.verifying else contextlib.nullcontext()
+        with accounted, super().forward(layer, inputs):
+            yield
+
+    def scaled(self, scaler: Any, loss: paddle.Tensor) -> None:
+        self._losses.unscaled = loss if self.verifying else None
+        super().scaled(scaler, loss)
+
+    @contextlib.contextmanager
+    def backward(self, roots: Any, seeded: bool) -> Iterator[None]:
+        self._open()
+        with contextlib.ExitStack() as stack:
+            if self.verifying:
+                with self.clock.paused():
+                    whole = self.replicates_whole
+                    self.step_inputs.backward(whole and not self._exchange.is_synchronising)
+                    if not (seeded and groups.mesh()["pp"] > 1):
+                        self._losses.backward(roots)
+                if whole:
+                    stack.enter_context(self._exchange.backward())
+            with super().backward(roots, seeded):
+                yield
+
+    @contextlib.contextmanager
+    def update(self, optimizer: Any, scaler: Any) -> Iterator[None]:
+        self._open()
+        with self.cutter.update(optimizer):
+            self._hold(optimizer, old=True)
+            passes = len(self.step_inputs.step.unexchanged)
+            with super().update(optimizer, scaler):
+                yield
+            if len(self.step_inputs.step.unexchanged) > passes:
+                self.step_inputs.step.obstacle = f"{type(optimizer).__name__} takes its own backward passes"
+            self._hold(optimizer, old=False)
+
+    def _hold(self, optimizer: Any, old: bool) -> None:
+        """On either side of the update, since a script may change weights between its updates."""
+        if self.verifying:
+            with self.clock.paused():
+                weights = self.holdings.values(self.inventory.trained(optimizer), old)
+                self.result.tensors |= weights | self.holdings.state(optimizer, old)
+
+    def rate_name(self, optimizer: Any) -> str | None:
+        return self.inventory.optimizer_name(optimizer)
+
+    @contextlib.contextmanager
+    def receive(self, optimizer: Any, pairs: Pairs) -> Iterator[None]:
+        with super().receive(optimizer, pairs):
+            if self.verifying:
+                with self.clock.paused():
+                    self._note_schedule(optimizer)
+                    self._write_down(optimizer, self.inventory.trained(optimizer))
+            yield
+
+    def _note_schedule(self, optimizer: Any) -> None:
+        if (name := self.rate_name(optimizer)) and hasattr(optimizer._learning_rate, "last_epoch"):
+            self.step_inputs.step.schedules[name] = optimizer._learning_rate.last_epoch
+
+    def _write_down(self, optimizer: Any, named: layers.Parameters) -> None:
+        """What lets the exchange and the update be repeated without the script."""
+        step = self.step_inputs.step
+        if not self.replicates_whole:
+            step.all_written = False
+            why = "the ranks do not each exchange and update the whole model's own gradients"
+            self.reporter.note(Note(Effect.SKIPS, why, ("reduction",)))
+            return
+        if named.keys() <= self._exchange.taken:  # an optimizer receives its groups one by one
+            return
+        gradients = layers.gradients(named)
+        self.result.tensors |= Local(self._exchange.take(named, gradients))
+        if gradients and not comparable(named):
+            self.reporter.note(Note(Effect.SKIPS, "the weights are in half precision", ("reduction",)))
+        try:
+            step.recipes.append(copy.deepcopy(recipes.write(optimizer, self.inventory.arguments(optimizer), named)))
+        except UnsupportedError as error:
+            step.all_written = False
+            self.reporter.note(Note(Effect.SKIPS, str(error), ("update",)))
+        if mistake := self._exchange.mistake({name: named[name] for name in gradients}):
+            self.reporter.note(Note(Effect.EXPLAINS, mistake, ("reduction", "gradients", "replicas")))
+
+    def _open(self) -> None:
+        """Step 0 waits for a backward pass, as a script may try its network out before it wraps it."""
+        if not self._begun and self.taken < len(self.reporter.steps):
+            self._begun = True
+            if not self.taken:
+                self._meshes.settle(self.inventory.trained())
+            if self.verifying:
+                self._check_world()
+                self.inventory.trained()
+                shared = [each for norm in self.inventory.layers(nn.SyncBatchNorm) for each in norm.parameters()]
+                self.reporter.shared_buffers = set(filter(None, map(self.inventory.name_of, shared)))
+            self.begin(self.taken)
+
+    def _check_world(self) -> None:
+        if (believed := groups.mesh().size) != (started := self.reporter.case.world_size):
+            why = f"{started} ranks were started, and the script's Paddle takes there to be {believed}"
+            self.reporter.note(Note(Effect.BLOCKS, why, ("completion",)))
+
+    def _close(self) -> None:
+        if self.verifying:
+            with self.clock.paused():
+                self._complete()
+        self.end()
+        self.taken, self._begun = self.taken + 1, False
+        if self.taken == len(self.reporter.steps):
+            self._finished()
+        self._open()
+
+    def _complete(self) -> None:
+        result, tensors = self.result, self.result.tensors.arrays
+        result.loss, inputs, self._inputs = self._losses.take(), self._inputs, []
+        # A script that calls no layer shows its data only through its gradients.
+        own = [array for key, array in tensors.items() if key.kind is Kind.OWN_GRADIENT]
+        if inputs or result.loss is not None:
+            self._last_inputs = digest(np.array(inputs)) if inputs else digest(*own)
+        result.inputs = self._last_inputs
+        if result.overflow:
+            self.step_inputs.step.recipes.clear()
+            for key in [key for key in tensors if key.kind in (Kind.OWN_GRADIENT, Kind.REDUCED_GRADIENT)]:
+                del tensors[key]
+        self.step_inputs.close(result, self.collective or ("dtensor_from_local" if self._meshes.in_use else ""))
+        self._exchange.next_step()

@@ -1,0 +1,125 @@
+"""Checks against the reference: loss, gradients, reduction, buffers, update and inference."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from suite.checks import limits
+from suite.checks.common import count, ranks, thinned
+from suite.schema.record import Comparison, Effect, Record
+from suite.schema.verdict import Finding, Status
+
+EVERY = {"gradient": "every gradient", "reduced gradient": "every gradient", "update": "every weight's update"}
+MULTIPLE = "times the reference"
+"""What the reference's hint says of a tensor that is a multiple of its own."""
+
+
+def shared_factor(record: Record, check: str, step: int | None) -> str | None:
+    """As in `every gradient is 0.50 times the reference`."""
+    alike = [each for each in record.comparisons if (each.check, each.step) == (check, step) and each.kind in EVERY]
+    real = [each for each in alike if not limits.is_noise(each) and (each.norm or each.distance)]
+    lead = next((each for each in real if MULTIPLE in each.hint), None)
+    if lead is None or len(real) < 2 or not all(_agrees(each, lead) for each in real):
+        return None
+    return f"{EVERY[lead.kind]} {lead.hint}"
+
+
+def _agrees(comparison: Comparison, lead: Comparison) -> bool:
+    """The hint on a single number gives its value, and no factor."""
+    as_far = math.isclose(limits.error(comparison), limits.error(lead), rel_tol=0.01)
+    return comparison.hint == lead.hint or (comparison.size == 1 and as_far)
+
+
+def check(record: Record, name: str) -> list[Finding]:
+    comparisons = [comparison for comparison in record.comparisons if comparison.check == name]
+    if not _applies(record, name):
+        return []
+    if reason := _why_skipped(record, name, comparisons):
+        return [Finding(name, "skipped", reason)]
+    real = sorted((c for c in comparisons if not limits.is_noise(c)), key=limits.error, reverse=True)
+    limited = [(c, limits.Tolerance.of(record).limit(c)) for c in real]
+    wrong = [(comparison, limit) for comparison, limit in limited if limits.error(comparison) > limit]
+    if wrong and (reason := record.noted(Effect.WAIVES, name)):
+        return [Finding(name, "skipped", reason)]
+    if obstacle := record.noted(Effect.BLOCKS, name) or (wrong and record.noted(Effect.EXCUSES, name)):
+        return [Finding(name, "inconclusive", obstacle)]
+    if wrong:
+        wrong.sort(key=lambda pair: (pair[0].kind != "learning rate", pair[0].kind != "update"))
+        first, *others = thinned([_finding(c, limit, "fail", _wrong(record, c)) for c, limit in wrong])
+        return [_headline(record, first), *others]
+    if reason := record.noted(Effect.INTERRUPTS, name):
+        return [Finding(name, "skipped", reason)]
+    steps = 1 if name == "inference" else record.compared_steps
+    if not comparisons or record.compared_steps < record.case.verified_steps:
+        message = f"the reference repeated {record.compared_steps} of {count(record.case.verified_steps, 'step')}"
+        return [Finding(name, "inconclusive", message if comparisons or not steps else "no rank reported any")]
+    if not real:
+        return [Finding(name, "inconclusive", "the loss gives no tensor a gradient, so a fault could not show")]
+    widest, limit = max(limited, key=lambda pair: pair[1])
+    if any(map(limits.Tolerance.of(record).is_doubtful, real)) and (decided := _in_float64(record, name, limit)):
+        return decided
+    if limit >= limits.BLIND:
+        message = f"rounding alone may move the {_subject(widest)} by {limit:.0%}"
+        message += "" if record.case.precision == "fp64" else ", and the case could not be repeated in float64"
+        return [_finding(widest, limit, "inconclusive", message)]
+    scope = "after training" if name == "inference" else f"over {count(steps, 'step')}"
+    return [_finding(*limited[0], "pass", f"worst error {limits.error(real[0]):.1e} {scope}")]
+
+
+def _in_float64(record: Record, name: str, widest: float) -> list[Finding]:
+    """Held to float32's limits, since a model may do some of its work in float32 whatever the case's precision."""
+    tolerance = limits.Tolerance("fp32", record.setup.arithmetic)
+    real = [each for each in record.in_float64 if each.check == name and not limits.is_noise(each)]
+    real.sort(key=limits.error, reverse=True)
+    if wrong := [each for each in real if tolerance.excess(each) > 1]:
+        return thinned([_finding(c, tolerance.limit(c), "fail", f"in float64, {_wrong(record, c)}") for c in wrong])
+    if not real:
+        return []
+    message = (
+        f"worst error {limits.error(real[0]):.1e} over {count(record.compared_steps, 'step')}, repeated in float64 "
+        f"because rounding in {record.case.precision} could hide an error of {widest:.1%}"
+    )
+    return [_finding(real[0], tolerance.limit(real[0]), "pass", message)]
+
+
+def _applies(record: Record, name: str) -> bool:
+    if name == "reduction":
+        return record.setup.traits.exchanges_unaided
+    return name != "inference" or record.setup.traits.evaluates
+
+
+def _why_skipped(record: Record, name: str, comparisons: list[Comparison]) -> str | None:
+    if record.setup.reference.mode == "none":
+        return "the case has no reference"
+    if not comparisons and (reason := record.noted(Effect.INTERRUPTS, name) or record.noted(Effect.SKIPS, name)):
+        return reason
+    if name == "buffers" and not comparisons and record.compared_steps and not record.noted(Effect.BLOCKS, name):
+        return "the model has no buffers"
+    return None
+
+
+def _subject(comparison: Comparison) -> str:
+    if comparison.kind == "output":
+        return str(comparison.tensor)
+    return f"{comparison.kind} of {comparison.tensor}" if comparison.tensor else comparison.kind
+
+
+def _wrong(record: Record, comparison: Comparison) -> str:
+    where = "" if comparison.rank is None else f" on {ranks(record, [comparison.rank])}"
+    return f"the {_subject(comparison)}{where} {comparison.hint or 'differs from the reference'}"
+
+
+def _headline(record: Record, first: Finding) -> Finding:
+    """A loss or a learning rate that is off takes all the gradients or updates with it."""
+    factor = shared_factor(record, "gradients" if first.check == "loss" else first.check, first.step)
+    if factor is None:
+        return first
+    if first.check == "loss" or first.message.startswith("the learning rate"):
+        return replace(first, message=f"{first.message}, and {factor.partition(MULTIPLE)[0]}{MULTIPLE}")
+    return replace(first, message=factor)
+
+
+def _finding(comparison: Comparison, limit: float, status: Status, message: str) -> Finding:
+    where = comparison.step, comparison.rank, comparison.tensor
+    return Finding(comparison.check, status, message, *where, limits.error(comparison), limit)

@@ -1,0 +1,89 @@
+"""From a run to a baseline, and what a run may borrow from one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from suite import checks
+from suite.checks import drift, loosened, memory, step_time
+from suite.checks.drift import bits, causes, kinds, packing
+from suite.schema import migrations
+from suite.schema.baseline import Absence, Baseline, Slowdown
+from suite.schema.record import Record, Summary
+from suite.schema.verdict import ADVISORY, WAIVABLE, Origin
+
+
+def objection(record: Record) -> str | None:
+    """Why a run can never be a baseline. Judged afresh from the record: a store's tags and metrics can mislead."""
+    for finding in checks.judge(record, None):
+        wrong = finding.status == "fail" and finding.check not in WAIVABLE
+        if wrong or (finding.status == "inconclusive" and finding.check not in ADVISORY):
+            return f"{finding.check} {'failed' if wrong else 'is inconclusive'}: {finding.message}"
+    return None
+
+
+def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Baseline:
+    timed, slowdown = record.timed, None
+    if len(timed.ratios) >= 2:
+        estimate = step_time.paired(timed.ratios, timed.cases)
+        if estimate.ratio > 1 + record.case.timing.threshold:
+            slowdown = Slowdown(round(estimate.ratio, 3), timed.against)
+    return Baseline(
+        format=migrations.FORMAT,
+        settings=record.settings,
+        origin=origin,
+        paddle=record.build.paddle,
+        hardware=record.hardware,
+        peak_memory=record.peak_memory(),
+        growth=max(map(memory.growth, record.ranks)),
+        step_time=round(min(record.step_times()), 6),
+        launches=[round(launch.seconds, 6) for launch in timed.launches[:5]],
+        slowdown=slowdown,
+        waived=sorted(waived),
+        limits=loosened.limits(record.case),
+        forked=record.case.forks,
+        repeatable=False if record.spread else record.repeatable or None,
+        spread=record.spread,
+        inputs=causes.inputs(record) if record.trace.all_kinds else {},  # format 1 digested data in its own way
+        single_losses=record.single_losses,
+        trace=record.trace,
+    )
+
+
+def absence(settings: dict[str, Any], known: Iterable[tuple[str, dict[str, Any]]]) -> Absence:
+    """Name the nearest of the known baselines, and the keys in which it differs."""
+
+    def remoteness(entry: tuple[str, dict[str, Any]]) -> tuple[bool, bool, int]:
+        other = entry[1]
+        model, strategy = (other.get(key) != settings[key] for key in ("model.name", "strategy.name"))
+        return model, strategy, len(drift.differing(settings, other))
+
+    nearest = min((entry for entry in known if entry[1] != settings), key=remoteness, default=None)
+    if nearest is None:
+        return Absence()
+    name, other = nearest
+    return Absence(f"no baseline matches; the nearest is {name}: {', '.join(drift.differing(settings, other))}")
+
+
+def borrowed(record: Record, baseline: Baseline | None) -> Record | None:
+    """The record with what the baseline's twins measured, or None unless that is all that its own would measure."""
+    if baseline is None or baseline.settings != record.settings:
+        return None
+    ours, steps = record.trace, record.case.steps
+    twinned = len(baseline.single_losses) == len(baseline.trace.loss_envelope) == steps
+    if not twinned or not bits.same(ours, baseline.trace):
+        return None
+    theirs = packing.unpack(baseline, ours).summaries
+    summaries: dict[str, list[Summary]] = {}
+    for label, rows in ours.summaries.items():
+        if kinds.split(label)[0] in kinds.BESIDE_TRAINING:  # no twin measures these
+            summaries[label] = rows
+            continue
+        envelopes = {each.step: each.envelope for each in theirs.get(label, [])}
+        if any(each.step not in envelopes for each in rows):
+            return None
+        summaries[label] = [each._replace(envelope=float(f"{envelopes[each.step]:.2g}")) for each in rows]
+    trace = replace(ours, loss_envelope=baseline.trace.loss_envelope, summaries=summaries)
+    return replace(record, trace=trace, single_losses=baseline.single_losses)

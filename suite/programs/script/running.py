@@ -1,0 +1,204 @@
+"""A script on a rank: its watched steps, what it does before it would take another, and how it is stopped."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import paddle
+
+from suite.capture import groups, layers, taps
+from suite.capture.holdings import Pairs
+from suite.capture.inventory import Inventory
+from suite.capture.reporter import Reporter
+from suite.capture.script.inputs import trains
+from suite.capture.script.resume_points import Marks
+from suite.capture.script.steps import ScriptWatch
+from suite.capture.taps import Taps
+from suite.programs.script.memory_guard import MemoryGuard
+from suite.schema.record import Effect, Note
+from suite.trace.digests import digest
+from suite.trace.steps import ScriptStep
+
+STATIC = "the script builds a static program, whose steps cannot be watched: try model=runner, or a built-in strategy"
+UNSEEN = "the script's steps cannot be seen: {}. A step is an eager `backward`, then `step` on a paddle.optimizer class"
+UNSEEN_UPDATES = 3
+"""Weights may move once or twice without a step, when they are broadcast or loaded."""
+
+
+class Enough(BaseException):
+    """Ends the script. As with KeyboardInterrupt, its `except Exception` lets this through, and `finally` runs."""
+
+
+class Ending:
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self.stopped = False
+        self._passes, self._moves, self._weights = 0, 0, ""
+        self._conclude: Callable[[], None] = lambda: None
+        self._deadline: float | None = None
+
+    def enough(self) -> NoReturn:
+        """A script that catches the stop, with a bare `except`, is not asked twice."""
+        if self.stopped:
+            self._leave()
+        self.stopped = True
+        self.be_patient(self._conclude)
+        raise Enough
+
+    def be_patient(self, conclude: Callable[[], None]) -> None:
+        """The steps are taken. Whatever the script still does, it is given half of `timeout` between signs of life."""
+        waiting, self._conclude = self._deadline is not None, conclude
+        self._deadline = time.monotonic() + self._reporter.case.timeout / 2
+        if not waiting:
+            threading.Thread(target=self._wait, daemon=True).start()
+
+    def renew(self) -> None:
+        if self._deadline is not None:
+            self.be_patient(self._conclude)
+
+    def _wait(self) -> None:
+        while (left := (self._deadline or 0) - time.monotonic()) > 0:
+            time.sleep(left)
+        self._leave()
+
+    def _leave(self) -> NoReturn:
+        self._conclude()
+        self._reporter.leave()
+
+    def cannot_watch(self, why: str) -> NoReturn:
+        self._reporter.note(Note(Effect.BLOCKS, why, ("completion",)))
+        self._reporter.leave()
+
+    def look_out(self, taps: Taps, inventory: Inventory) -> None:
+        """For a script that trains out of sight, which would otherwise run to its end."""
+        rank = os.getpid()
+
+        @taps.patches.before(paddle.optimizer.Optimizer, "minimize")
+        def _() -> None:
+            if os.getpid() == rank and not paddle.base.framework.in_dygraph_mode():
+                self.cannot_watch(STATIC)
+
+        def backward(*arguments: Any, **options: Any) -> None:
+            self._passes += 1
+            if self._reporter.step <= 0 and self._passes > 1 and self._passes.bit_count() == 1:
+                held = [p for network in inventory.networks() for p in network.parameters() if not p.stop_gradient]
+                then, self._weights = self._weights, digest(*(layers.array(p) for p in held if p._is_initialized()))
+                self._moves += then not in ("", self._weights)
+                if self._moves >= UNSEEN_UPDATES:
+                    self.cannot_watch(UNSEEN.format("it changes its weights by other means"))
+
+        for owner in paddle.Tensor, paddle.autograd:
+            taps.precede(owner, "backward", backward)
+
+    def raised(self) -> None:
+        if not paddle.in_dynamic_mode():
+            self.cannot_watch(STATIC)
+
+    def fell_short(self, taken: int, inventory: Inventory) -> NoReturn:
+        """The script has ended well, with steps still to take."""
+        why = f"The script ended after {taken} of {self._reporter.case.steps} steps: lower steps, or train for longer."
+        if not taken:
+            self.raised()
+            if not self._passes:
+                self.cannot_watch(UNSEEN.format("it ended without a backward pass in this process"))
+            if self._moves or not inventory.optimizers:
+                self.cannot_watch(UNSEEN.format("it changes its weights by other means"))
+            why = "The script ended without taking a step: it never called step or minimize on its optimizer."
+        self._reporter.note(Note(Effect.EXPLAINS, why, ("completion",)))
+        raise SystemExit(0)
+
+
+class ScriptRun(taps.TapListener):
+    """Passes the steps on to the watch. A verified script then runs on until it would train again, since the evaluation
+    or the checkpoint that follows its last step belongs to that step. A resumed one is stopped after its first update.
+    """
+
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter, self.ending = reporter, Ending(reporter)
+        self.watch = ScriptWatch(reporter, self._finished)
+        self.inventory, self._step_inputs = self.watch.inventory, self.watch.step_inputs
+        marking = reporter.case.verify.resume and reporter.verifying
+        self._marks = Marks(self.inventory, self.watch.holdings, self._step_inputs) if marking else None
+        self.watching = reporter.task.mode != "resumed"
+        weighing = reporter.case.on_host and reporter.task.mode == "verified"
+        self._guard = MemoryGuard(reporter.case, self.watch, self.ending.cannot_watch) if weighing else None
+        self._updates = 0
+
+    def install(self) -> None:
+        installed = self.watch.install(self)
+        if self._reporter.task.mode == "verified":
+            self.ending.look_out(installed, self.inventory)
+        if self._guard:
+            self._guard.install(installed)
+
+    def _finished(self) -> None:
+        self.watching = False
+        if self._reporter.task.mode != "verified":
+            self.ending.enough()
+        self.ending.be_patient(self.conclude)
+
+    def conclude(self) -> None:
+        """Report what the script has done since its last step."""
+        if self._reporter.task.mode == "verified" and not self.watching:
+            self._reporter.concluded(ScriptStep(observed=self._step_inputs.observations.take_step()))
+            if self._marks and not self.ending.stopped:
+                self._marks.holding()
+                self._reporter.control.send(self._marks.take(self._updates))
+
+    def forward(self, layer: Any, inputs: Any) -> taps.Scope:
+        if self.watching and paddle.is_grad_enabled():
+            self.watch.cutter.close_if_updated()
+        if self.watching:
+            return self.watch.forward(layer, inputs)
+        # A pipeline's stages wait for each other, so they can stop only where all of them get to.
+        if self.ending.stopped or (trains(layer) and not self._marks and groups.mesh()["pp"] == 1):
+            self.ending.enough()
+        self._reporter.progress()
+        self.ending.renew()
+        return self._step_inputs.forward(layer, inputs)
+
+    def scaled(self, scaler: Any, loss: paddle.Tensor) -> None:
+        self.watch.scaled(scaler, loss)
+
+    def backward(self, roots: Any, seeded: bool) -> taps.Scope:
+        if self._guard:
+            self._guard.backward()
+        if self.watching:
+            return self.watch.backward(roots, seeded)
+        if self.ending.stopped:
+            self.ending.enough()
+        self._step_inputs.backward(False)
+        return contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def update(self, optimizer: Any, scaler: Any) -> Iterator[None]:
+        watching = self.watching
+        if not (watching or self._marks) or self.ending.stopped:
+            self.ending.enough()
+        with self.watch.update(optimizer, scaler) if watching else contextlib.nullcontext():
+            yield
+            if self._marks:
+                self._reporter.control.send(self._marks.take(self._updates))
+                self._updates += 1
+        if not watching:
+            self.ending.enough()
+
+    @contextlib.contextmanager
+    def receive(self, optimizer: Any, pairs: Pairs) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if self.watching:
+                stack.enter_context(self.watch.receive(optimizer, pairs))
+            elif self._marks:
+                self.watch.holdings.gradients(pairs)  # it tells which weights the optimizer's state belongs to
+            if self._marks:
+                stack.enter_context(self._marks.receiving(optimizer, self.watch.rate_name(optimizer)))
+            yield
+
+    def clipped(self, optimizer: Any, pairs: Pairs) -> None:
+        if self.watching:
+            self.watch.clipped(optimizer, pairs)

@@ -1,0 +1,1 @@
+"""The built-in training loops, with the helpers that cut a model up for them."""

@@ -1,0 +1,1 @@
+"""The reference for a model that it can build itself."""

@@ -1,0 +1,91 @@
+"""The free-running twin, whose distance from a run says what rounding alone can do to that run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from suite.capture import borrowing
+from suite.reference.base import Connections, Reference
+from suite.reference.model.replay import Replay
+from suite.schema.messages import Compared, TwinStep
+from suite.schema.record import BEFORE_TRAINING
+from suite.trace.arrays import differences, keyed, nudged, sketches, summarised
+from suite.trace.formats import EPSILON, HALF
+from suite.trace.kinds import Kind
+from suite.trace.steps import Snapshot
+from suite.workloads.base import BoundWorkload
+from suite.workloads.precision import GOOD_STEPS, INITIAL_LOSS_SCALE
+
+NUDGE = 8
+"""In units of the last place: a few times what a reordered sum does."""
+HALF_NUDGE = 1 / 64
+"""In half precision such a sum is made in float32, and only rounds a few results the other way."""
+
+
+class Twin:
+    def __init__(self, replay: Replay, sign: int) -> None:
+        case, model = replay.workload.case, replay.model
+        size = EPSILON[case.precision] * (HALF_NUDGE if case.precision in HALF else NUDGE)
+        model.load(nudged(model.read(Kind.WEIGHT), case.seed, sign * size))
+        self._scales = case.precision == "fp16"
+        self._scale, self._good_steps = INITIAL_LOSS_SCALE if self._scales else 1.0, 0
+        self._replay, self._buffers = replay, [model.read(Kind.BUFFER)] * case.mesh.shards
+
+    def take(self, step: int, run: Snapshot | None = None) -> TwinStep:
+        """Of the run it uses only the random draws."""
+        case, model = self._replay.workload.case, self._replay.model
+        expected = self._replay.expect(step, self._buffers, self._scale, run)
+        self._buffers, overflow = expected.buffers, self._scales and expected.overflowed
+        if self._scales:
+            self._rescale(overflow)
+        wanted = step < case.verified_steps and summarised(step, case.verified_steps - 1) and not overflow
+        before = model.read(Kind.WEIGHT) if wanted else {}
+        self._replay.update(expected.gradients, overflow)
+        summaries = {}
+        if wanted:
+            with borrowing.allowed():
+                moves, state = differences(model.read(Kind.WEIGHT), before), model.state()
+            summaries = sketches(expected.gradients, moves, state | keyed(Kind.BUFFER, self._buffers[0]))
+        return TwinStep(step, expected.losses, expected.mean_loss, summaries, overflow)
+
+    def _rescale(self, overflow: bool) -> None:
+        """As the ranks' scaler does."""
+        self._good_steps = 0 if overflow else (self._good_steps + 1) % GOOD_STEPS
+        self._scale *= 0.5 if overflow else 1 if self._good_steps else 2
+
+
+def _twins(workload: BoundWorkload, connections: Connections, signs: Iterable[int]) -> Iterator[Twin]:
+    """One with nudged weights and, where that is cheap, one with their mirror image.
+
+    A ReLU or a pooling window that sits within rounding of its kink tips one way or the other. One of a mirrored
+    pair tips it, so the envelope widens wherever a later run might.
+    """
+    for sign in signs:
+        replay = Replay(workload, connections.setup.reference, connections.alive)
+        replay.branches = connections.branches
+        if sign > 0 or replay.is_small():
+            yield Twin(replay, sign)
+
+
+def run(workload: BoundWorkload, connections: Connections, signs: Iterable[int]) -> Iterator[TwinStep]:
+    for twin in _twins(workload, connections, signs):
+        yield from map(twin.take, range(workload.case.steps))
+
+
+class Accompanied:
+    """A reference with the twins beside it. Past the verified steps, the trace holds only draws, for them."""
+
+    def __init__(self, reference: Reference, workload: BoundWorkload, connections: Connections) -> None:
+        self._reference, self._verified = reference, workload.case.verified_steps
+        self._twins, self._send = list(_twins(workload, connections, (1, -1))), connections.twin_step
+
+    def compare(self, trace: Iterable[Snapshot]) -> Iterator[Compared]:
+        return self._reference.compare(self._followed(trace))
+
+    def _followed(self, trace: Iterable[Snapshot]) -> Iterator[Snapshot]:
+        for now in trace:
+            if now.step is None or now.step < self._verified:
+                yield now
+            if now.step is not None and now.step != BEFORE_TRAINING:
+                for twin in self._twins:
+                    self._send(twin.take(now.step, now))

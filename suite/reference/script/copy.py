@@ -1,0 +1,273 @@
+"""A copy of the script, in a process that is alone. It is steered through the same taps that watch the ranks."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+import paddle
+from paddle import nn
+from paddle.distributed import fleet
+
+from suite.capture import collectives, layers, taps
+from suite.capture.holdings import Holdings, Pairs
+from suite.capture.script import generators, process_meshes
+from suite.capture.script.inputs import trains
+from suite.capture.script.steps import Cutter, Losses
+from suite.capture.sublayers import SublayerTap
+from suite.reference import draws
+from suite.reference.script.feeding import Feeding
+from suite.reference.script.protocol import Anchor, CannotRepeatError, Feed, Own, Repeated, Shapes
+from suite.schema.case import Tree
+from suite.trace import nests, stream
+from suite.trace.activations import Recording
+from suite.trace.arrays import Named, distance, norm
+from suite.trace.channel import Channel
+from suite.trace.mesh import Position
+
+SAME_INPUT = 1e-4
+"""An input that the script computed may differ from the rank's by rounding. This only tells that from other data."""
+
+
+def _wrapped_alone(wrap: Callable[[nn.Layer], nn.Layer], model: nn.Layer) -> nn.Layer:
+    """On one rank, Paddle 3.3.1 asserts that the model is a pipeline. Earlier releases return any model as it is."""
+    return wrap(model) if isinstance(model, fleet.meta_parallel.PipelineLayer) else model
+
+
+class Copy(taps.TapListener):
+    def __init__(self, channel: Channel, leave: Callable[[], NoReturn], watched: tuple[int, ...], tree: Tree) -> None:
+        super().__init__()
+        self._channel, self._leave = channel, leave
+        self._holdings, self._cutter = Holdings(self.inventory), Cutter(self.inventory, self._close)
+        self._feeding, self._losses = Feeding(self._fed, self.give_up), Losses()
+        self._has_trained, self._steps = False, itertools.count()
+        self._sublayers = SublayerTap(watched, tree, self._recorded, self.inventory)
+        self._next_step()
+
+    def _next_step(self) -> None:
+        self._feed: Feed | None = None
+        self._anchor: Anchor | None = None
+        self._result, self._started, self._pending = Repeated(), False, False
+        self._forwards = self._backwards = 0
+        self._sublayers.start(next(self._steps))
+
+    def _recorded(self, message: Any) -> None:
+        if isinstance(message, Recording):
+            self._result.recording = message
+        self._send(None)  # a sign of life
+
+    def run(self, script: Callable[[], None]) -> NoReturn:
+        installed = taps.install(self)
+        draws.player()
+        self._feeding.install(installed)
+        process_meshes.shrink(installed.patches)
+        installed.patches.set(nn.SyncBatchNorm, "forward", collectives.norm_alone)
+        installed.patches.set(fleet, "distributed_model", functools.partial(_wrapped_alone, fleet.distributed_model))
+        try:
+            script()
+        except SystemExit as leaving:
+            if leaving.code:
+                self.give_up(f"the script cannot run alone: it left with {leaving.code!r}", needs_arguments=True)
+        except BaseException as error:
+            traceback.print_exc()
+            said = str(error).strip().partition("\n")[0][:200]
+            self.give_up(f"the script cannot run alone: it raised {type(error).__name__}: {said}", needs_arguments=True)
+        self._cutter.close_if_updated()
+        self.give_up("alone, the script ends before it has taken the run's steps", needs_arguments=True)
+
+    def give_up(self, why: str, needs_arguments: bool = False) -> NoReturn:
+        remedy = ". Give it arguments with which it trains on one rank, as model.reference_args"
+        self._send(CannotRepeatError(why + remedy * needs_arguments))
+        self._leave()
+
+    def _send(self, message: Any) -> None:
+        try:
+            stream.send(self._channel, message)
+        except EOFError:
+            self._leave()
+
+    def _receive(self) -> Any:
+        try:
+            return stream.receive(self._channel)
+        except EOFError:  # the reference has all that it needs
+            self._leave()
+
+    def _fed(self) -> Feed:
+        if self._feed is None:
+            self._feed = self._receive()
+            assert self._feed
+            if self._feed.draws:
+                draws.player().load(*self._feed.draws)
+        return self._feed
+
+    def _anchored(self) -> Anchor:
+        if self._anchor is None:
+            self._fed()
+            trained, shapes = (
+                self.inventory.trained(),
+                {n: tuple(p.shape) for n, p in self.inventory.everything().items()},
+            )
+            self._send(
+                Shapes(
+                    {n: shapes[n] for n in shapes if n in trained}, {n: shapes[n] for n in shapes if n not in trained}
+                )
+            )
+            self._anchor = self._receive()
+            assert self._anchor
+            held = self.inventory.everything()
+            layers.assign(held, self._anchor.start)
+            self._feeding.whole.synchronised = {id(held[name]) for name in self._anchor.synchronised}
+        return self._anchor
+
+    @contextlib.contextmanager
+    def forward(self, layer: Any, inputs: Any) -> Iterator[None]:
+        self._send(None)  # a sign of life
+        if paddle.is_grad_enabled():
+            self._cutter.close_if_updated()
+        if self.inventory.optimizers:
+            again = self._anchor is not None and paddle.is_grad_enabled() and not (self._started and self._has_trained)
+            anchor = self._anchored()
+            self._started |= paddle.is_grad_enabled()
+            if again:  # the run's tensors were read at this pass, and an earlier one may have moved them
+                layers.assign(self.inventory.everything(), anchor.start)
+        follows = trains(layer) and self._follow(inputs)
+        before, whole = generators.of_paddle(), self._feeding.whole
+        first = trains(layer) and self._forwards == 1
+        with whole.forward(layer, self._fed().first_outputs) if first else contextlib.nullcontext():
+            yield
+        self._result.doubt, whole.doubt = self._result.doubt or whole.doubt, ""
+        self._result.drew |= trains(layer) and not follows and generators.of_paddle() != before
+
+    def _follow(self, inputs: Any) -> bool:
+        """Take up the rank's random state, and what it gave its model, if this pass is one of that rank's."""
+        forwards, number = self._fed().forwards, self._forwards
+        self._forwards += 1
+        if not forwards:
+            return False
+        theirs = forwards[number % len(forwards)]
+        generators.restore(theirs.generators)
+        tensors = [leaf for leaf in nests.leaves(inputs) if isinstance(leaf, paddle.Tensor)]
+        for tensor, wanted in zip(tensors, theirs.inputs or (), strict=False):
+            if tensor.stop_gradient and distance(layers.array(tensor), wanted) > SAME_INPUT * norm(wanted):
+                self._result.altered = True
+                if tuple(tensor.shape) == wanted.shape:
+                    layers.assign({"": tensor}, {"": wanted})
+        return not self._fed().draws
+
+    def scaled(self, scaler: Any, loss: paddle.Tensor) -> None:
+        self._losses.unscaled = loss
+        if scaler.is_enable():
+            scaler._scale = paddle.full([1], self._fed().loss_scale, "float32")
+
+    @contextlib.contextmanager
+    def backward(self, roots: Any, seeded: bool) -> Iterator[None]:
+        self._losses.backward(roots)
+        yield
+        unexchanged, number = self._fed().unexchanged, self._backwards
+        self._has_trained, self._pending, self._backwards = True, True, number + 1
+        if number >= len(unexchanged) - 1 or not unexchanged[number]:
+            self._exchange()
+
+    def _exchange(self) -> None:
+        """So that what the script does next to its gradients, such as clipping them, it does to their mean."""
+        trained, self._pending = self.inventory.trained(), False
+        if self._anchored().alone:
+            return
+        self._send(Own(layers.gradients(trained)))
+        self._give(trained, self._receive())
+
+    def _give(self, trained: layers.Parameters, gradients: Named) -> None:
+        for name in gradients.keys() & trained.keys():
+            held = layers.gradient_of(trained[name])
+            if held is None or not held._is_initialized():
+                layers.give_gradients(trained, {name: gradients[name]}, {})
+            elif held.is_selected_rows():
+                trained[name].clear_gradient(False)
+                layers.give_gradients(trained, {name: gradients[name]}, {name: layers.sparse_rows(gradients[name])})
+            else:
+                layers.overwrite(held, gradients[name])
+
+    @contextlib.contextmanager
+    def update(self, optimizer: Any, scaler: Any) -> Iterator[None]:
+        with self._cutter.update(optimizer):
+            if self._pending:
+                self._exchange()
+            anchor, trained = self._anchored(), self.inventory.trained(optimizer)
+            masters = vars(optimizer).get("_master_weights") or {}
+            layers.assign(trained, anchor.old)
+            layers.assign({name: masters[p.name] for name, p in trained.items() if p.name in masters}, anchor.old)
+            # Sharding gives an unused weight a gradient of zeros, and the optimizer then decays it.
+            absent = [
+                name for name in anchor.gradients or () if name in trained and layers.gradient_of(trained[name]) is None
+            ]
+            self._give(trained, {name: np.zeros(trained[name].shape, np.float32) for name in absent})
+            yield
+            if self._updates:
+                self._result.weights |= {key.name: array for key, array in layers.values(trained).items()}
+                self._result.state |= self._holdings.state(optimizer).arrays
+
+    @contextlib.contextmanager
+    def receive(self, optimizer: Any, pairs: Pairs) -> Iterator[None]:
+        anchor = self._anchored()
+        if anchor.reports:
+            self._result.gradients |= self._swapped(pairs, anchor.gradients or {})
+        if "found_inf" in getattr(optimizer, "_auxiliary_vars", {}):
+            optimizer._set_auxiliary_var("found_inf", self._fed().overflow)
+        if not self._updates and isinstance(pairs, list):
+            pairs.clear()  # the next step begins from the run's weights, so the optimizer's state would only take room
+        with self._at_the_runs_rate(optimizer, anchor):
+            yield
+
+    @property
+    def _updates(self) -> bool:
+        """Whether this copy's updates are read. Of several optimizers, a later step may need any one's state."""
+        anchor = self._anchored()
+        return anchor.gradients is not None and not (anchor.written_down and len(self.inventory.optimizers) == 1)
+
+    def clipped(self, optimizer: Any, pairs: Pairs) -> None:
+        """A norm that is summed in half precision depends on the order, so that clipping is compared by itself."""
+        if given := self._anchored().clipped:
+            self._result.clipped |= self._swapped(pairs, given)
+
+    def _swapped(self, pairs: Pairs, given: Named) -> Named:
+        """Put the run's gradients in place of these, and return these."""
+        own = {key.name: array for key, array in self._holdings.gradients(pairs)[0].arrays.items()}
+        for tensor, gradient in pairs:
+            values = given.get(self.inventory.name_of(tensor) or "")
+            if values is not None and gradient is not None and not gradient.is_selected_rows():
+                layers.overwrite(gradient, values)
+        return own
+
+    @contextlib.contextmanager
+    def _at_the_runs_rate(self, optimizer: Any, anchor: Anchor) -> Iterator[None]:
+        """A rate that grows with the number of ranks is ordinary practice."""
+        if (name := self.inventory.optimizer_name(optimizer)) is None:
+            yield
+            return
+        own, schedule = optimizer.get_lr(), optimizer._learning_rate
+        self._result.rates[name] = float(own)
+        if scheduled := hasattr(schedule, "last_epoch"):
+            self._result.schedules[name] = schedule.last_epoch
+        change = functools.partial(setattr, schedule, "last_lr") if scheduled else optimizer.set_lr
+        if differs := anchor.rates.get(name, own) != own:
+            change(anchor.rates[name])
+        yield
+        if differs:
+            change(own)
+
+    def _close(self) -> None:
+        result, held = (
+            self._result,
+            self._holdings.values({n: p for n, p in self.inventory.tensors().items() if not layers.is_trained(p)}),
+        )
+        result.loss, result.rounds = self._losses.take(), self._feeding.take_rounds()
+        result.buffers = {key.name: array for key, array in held.arrays.items()}
+        result.notes = draws.player().unload() if self._fed().draws else []
+        self._sublayers.finish(self.inventory.named_networks, Position(), self._fed().loss_scale)
+        self._send(result)
+        self._next_step()

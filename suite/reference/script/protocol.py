@@ -1,0 +1,93 @@
+"""What the reference and a copy of the script say to each other, in the order of a step."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from suite.schema.record import Note
+from suite.trace.activations import Recording
+from suite.trace.arrays import Array, Named, Tensors
+from suite.trace.steps import ForwardPass, LoadedBatch, LoaderId, Snapshot
+
+
+class CannotRepeatError(Exception):
+    """The script alone does not take the run's step. Its text completes "skipped: "."""
+
+
+@dataclass(frozen=True)
+class Feed:
+    """To a copy: one step's data."""
+
+    loaders: list[LoaderId]
+    """Rank 0's, whose way through the script a copy takes."""
+    batches: dict[LoaderId, list[list[LoadedBatch] | None]]
+    """Each as the parts to be joined: one shard's or, for a global batch, all shards'. None ends an epoch."""
+    forwards: list[ForwardPass]
+    """Empty where the copy's passes are not those of one rank."""
+    unexchanged: list[bool]
+    loss_scale: float
+    overflow: bool
+    draws: tuple[Snapshot, int | None] | None = None
+    """The ranks' random draws and the shard, where one rank's generator cannot give them."""
+    first_outputs: list[Array | None] = field(default_factory=list)
+    """Each shard's, for a global batch."""
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """From a copy, at its first forward pass: what it holds, in its order."""
+
+    trained: dict[str, tuple[int, ...]]
+    others: dict[str, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """The answer: the run's tensors, by the copy's names."""
+
+    start: Named
+    old: Named = field(default_factory=dict)
+    """The weights that differ from `start` when the update begins. Like the rest, only for a copy that repeats it."""
+    gradients: Named | None = None
+    clipped: Named = field(default_factory=dict)
+    rates: dict[str, float] = field(default_factory=dict)
+    written_down: bool = False
+    """The reference repeats this step's update without the script."""
+    synchronised: frozenset[str] = frozenset()
+    """The tensors of the layers that are `SyncBatchNorm` on the ranks."""
+    alone: bool = False
+    """There is no other copy to exchange gradients with."""
+    reports: bool = False
+    """Whether this copy's gradients are wanted. After the exchange, every copy has the same."""
+
+
+@dataclass(frozen=True)
+class Own:
+    """From a copy, after a backward pass. It is answered with the mean over all copies, as a rank would be."""
+
+    gradients: Named
+
+
+@dataclass
+class Repeated:
+    """From a copy, when its step ends."""
+
+    loss: float | None = None
+    gradients: Named = field(default_factory=dict)
+    clipped: Named = field(default_factory=dict)
+    buffers: Named = field(default_factory=dict)
+    weights: Named = field(default_factory=dict)
+    state: Tensors = field(default_factory=dict)
+    rates: dict[str, float] = field(default_factory=dict)
+    schedules: dict[str, int] = field(default_factory=dict)
+    rounds: float = 1.0
+    """How many times it went through the step's batches. Alone, a script may accumulate more of them."""
+    doubt: str = ""
+    """Why its global batch may rightly give other numbers than the shards did."""
+    altered: bool = False
+    """Its model was not given what the rank's was, though its loader gave the same."""
+    drew: bool = False
+    """It drew random numbers that were not the run's."""
+    notes: list[Note] = field(default_factory=list)
+    recording: Recording | None = None
+    """Of its sublayers, in a step that is watched."""

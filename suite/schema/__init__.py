@@ -1,0 +1,1 @@
+"""What the folders pass to each other, as frozen dataclasses, with their files and migrations."""

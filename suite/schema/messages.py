@@ -1,0 +1,185 @@
+"""What the controller and its workers say to each other. No NumPy object is in it: the two may differ in version."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from suite.schema.case import Case
+from suite.schema.record import Comparison, Setup
+from suite.trace.channel import Address
+from suite.trace.mesh import Position
+
+Role = Literal["rank", "reference", "twin", "mirror", "inspector", "copy", "updater"]
+REPEATING: tuple[Role, ...] = "reference", "twin", "mirror", "copy", "updater"
+"""The roles that run where `verify.device` says."""
+Mode = Literal["verified", "resumed", "timed", "profiled", "diagnosis"]
+WORKER_VARIABLE = "SUITE_WORKER"
+STREAMING = 1_000_000
+"""The stage of a rank that waits for the reference."""
+
+
+@dataclass(frozen=True)
+class Items:
+    """Real data: `count` rows of bytes of one shape, each with a label."""
+
+    shape: tuple[int, ...]
+    content: bytes
+    labels: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Pool:
+    kind: Literal["pixels", "text"]
+    train: Items
+    test: Items
+
+
+@dataclass(frozen=True)
+class Hello:
+    role: Role
+    rank: int
+    node: int
+    pid: int
+    log: bool = False
+    """The rest of this connection is the worker's raw output."""
+
+
+@dataclass(frozen=True)
+class Task:
+    case: Case
+    setup: Setup = Setup()
+    pool: Pool | None = None
+    mode: Mode = "verified"
+    reference: Address | None = None
+    checkpoint: bytes | None = None
+    caches: bool = False
+    """The model writes files when it is built or draws samples."""
+    watched: tuple[int, ...] = ()
+    """The steps in which every sublayer is recorded."""
+    unfolded: bool = False
+    """Large tensors are also hashed whole, for a baseline in format 1 or 2."""
+    spreads_updates: bool = False
+    """Each node checks the updates of its own share of the weights."""
+
+    @property
+    def verifying(self) -> bool:
+        """Whether tensors are captured, from kernels and dropout masks that can be repeated."""
+        return self.mode in ("verified", "resumed")
+
+
+@dataclass(frozen=True)
+class Inspected:
+    """What can be known of a case without training it."""
+
+    setup: Setup = Setup()
+    input_shape: tuple[int, ...] = ()
+    unsupported: str = ""
+    refused: str = ""
+    small: bool = False
+    """Its model and batch are known to take little memory."""
+    workload: bool = False
+    """Any process can build its model and optimizer, and update some of the weights without the rest."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A sign of life. Of ranks that hang, the one with the lowest position is the one that the others wait for."""
+
+    step: int
+    stage: int
+
+
+@dataclass(frozen=True)
+class Digests:
+    step: int
+    position: Position
+    tensors: dict[tuple[str, str], tuple[str | None, str]]
+    """By kind and name: the part that the rank holds, or None if no other rank need match it, and its digest."""
+    folded: bool = False
+    """Some were large enough to be folded before they were hashed."""
+    unfolded: dict[tuple[str, str], str] = field(default_factory=dict)
+    """Their digests without that, if the task asks for them."""
+
+
+@dataclass(frozen=True)
+class Compared:
+    step: int | None
+    comparisons: list[Comparison]
+    sketches: dict[str, tuple[float, ...]] = field(default_factory=dict)
+    streamed: int = 0
+
+
+@dataclass(frozen=True)
+class TwinStep:
+    step: int
+    losses: list[float]
+    """By data-parallel shard; empty where shards have no loss of their own."""
+    mean_loss: float
+    sketches: dict[str, tuple[float, ...]]
+    overflow: bool = False
+
+
+@dataclass(frozen=True)
+class Tried:
+    """A collective in one dtype or, with no dtype, a part of the virtual device's conformance test."""
+
+    name: str
+    dtype: str | None
+    answer: str
+
+
+@dataclass(frozen=True)
+class Patched:
+    targets: dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Called:
+    shim: str
+
+
+@dataclass(frozen=True)
+class Summon:
+    """From the reference: start this many copies of the script or model, and have them call this address."""
+
+    address: Address
+    count: int
+    beside: tuple[int, ...] = ()
+    """For each, the rank beside which it runs. Otherwise all are on the first node."""
+    role: Role = "copy"
+
+
+@dataclass(frozen=True)
+class Marked:
+    """Digests, by kind and name, of what a script held as an update began, and how often it had saved by then."""
+
+    step: int
+    digests: dict[tuple[str, str], str]
+    saves: int
+
+
+@dataclass(frozen=True)
+class Lost:
+    """The kind and name of each tensor that a rank loaded, and that is not as the other layout held it."""
+
+    tensors: list[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    content: bytes
+
+
+@dataclass(frozen=True)
+class Turn:
+    """From a timed rank, that it is ready for a step; to it, that it may take one."""
+
+
+@dataclass(frozen=True)
+class Ended:
+    error: str = ""
+    secondary: bool = False
+    """The error only says that a peer went away."""
+    unsupported: str = ""
+    """What the device lacks, if that is the cause."""

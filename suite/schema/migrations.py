@@ -1,0 +1,70 @@
+"""Files of older formats, turned into the next. Each function is named for the format that it gives."""
+
+from __future__ import annotations
+
+from typing import Any
+
+Content = dict[str, Any]
+REPLAYED = ["loss", "gradients", "buffers"]
+FORMAT = 3
+"""Of the records and baselines that this release writes."""
+
+
+def baseline_2(content: Content) -> Content:
+    trace = content.get("trace", {})
+    return content | {"trace": trace | {"all_kinds": False}} if isinstance(trace, dict) else content
+
+
+def record_2(record: Content) -> Content:
+    """Format 1 had three fixed mesh axes, one `promise` for all that inspection found, and remarks by a free key."""
+    degrees, promise = dict(record["case"]["mesh"]), record["promise"]
+    micro_batches = degrees.pop("micro_batches")
+    case = record["case"] | {"mesh": {"axes": degrees}, "micro_batches": micro_batches}
+    notes = [note for key, text in record.get("remarks", {}).items() for note in _notes(key, text)]
+    if promise["reference"] == "observed":
+        notes.append({"effect": "skips", "text": "a script cannot be replayed by the reference", "checks": REPLAYED})
+
+    def positioned(rank: Content) -> Content:
+        along = {axis: index for axis, index in rank["place"].items() if degrees[axis] > 1}
+        return rank | {"position": {"shard": rank["place"]["dp"], "coordinates": along}}
+
+    return baseline_2(record) | {
+        "case": case,
+        "setup": _setup(promise),
+        "notes": notes,
+        "ranks": list(map(positioned, record["ranks"])),
+        "reruns": [list(map(positioned, ranks)) for ranks in record.get("reruns", [])],
+        "comparisons": [each | {"rounding": each.get("twin", 0.0)} for each in record.get("comparisons", [])],
+    }
+
+
+def any_3(content: Content) -> Content:
+    """Format 3 can hold folded digests, which an older reader would take for a change. Format 2 has none."""
+    return content
+
+
+def _setup(promise: Content) -> Content:
+    script = promise["reference"] == "observed"
+
+    def kept(*keys: str) -> Content:
+        return {key: promise[key] for key in keys if key in promise}
+
+    return {
+        "reference": {"mode": "per_shard" if script else promise["reference"], "twins": not script, **kept("dropout")},
+        "arithmetic": {"same": promise["same_arithmetic"], **kept("wire", "float32_scalars")},
+        "traits": {"exchanges_unaided": script, **kept("shared_buffers", "evaluates", "batch_size")},
+        **kept("shims", "notes"),
+    }
+
+
+def _notes(key: str, text: str) -> list[Content]:
+    if key == "collective":
+        text = f"the model calls {text}, which a per-shard reference cannot repeat: set verify.reference=global_batch"
+        effects = {"blocks": ["gradients"], "excuses": [*REPLAYED, "inference"]}
+    elif key == "random":
+        effects = {"excuses": [*REPLAYED, "inference"]}
+    elif key.startswith("cause of "):
+        effects = {"explains": [key.removeprefix("cause of ")]}
+    else:
+        effects = {"skips": [key]}
+    return [{"effect": effect, "text": text, "checks": checks} for effect, checks in effects.items()]

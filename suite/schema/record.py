@@ -1,0 +1,376 @@
+"""What a run leaves behind: measurements only, never whole tensors, and no judgement."""
+
+from __future__ import annotations
+
+import enum
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from suite.schema.case import Case, fingerprint
+from suite.trace.mesh import Position
+from suite.trace.site import Site
+
+BEFORE_TRAINING = -1
+"""The step number of what is measured before step 0."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """How the reference repeats a step."""
+
+    mode: Literal["per_shard", "global_batch", "none"] = "per_shard"
+    dropout: bool = True
+    """False where the reference could not draw the ranks' masks, so that both run without."""
+    twins: bool = True
+    """Whether the model can also be trained freely, to see how far rounding alone moves it."""
+    draws: Literal["reseeded", "recorded"] = "reseeded"
+    """How it comes by the ranks' random numbers: it seeds each pass as they do, or is given what they drew."""
+
+    @property
+    def twins_follow(self) -> bool:
+        """They need each step's draws, so they train in the reference's process, in step with the run."""
+        return self.twins and self.draws == "recorded"
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """How the ranks' arithmetic differs from the reference's. The limits follow from it."""
+
+    same: bool = True
+    """They do the same operations in the same order."""
+    wire: str | None = None
+    """The precision in which gradients travel, if narrower than their own."""
+    float32_scalars: bool = False
+    """A static program keeps every constant, such as one over the number of ranks, in float32."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a program does, and so which checks apply to it."""
+
+    shared_buffers: bool = False
+    evaluates: bool = False
+    exchanges_unaided: bool = False
+    """Its exchange of gradients is the user's own doing, and is checked by itself, as `reduction`."""
+    shims_on_offer: bool = False
+    """It is given every shim that it might need, and its record names only those that it called."""
+    batch_size: int | None = None
+    """Set where the model brings its own data, in batches of its own."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What inspecting a case settles, before any rank starts."""
+
+    reference: Method = Method()
+    arithmetic: Arithmetic = Arithmetic()
+    traits: Traits = Traits()
+    shims: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    """What the program has that was not run."""
+
+
+class Effect(enum.Enum):
+    """What a note does to the checks that it names."""
+
+    SKIPS = "skips"
+    """It is why they have nothing to judge."""
+    WAIVES = "waives"
+    """A difference is no evidence of a fault: they pass, or are skipped."""
+    INTERRUPTS = "interrupts"
+    """It is why they stop short: they fail on what they have, or are skipped."""
+    EXCUSES = "excuses"
+    """A difference is no evidence of a fault, but they must not be left out: they pass, or are inconclusive."""
+    BLOCKS = "blocks"
+    """They are inconclusive."""
+    EXPLAINS = "explains"
+    """If they fail, it is the cause."""
+    INFORMS = "informs"
+    """Nothing: it is for the reader of the report."""
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that a rank or the reference noticed."""
+
+    effect: Effect
+    text: str
+    checks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Build:
+    """A Paddle installation, and the machine that it sees."""
+
+    paddle: str
+    python: str
+    processor: str
+    cores: int
+    gpus: tuple[str, ...] = ()
+    visible: tuple[str, ...] = ()
+    """What `CUDA_VISIBLE_DEVICES` calls each of them."""
+    accelerators: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The same for every other kind of device, by its name."""
+
+    def devices(self, device: str) -> tuple[str, ...]:
+        return self.visible if device == "gpu" else self.accelerators.get(device, ())
+
+    def hardware(self, device: str) -> str:
+        host = f"{self.processor}, {self.cores} cores"
+        return self.gpus[0] if device == "gpu" else host if device == "cpu" else f"{device} on {host}"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step on one rank."""
+
+    step: int
+    seconds: float
+    phases: dict[str, float]
+    loss: float | None
+    terms: int
+    samples: tuple[int, ...] | None
+    """Positions in the stream of samples; None where the suite does not supply the data."""
+    inputs: str
+    """A digest of what the model was fed."""
+    peak: int
+    """Most bytes used so far: of an accelerator, or on CPU of the process."""
+    held: int
+    """Bytes still allocated at the end of the step."""
+    queued: float = 0.0
+    """Seconds for which the rank was ready to run and had no core."""
+    own: float | None = None
+    """Seconds of its own work, without waiting for other ranks, where that can be told."""
+    overflow: bool = False
+    """The loss scaler skipped the update."""
+    non_finite: tuple[tuple[str, str], ...] = ()
+    metrics: dict[str, float] = field(default_factory=dict)
+    started: float | None = None
+    """By the rank's wall clock, in seconds since 1970."""
+    data_set: str = ""
+    """For a script, a fingerprint of the data set that `samples` are indices of."""
+
+
+@dataclass(frozen=True)
+class Rank:
+    position: Position = Position()
+    steps: list[Step] = field(default_factory=list)
+    finished: bool = False
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a launch ended early."""
+
+    kind: Literal["crashed", "hung", "left", "killed", "unsupported"]
+    role: str
+    rank: int | None
+    message: str
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How far a tensor on the worst rank lies from the reference's. Distances and norms are L2."""
+
+    check: str
+    step: int | None
+    rank: int | None
+    kind: str
+    tensor: str | None
+    distance: float
+    norm: float
+    size: int = 1
+    parts: float = 0.0
+    """The summed norms of the terms that were added up: rounding scales with them, not with their sum."""
+    rounding: float = 0.0
+    """How far the reference moves when only its rounding differs: in float64, say, or clipped a hair differently."""
+    noise: float | None = None
+    """Set where the true value is zero: the distance within which it is only noise."""
+    hint: str = ""
+    precision: str | None = None
+    """That of the arithmetic behind it, where a script chooses another than the case's."""
+
+    def relative_to(self, scale: float) -> float:
+        if self.distance == 0:
+            return 0.0
+        relative = self.distance / scale if scale else math.inf
+        return math.inf if math.isnan(relative) else relative
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """Ranks that should hold the same bits, grouped by the bits that they do hold, largest group first."""
+
+    step: int
+    kind: str
+    tensor: str
+    groups: tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """What an option did to a static program: how many of `what` it holds without and with it."""
+
+    option: str
+    what: str
+    without: int
+    within: int
+
+
+class Summary(NamedTuple):
+    step: int
+    norm: float
+    first: float
+    second: float
+    """With `first`, two fixed random projections, each of about the norm's size."""
+    envelope: float
+    """The relative distance to which a twin strayed."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """All that `drift` compares."""
+
+    digests: list[str] = field(default_factory=list)
+    losses: dict[int, list[float]] = field(default_factory=dict)
+    loss_envelope: list[float] = field(default_factory=list)
+    summaries: dict[str, list[Summary]] = field(default_factory=dict)
+    """By kind and tensor, as in `gradient conv1.bias`."""
+    all_kinds: bool = True
+    """False in format 1, which summarised only gradients, updates and optimizer state."""
+    folded: bool = False
+    """Whether the digests cover large tensors that were folded first, as none were before format 3."""
+    unfolded: list[str] = field(default_factory=list)
+    """The digests without that, if an older baseline needed them."""
+
+
+class Scatter(NamedTuple):
+    """One number at one step, over several launches of the same code."""
+
+    step: int
+    mean: float
+    deviation: float
+
+
+@dataclass(frozen=True)
+class Launched:
+    """One timed launch: its median step time, and the part of that spent queueing for a core."""
+
+    seconds: float
+    queued: float = 0.0
+
+
+@dataclass(frozen=True)
+class Timed:
+    """Evidence from launches that were only timed."""
+
+    launches: list[Launched] = field(default_factory=list)
+    ratios: list[float] = field(default_factory=list)
+    """This version's step time over the other's, one per pair of launches."""
+    against: str | None = None
+    """The other version's commit."""
+    recent: list[float] = field(default_factory=list)
+    """Step times of earlier runs of this case on this hardware."""
+    cases: int = 1
+    """How many cases share the sweep's allowance for false alarms."""
+    accepted: float = 1.0
+    """A slowdown that a baseline file in this change states."""
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """A launch restarted from the checkpoint written before `step`."""
+
+    step: int
+    differences: list[tuple[int, int, str, str]] = field(default_factory=list)
+    """Step, rank, kind and tensor, at the first step that differs from the unbroken run."""
+    failure: Failure | None = None
+    on_loading: bool = False
+    """Only what it loaded was compared, as for a script, and not the steps that follow."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """What repeating the first red step showed, with every sublayer watched."""
+
+    step: int
+    layer: str | None
+    site: Site
+    against: str | None = None
+    """The name of the baseline, if it explains `drift`."""
+
+
+@dataclass(frozen=True)
+class Record:
+    case: Case
+    build: Build
+    setup: Setup
+    settings: dict[str, Any]
+    """What a baseline must match."""
+    ranks: list[Rank]
+    failure: Failure | None = None
+    comparisons: list[Comparison] = field(default_factory=list)
+    compared_steps: int = 0
+    divergences: list[Divergence] = field(default_factory=list)
+    replicated: int = 0
+    """How many times a tensor's digest was compared between ranks."""
+    notes: list[Note] = field(default_factory=list)
+    patches: dict[str, list[str]] = field(default_factory=dict)
+    """What the ranks had replaced or wrapped in Paddle, by purpose: a shim's name, or `capture`."""
+    rewrites: list[Rewrite] = field(default_factory=list)
+    trace: Trace = Trace()
+    without_dropout: Trace | None = None
+    """Of another launch, for a baseline that was recorded with dropout off."""
+    single_losses: list[float] = field(default_factory=list)
+    """Mean losses of one free-running process."""
+    resumed: Resumed | None = None
+    in_float64: list[Comparison] = field(default_factory=list)
+    """From a launch in float64, made where rounding in the case's own precision could hide a fault."""
+    repeatable: bool | None = None
+    """Whether a second launch of the same code gave the same numbers, if one was made."""
+    spread: dict[str, list[Scatter]] = field(default_factory=dict)
+    """If it did not, how the launches scattered: by series, as in `loss 0` or `gradient`."""
+    other_limits: dict[str, Any] | None = None
+    """The limits and switches that the other version gives this case, by config key."""
+    reruns: list[list[Rank]] = field(default_factory=list)
+    """Launches made to confirm a straggler."""
+    timed: Timed = Timed()
+    streamed: int = 0
+    """Bytes that the reference received."""
+    diagnosis: Diagnosis | None = None
+    format: int = 3
+
+    @property
+    def key(self) -> str:
+        return fingerprint(self.settings)
+
+    @property
+    def hardware(self) -> str:
+        return self.build.hardware(self.case.device)
+
+    def noted(self, effect: Effect, check: str) -> str | None:
+        return next((note.text for note in self.notes if note.effect is effect and check in note.checks), None)
+
+    def by_step(self) -> list[list[Step]]:
+        """The steps that every rank reported, each as a list by rank."""
+        return [list(steps) for steps in zip(*(rank.steps for rank in self.ranks), strict=False)]
+
+    def mean_losses(self) -> list[float]:
+        """The loss of the global batch at each step."""
+        means = []
+        for steps in self.by_step():
+            scored = [(step.loss, step.terms) for step in steps if step.loss is not None]
+            if terms := sum(count for _, count in scored):
+                means.append(sum(loss * count for loss, count in scored) / terms)
+        return means
+
+    def step_times(self) -> list[float]:
+        """A step lasts as long as its slowest rank."""
+        return [max(step.seconds for step in steps) for steps in self.by_step()]
+
+    def peak_memory(self) -> int:
+        return max((step.peak for rank in self.ranks for step in rank.steps), default=0)

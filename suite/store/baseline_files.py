@@ -1,0 +1,125 @@
+"""Baselines as files in `baseline.dir`, kept in git."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from suite.checks.drift import packing
+from suite.errors import UsageError
+from suite.schema import storage
+from suite.schema.baseline import Baseline
+from suite.schema.case import fingerprint
+from suite.schema.record import Trace
+
+MOST_BYTES = 32 * 2**20
+MOST_FILES = 10_000
+LARGEST = 1e100
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    settings: dict[str, Any]
+    hardware: str
+    run_id: str | None
+
+
+def read(path: Path) -> Baseline:
+    baseline = storage.load(path, Baseline, MOST_BYTES, damage=_edited)
+    if damage := _damage(baseline):
+        raise UsageError(f"{path} is damaged: {damage}.")
+    return replace(baseline, origin=replace(baseline.origin, source="file", name=path.name))
+
+
+def _digest(content: storage.Content) -> str:
+    """Of all that bears on a verdict. A tool that reformats the file, or writes 1.0 as 1, leaves it as it is."""
+    judged = {key: value for key, value in content.items() if key not in ("digest", "origin")}
+    return fingerprint(json.loads(json.dumps(judged), parse_int=float))
+
+
+def _edited(content: storage.Content) -> str:
+    if content["format"] == 1 and "digest" not in content:
+        return ""
+    remedy = "Restore it, or delete it and run `suite baseline export`"
+    return "" if content.get("digest") == _digest(content) else f"its numbers no longer fit its digest. {remedy}"
+
+
+def _damage(baseline: Baseline) -> str | None:
+    """What types alone let through. An infinite envelope or slowdown would let every change pass."""
+    trace, steps = baseline.trace, baseline.settings.get("steps")
+    try:
+        summaries = [summary for each in packing.unpack(baseline, Trace()).summaries.values() for summary in each]
+    except (ArithmeticError, LookupError, ValueError):
+        return "its packed summaries cannot be read"
+    lengths = {len(trace.digests), *map(len, trace.losses.values())}
+    if type(steps) is not int or lengths != {steps} or not all(0 <= summary.step < steps for summary in summaries):
+        return "its trace does not cover its steps"
+    times = [baseline.step_time, *baseline.launches, *([baseline.slowdown.ratio] if baseline.slowdown else [])]
+    if not all(1 / LARGEST < value < LARGEST for value in times):
+        return "a step time or slowdown is out of range"
+    sizes = [baseline.peak_memory, baseline.growth, *trace.loss_envelope, *(each.envelope for each in summaries)]
+    sizes += [each.deviation for series in baseline.spread.values() for each in series]
+    sizes += packing.coarsest(baseline.packed).values()
+    if not all(0 <= value < LARGEST for value in sizes):
+        return "a memory size or envelope is out of range"
+    if not all(math.isfinite(loss) for losses in [*trace.losses.values(), baseline.single_losses] for loss in losses):
+        return "a loss is not finite"
+    return None
+
+
+def index(folder: Path) -> list[Entry]:
+    """Read every file, so that a damaged one is refused before any training. An absent folder has none."""
+    if folder.exists() and not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder.")
+    paths = sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() == ".json")
+    if len(paths) > MOST_FILES:
+        raise UsageError(f"{folder} holds more than {MOST_FILES:,} baseline files, which is the limit.")
+    baselines = ((path, read(path)) for path in paths)
+    return [Entry(path, each.settings, each.hardware, each.origin.run_id) for path, each in baselines]
+
+
+def match(entries: list[Entry], settings: dict[str, Any], hardware: str) -> Path | None:
+    matching = [entry for entry in entries if entry.settings == settings]
+    return max(matching, key=lambda entry: entry.hardware == hardware).path if matching else None
+
+
+def name(settings: dict[str, Any]) -> str:
+    words = [settings["model.name"], settings["strategy.name"], settings["world_size"], settings["device"]]
+    return re.sub(r"[^\w.-]", "_", "-".join(map(str, [*words, fingerprint(settings)[:12]])), flags=re.ASCII)
+
+
+def write(folder: Path, baseline: Baseline) -> tuple[Path, bool]:
+    """Return the file, and whether it changed. One that says the same but for timing noise is left alone."""
+    gpu = f"-{fingerprint(baseline.hardware)[:4]}" if baseline.settings["device"] == "gpu" else ""
+    path = folder / f"{name(baseline.settings)}{gpu}.json"
+    if path.exists() and _says_the_same(read(path), baseline):
+        return path, False
+    if damage := _damage(baseline):
+        raise UsageError(f"{baseline.origin.name.capitalize()} cannot be exported: {damage}.")
+    content = storage.plain(replace(packing.pack(baseline), format=storage.newest(Baseline)))
+    storage.write_text(path, _laid_out({"format": content["format"], "digest": _digest(content)} | content) + "\n")
+    return path, True
+
+
+def _laid_out(value: Any, depth: int = 1) -> str:
+    """As JSON with a list of numbers on one line, so that a diff shows which tensor moved at which step."""
+    if value and isinstance(value, dict):
+        ends, items = "{}", [f"{_laid_out(key)}: {_laid_out(each, depth + 1)}" for key, each in value.items()]
+    elif value and isinstance(value, list) and isinstance(value[0], dict | list):
+        ends, items = "[]", [_laid_out(each, depth + 1) for each in value]
+    else:
+        return json.dumps(value, ensure_ascii=False)
+    lines = ",\n".join(" " * depth + item for item in items)
+    return f"{ends[0]}\n{lines}\n{' ' * (depth - 1)}{ends[1]}"
+
+
+def _says_the_same(old: Baseline, new: Baseline) -> bool:
+    same_numbers = (old.trace.digests, old.trace.losses) == (new.trace.digests, new.trace.losses)
+    nothing_new = new.trace.summaries.keys() <= {*old.trace.summaries, *packing.labels(old.packed)}
+    same_limits = not old.limits or old.limits == new.limits
+    return same_numbers and nothing_new and same_limits and (old.origin.run_id == new.origin.run_id or not new.waived)

@@ -1,0 +1,62 @@
+"""Addresses of MLflow's pages."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlencode
+
+from suite.store import location
+
+if TYPE_CHECKING:
+    from suite.schema.baseline import Baseline
+    from suite.schema.record import Record
+    from suite.store.client import Store
+
+FOR_TRAINING = "workflowType=machine_learning"
+"""Without it the pages open on traces, and the experiment looks empty."""
+PORT = "suite.ui_port"
+MOST_CURVES = 8
+
+
+def note_port(store: Store, port: int) -> None:
+    """Later reports link to the port that `suite ui` last served on."""
+    with contextlib.suppress(Exception):  # a read-only store can still be served
+        store.client.set_experiment_tag(store.experiment, PORT, str(port))
+
+
+def root(store: Store) -> str:
+    """The store's own server, or that of `suite ui`. What the other functions return follows it."""
+    port = "" if store.uri.startswith("http") else store.client.get_experiment(store.experiment).tags.get(PORT, "")
+    return f"http://127.0.0.1:{port}/" if port.isdecimal() else f"{location.ui(store.uri)}/"
+
+
+def runs(experiment: str) -> str:
+    return f"#/experiments/{experiment}/runs?{FOR_TRAINING}"
+
+
+def run(experiment: str, run_id: str, tab: str = "") -> str:
+    return f"#/experiments/{experiment}/runs/{run_id}{tab}?{FOR_TRAINING}"
+
+
+def case(store: Store, run_id: str, record: Record | None, baseline: Baseline | None, stored: Any) -> str:
+    """To each rank's loss curve beside the baseline's, else to the run's page. `stored` is the baseline's run."""
+    losses = [f"rank{rank}/loss" for rank in record.trace.losses][:MOST_CURVES] if record else []
+    if not (losses and baseline) or baseline.origin.run_id == run_id:
+        return run(store.experiment, run_id)
+    if stored:  # first, since a long legend shows only its first entries
+        return _curves([store.experiment, stored.info.experiment_id], [stored.info.run_id, run_id], losses)
+    return _curves([store.experiment], [run_id], losses + [f"baseline/{name}" for name in losses])
+
+
+def _curves(experiments: list[str], run_ids: list[str], metrics: list[str]) -> str:
+    """MLflow's page for comparing runs shows only last values. This one draws their curves."""
+    chosen = {
+        "runs": run_ids,
+        "experiments": sorted(set(experiments)),
+        "metric": metrics[0],
+        "plot_metric_keys": metrics,
+    }
+    query = urlencode({name: json.dumps(value, separators=(",", ":")) for name, value in chosen.items()})
+    return f"#/metric?{query}&x_axis=step&show_point=true&{FOR_TRAINING}"

@@ -1,0 +1,93 @@
+"""The metrics and tags that a case's run carries. Their names are part of the public interface."""
+
+from __future__ import annotations
+
+import itertools
+import statistics
+from collections.abc import Iterator
+
+from suite.checks import charted, limits
+from suite.schema.baseline import Baseline
+from suite.schema.record import Record
+from suite.schema.verdict import CaseVerdict
+
+Point = tuple[str, float, int]
+"""Name, value and step."""
+
+
+def by_step(record: Record, verdict: CaseVerdict, baseline: Baseline | None) -> Iterator[Point]:
+    yield from _ranks(record)
+    yield from (("loss", loss, step) for step, loss in enumerate(record.mean_losses()))
+    batch_size = record.setup.traits.batch_size or record.case.batch_size
+    for by_rank, seconds in zip(record.by_step(), record.step_times(), strict=True):
+        step = by_rank[0].step
+        yield "step_time", seconds, step
+        if by_rank[0].samples is not None:
+            yield "throughput", batch_size / seconds, step
+        for name in {name for each in by_rank for name in each.metrics}:
+            yield name, statistics.fmean(each.metrics[name] for each in by_rank if name in each.metrics), step
+    for check in dict.fromkeys(finding.check for finding in verdict.findings if finding.status == "fail"):
+        for step, worst in charted.worst_by_step(charted.measured(check, record, baseline)).items():
+            yield f"step_error/{check}", worst.error, step
+            yield f"step_limit/{check}", worst.limit, step
+
+
+def of_baseline(baseline: Baseline) -> Iterator[Point]:
+    """For a baseline that has no run of its own in the store."""
+    for rank, losses in baseline.trace.losses.items():
+        yield from ((f"baseline/rank{rank}/loss", loss, step) for step, loss in enumerate(losses))
+
+
+def once(record: Record, verdict: CaseVerdict) -> Iterator[Point]:
+    yield from ((f"rank{n}/peak_memory", rank.steps[-1].peak, 0) for n, rank in enumerate(record.ranks) if rank.steps)
+    yield from ((name, value, 0) for name, value in _summary(record, verdict).items() if value is not None)
+
+
+def step_ends(record: Record, started: float) -> dict[int, float]:
+    """When each step's last rank finished it. Steps of release 1 carry no time, so they follow on from `started`."""
+    ends: dict[int, float] = {}
+    for rank in record.ranks:
+        for step, elapsed in zip(rank.steps, itertools.accumulate(each.seconds for each in rank.steps), strict=True):
+            end = started + elapsed if step.started is None else step.started + step.seconds
+            ends[step.step] = max(end, ends.get(step.step, end))
+    return ends
+
+
+def _ranks(record: Record) -> Iterator[Point]:
+    for number, rank in enumerate(record.ranks):
+        for step in rank.steps:
+            values = {"loss": step.loss, "step_time": step.seconds} | step.metrics
+            values |= {f"{phase}_time": seconds for phase, seconds in step.phases.items()}
+            yield from ((f"rank{number}/{name}", v, step.step) for name, v in values.items() if v is not None)
+
+
+def _summary(record: Record, verdict: CaseVerdict) -> dict[str, float | None]:
+    worst: dict[str, float | None] = {}
+    for comparison in record.comparisons:
+        name = f"error/{comparison.check}"
+        worst[name] = max(worst.get(name) or 0.0, 0.0 if limits.is_noise(comparison) else limits.error(comparison))
+    drift, timing = verdict.finding("drift"), verdict.finding("step_time")
+    times, launches = record.step_times(), [launch.seconds for launch in record.timed.launches]
+    return worst | {
+        "error/drift": drift.observed if drift else None,
+        "peak_memory": record.peak_memory() or None,
+        "loss_gap": verdict.loss_gap,
+        "median_step_time": statistics.median(times[1:] or times) if times else None,
+        "timed_step_time": statistics.median(launches) if launches else None,
+        "step_time_ratio": timing.observed if timing else None,
+    }
+
+
+def tags(record: Record) -> dict[str, str]:
+    tree = record.case.tree
+    commit = {"suite.commit": tree.commit, "mlflow.source.git.commit": tree.commit} if tree.commit else {}
+    if record.timed.against:
+        commit["suite.paired_with"] = record.timed.against
+    return commit | {
+        "suite.key": record.key,
+        "suite.dirty": str(tree.dirty).lower(),
+        "suite.paddle": record.build.paddle,
+        "suite.hardware": record.hardware,
+        "suite.shims": " ".join(record.setup.shims) or "none",
+        "suite.fault": record.case.fault.name if record.case.fault else "none",
+    }

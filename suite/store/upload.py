@@ -1,0 +1,161 @@
+"""Writing a sweep's folders to the store."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+from mlflow.entities import Metric, Param, RunTag
+
+from suite.checks import baselines
+from suite.report import description, sides, wording
+from suite.schema import storage
+from suite.schema.baseline import RECORDED, Baseline
+from suite.schema.case import flatten
+from suite.schema.record import Record
+from suite.schema.results import CaseFolder, Result
+from suite.schema.verdict import CaseVerdict, Verdict
+from suite.store import links, marks, metrics, promotions
+from suite.store.client import NUMBER, PARENT, Store
+
+LONGEST_PARAM = 6000
+METRICS_PER_BATCH = 1000
+FIRST_BATCH = 900
+"""The params go with it."""
+YAML = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+NAME, DESCRIPTION = "mlflow.runName", "mlflow.note.content"
+REPORT = "/artifacts/report.html"
+RUN_STATUS = {"pass": "FINISHED", "unsupported": "FINISHED", "fail": "FAILED", "error": "FAILED"}
+NOT_RECORDED = "Not recorded: the store has a baseline that this run did not meet. `suite check` compares them."
+
+
+def open_sweep(store: Store, folder: Path, started: float | None = None) -> str:
+    """The sweep's parent run: the one noted in its folder if this store has it, else a new one."""
+    note = folder / "run_id"
+    if note.exists() and (run := store.find(note.read_text())):
+        return run.info.run_id
+    started = started or min((start for start, _ in _spans(folder)), default=time.time())
+    run_id = _create(store, f"sweep {folder.name}", {"suite.kind": "sweep"}, started)
+    storage.write_text(note, run_id)
+    return run_id
+
+
+def close_sweep(store: Store, folder: Path, verdict: Verdict, reports: list[Path], killed: bool) -> None:
+    run_id = open_sweep(store, folder)
+    for report in reports:
+        store.client.log_artifact(run_id, str(report))
+    page = functools.partial(links.run, store.experiment)
+    tags = {
+        NAME: marks.name(run_id, f"sweep: {wording.tally(verdict)}"),
+        DESCRIPTION: description.sweep(verdict, page, {"The full report": page(run_id, REPORT)}),
+    }
+    _tag(store, run_id, tags | {"suite.cases": str(len(verdict.cases)), "suite.verdict": verdict.status})
+    ended = max((end for _, end in _spans(folder)), default=time.time())
+    store.client.set_terminated(run_id, "KILLED" if killed else RUN_STATUS[verdict.status], _milliseconds(ended))
+
+
+def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
+    """The verdict tag and the status come last, so a run that was cut short is never taken for a result."""
+    result = folder.result()
+    if result is None:
+        return
+    if earlier := store.find(result.verdict.run_id):
+        if result.uploaded:
+            return
+        if earlier.info.lifecycle_stage == "active":
+            store.client.delete_run(earlier.info.run_id)  # left by an upload that was cut short
+    record, baseline, verdict = folder.record(), folder.baseline(), result.verdict
+    started, ended = _span(folder, result)
+    run_id = _create(store, verdict.title, {PARENT: parent, "suite.kind": "case", NUMBER: folder.path.name}, started)
+    stored = baseline and store.find(baseline.origin.run_id)
+    link = links.case(store, run_id, record, baseline, stored)
+    verdict = replace(verdict, run_id=run_id, link=links.root(store) + link)
+    first = bool(result.promote and record and _is_first(store, record))
+    if result.promote:
+        notes = [note for note in verdict.notes if note not in (RECORDED, NOT_RECORDED)]
+        verdict = replace(verdict, notes=[*notes, RECORDED if first else NOT_RECORDED])
+    result = replace(result, verdict=verdict, uploaded=False, started=started, ended=ended)
+    folder.save(result)
+
+    pages = {}
+    if stored:
+        marks.name_as_baseline(store, stored)
+        pages["The baseline's run"] = links.run(stored.info.experiment_id, stored.info.run_id)
+    if link != links.run(store.experiment, run_id):
+        pages["Loss beside the baseline's"] = link
+    pages["The sweep's report"] = links.run(store.experiment, parent, REPORT)
+    points = _points(record, verdict, baseline, bool(stored), started, ended) if record else iter(())
+    store.client.log_batch(run_id, list(itertools.islice(points, FIRST_BATCH)), _params(folder, result))
+    while batch := list(itertools.islice(points, METRICS_PER_BATCH)):
+        store.client.log_batch(run_id, batch)
+    store.client.log_artifacts(run_id, str(folder.path))
+    tags = {
+        NAME: marks.name(run_id, wording.line(f"{verdict.variant} {replace(verdict, variant='').title}")),
+        DESCRIPTION: description.case(verdict, sides.compared(verdict, record, baseline, started), pages),
+        "suite.failed": " ".join(sorted({finding.check for finding in verdict.findings if finding.status == "fail"})),
+        "suite.verdict": "killed" if result.killed else verdict.status,
+    }
+    _tag(store, run_id, (metrics.tags(record) if record else {}) | tags)
+    store.client.set_terminated(run_id, "KILLED" if result.killed else RUN_STATUS[verdict.status], _milliseconds(ended))
+    if first and record:
+        promotions.register(store, store.run(run_id), record, "the first run of this case")
+    folder.save(replace(result, uploaded=True))
+
+
+def _span(folder: CaseFolder, result: Result) -> tuple[float, float]:
+    """Where the result does not say, the case's files do: the config is written first, and the result last."""
+    written = [path.stat().st_mtime for path in folder.path.iterdir()]
+    return result.started or min(written), result.ended or max(written)
+
+
+def _spans(sweep: Path) -> list[tuple[float, float]]:
+    folders = [CaseFolder(path) for path in sweep.glob("[0-9]*")]
+    return [_span(folder, result) for folder in folders if (result := folder.result())]
+
+
+def _milliseconds(seconds: float) -> int:
+    return int(seconds * 1000)
+
+
+def _create(store: Store, name: str, tags: dict[str, str], started: float) -> str:
+    tags = tags | {"suite.format": str(storage.FORMAT)}
+    return store.client.create_run(
+        store.experiment, _milliseconds(started), tags, name[: marks.LONGEST_NAME]
+    ).info.run_id
+
+
+def _tag(store: Store, run_id: str, tags: dict[str, str]) -> None:
+    store.client.log_batch(run_id, tags=[RunTag(key, value) for key, value in tags.items() if value])
+
+
+def _is_first(store: Store, record: Record) -> bool:
+    """A run that could not reach the store found no baseline there, and must not displace one that it never met."""
+    existing = promotions.choose(store, record.settings, record.hardware, record.case.tree.workdir)
+    return existing is None and baselines.objection(record) is None
+
+
+def _points(
+    record: Record, verdict: CaseVerdict, baseline: Baseline | None, stored: bool, started: float, ended: float
+) -> Iterator[Any]:
+    ends = metrics.step_ends(record, started)
+    theirs = metrics.of_baseline(baseline) if baseline and not stored else ()
+    for name, value, step in itertools.chain(metrics.by_step(record, verdict, baseline), theirs):
+        yield Metric(name, value, _milliseconds(ends.get(step, ended)), step)
+    yield from (Metric(name, value, _milliseconds(ended), step) for name, value, step in metrics.once(record, verdict))
+
+
+def _params(folder: CaseFolder, result: Result) -> list[Any]:
+    """A long value is cut short here, and whole in the `config.yaml` artifact."""
+    config = yaml.load(folder.config.read_text(encoding="utf-8"), YAML)
+    case = result.verdict
+    chosen = {"model": case.model, "strategy": case.strategy, "data": config["data"]["name"], "device": case.device}
+    values = {re.sub(r"[^\w. -]", "_", key)[:250]: value for key, value in flatten(config)} | chosen
+    values["world_size"] = case.world_size
+    return [Param(key, str(value)[:LONGEST_PARAM]) for key, value in values.items()]

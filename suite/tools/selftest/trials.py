@@ -1,0 +1,114 @@
+"""Each fault beside its healthy control, and what the gate's verdicts on the two amount to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import yaml
+
+from suite.config.composer import Composer
+from suite.config.overrides import key_of
+from suite.schema.case import Case
+from suite.schema.verdict import ADVISORY, CaseVerdict, Finding
+
+UPSTREAM_LIMIT = 1e-5
+"""Paddle's harness passes a run whose mean losses are this close to one process's."""
+PLANTED = "steps=2", "timing.enabled=false"
+SCRIPT = "model=script", f"model.file={Path(__file__).with_name('scripts') / 'tagger.py'}", *PLANTED
+LEAST_SHARE = 0.95
+"""Of the faults that are planted in a layer, how many must be traced to it."""
+Answer = Literal["caught", "MISSED", "LATE", "FALSE ALARM", "WRONG LAYER", "undecided", "not run", "ERROR"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    title: str
+    check: str | None
+    """The check that must catch it, where a crash or another check would prove nothing. Else any of correctness."""
+    faulty: tuple[Case, str]
+    control: tuple[Case, str]
+    layer: str | None = None
+    """The one that the report must name, for a fault that is planted in one."""
+    note: str | None = None
+    """What a note must say, of something that some scripts do on purpose."""
+
+    @property
+    def name(self) -> str:
+        assert self.faulty[0].fault
+        return self.title if self.layer or self.faulty[0].fault.name == "in_script" else self.faulty[0].fault.name
+
+    @property
+    def paired(self) -> bool:
+        return self.check == "step_time"
+
+
+@dataclass(frozen=True)
+class Row:
+    trial: Trial
+    answer: Answer
+    finding: Finding | None = None
+    by_loss: bool | None = None
+    """Whether comparing mean losses would have caught it. Unknown where no process trained alone, as for a script."""
+    why: str = ""
+
+
+def of(composer: Composer, fault: str, typed: list[str]) -> list[Trial]:
+    """None for a fault that is not one of training, and several for one that lists layers to be planted in."""
+
+    def both(*own: str) -> list[tuple[Case, str]]:
+        overrides = {key_of(each): each for each in [*own, *typed, f"fault={fault}"]}.values()
+        return [composer.case([*overrides, *off]) for off in ([], ["fault.enabled=false"])]
+
+    _, config = composer.case([*typed, f"fault={fault}"])
+    about = (yaml.safe_load(config).get("fault") or {}).get("selftest") or {}
+    found = []
+    if "title" in about:
+        faulty, control = both()
+        found.append(Trial(about["title"], about.get("check"), faulty, control))
+    for row in about.get("layers", ()):
+        faulty, control = both(*PLANTED, *row.split())
+        assert faulty[0].fault
+        layer, kind = (faulty[0].fault.options[key] for key in ("layer", "kind"))
+        found.append(Trial(f"{faulty[0].title}, {kind} of {layer}", None, faulty, control, layer))
+    for row in about.get("scripts", ()):
+        common, sound = [*SCRIPT, *row.get("overrides", "").split()], row.get("sound", "plain")
+        faulty, control = (
+            both(*common, f"model.args={sound} {row['mistake']}")[0],
+            both(*common, f"model.args={sound}")[1],
+        )
+        found.append(Trial(f"in a script, {row['title']}", row.get("check"), faulty, control, note=row.get("note")))
+    return found
+
+
+def score(trial: Trial, faulty: CaseVerdict, control: CaseVerdict) -> Row:
+    if "unsupported" in (faulty.status, control.status):
+        return Row(trial, "not run", why=faulty.reason or control.reason)
+    if control.status == "fail":
+        return Row(trial, "FALSE ALARM", control.findings[0], why=control.findings[0].message)
+    if control.status == "error":
+        return Row(trial, "ERROR", why=control.reason)
+    if trial.note:
+        noted = [any(trial.note in note for note in case.notes) for case in (faulty, control)]
+        wrongly = noted[1] or faulty.status != "pass"
+        return Row(trial, "FALSE ALARM" if wrongly else "caught" if noted[0] else "MISSED")
+    failures = [finding for finding in faulty.findings if finding.status == "fail"]
+    # Upstream's harness also notices a rank that dies or hangs, and a loss that is not a number.
+    obvious = any(each.check == "completion" or (each.check == "finite" and each.tensor is None) for each in failures)
+    by_loss = obvious or (None if faulty.loss_gap is None else faulty.loss_gap > UPSTREAM_LIMIT)
+    wanted = [each for each in failures if (each.check == trial.check if trial.check else each.check not in ADVISORY)]
+    if wanted:
+        assert trial.faulty[0].fault
+        begins = trial.faulty[0].fault.options["step"]
+        if trial.layer and failures[0].layer != trial.layer:
+            return Row(trial, "WRONG LAYER", failures[0], by_loss, f"It named {failures[0].layer or 'none'}.")
+        if trial.check or wanted[0].step == begins:
+            return Row(trial, "caught", wanted[0], by_loss)
+        return Row(trial, "LATE", wanted[0], by_loss, f"It began at step {begins}.")
+    finding = faulty.finding(trial.check or "")
+    if finding and finding.status == "inconclusive":
+        return Row(trial, "undecided", finding, by_loss, finding.message)
+    if finding and finding.status == "skipped":
+        return Row(trial, "not run", why=finding.message)
+    return Row(trial, "ERROR" if faulty.status == "error" else "MISSED", None, by_loss, faulty.reason)
