@@ -102,7 +102,7 @@ def gate(project: Project) -> None:
 
 
 def verified_step(project: Project) -> None:
-    """The cost of one more step, with the reference, the twin and every comparison."""
+    """The cost of one more step, with the reference, the perturbed run and every comparison."""
     with harness.ranks("resnet50", 2) as bare:
         bare_step = statistics.median(harness.take(bare, 4)[1][1:])
     taken = {}

@@ -29,6 +29,7 @@ against: null # a git ref to compare with
 against_python: null # another interpreter to compare with
 out: null # a new folder under outputs/ if null
 discard_writes: false # if true, nothing that a script writes reaches the working tree
+accept: [] # checks that may stay inconclusive
 
 baseline:
   dir: null

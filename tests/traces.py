@@ -14,7 +14,7 @@ SUMMARISED = 0, 1, 2, 4, 8, 16, LAST
 
 @dataclass(frozen=True)
 class Run:
-    twin: bool = False
+    perturbed_run: bool = False
     """Whether it has an envelope, which then doubles at each step."""
     all_kinds: bool = True
     digests: tuple = tuple(f"digest{n}" for n in range(LAST + 1))
@@ -29,7 +29,7 @@ class Run:
         def row(label, n):
             if label.startswith(("metric", "learning rate")):
                 return Summary(n, 0.5, 0.5 * kinds.FIRST_SIGN, 0.5, 0.0)
-            return Summary(n, 1.0 + n, 0.7, -0.4, 1e-7 * 2**n * self.twin)
+            return Summary(n, 1.0 + n, 0.7, -0.4, 1e-7 * 2**n * self.perturbed_run)
 
         return {label: [row(label, n) for n in steps] for label in labels}
 
@@ -65,7 +65,7 @@ class Run:
         return run
 
     def trace(self):
-        envelope = [1e-7 * 2**n for n in range(LAST + 1)] if self.twin else []
+        envelope = [1e-7 * 2**n for n in range(LAST + 1)] if self.perturbed_run else []
         losses = {rank: list(self.losses) for rank in range(2)}
         return Trace(list(self.digests), losses, envelope, self.summaries, self.all_kinds)
 

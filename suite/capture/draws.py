@@ -18,7 +18,7 @@ from suite.schema.record import Effect, Note
 from suite.trace.steps import OUTSIDE, Draw
 
 REDRAWN = Note(
-    Effect.EXPLAINS,
+    Effect.REMARK,
     "A recomputed pass drew other random numbers than its first pass: is preserve_rng_state off?",
     ("gradients",),
 )

@@ -158,7 +158,7 @@ class Reporter:
         if step == BEFORE_TRAINING and not self.streams_start:
             return
         verified = step is None or step < self.case.verified_steps
-        if self._outbox and (verified or self.task.setup.reference.twins_follow):
+        if self._outbox and (verified or self.task.setup.reference.perturbed_in_step):
             held = held if verified else {}
             if verified:
                 held, tensors = held | _standing_for(result.beside), tensors | result.beside

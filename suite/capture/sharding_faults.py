@@ -14,13 +14,13 @@ from suite.schema.record import Effect, Note
 
 SLICE = "slice@"
 LOST_DECAY = Note(
-    Effect.EXPLAINS,
+    Effect.REMARK,
     f"Sharding's stage 3 renames each weight to {SLICE}NAME, for which apply_decay_param_fun gives another answer, "
     f"so AdamW decays the wrong weights. Have that function remove the prefix {SLICE} first.",
     ("update",),
 )
 DIVIDED_TWICE = Note(
-    Effect.EXPLAINS,
+    Effect.REMARK,
     "In its first backward pass, sharding's stage 2 divides twice each float16 gradient that comes before a float32 "
     "one. Set scale_in_opt = True on the model that it returns.",
     ("gradients",),

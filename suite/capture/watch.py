@@ -142,4 +142,4 @@ class Watch(taps.TapListener):
         self.result.sparse |= layers.sparse_gradients({n: p for p, _ in pairs if (n := self.inventory.name_of(p))})
         if strange:
             why = f"the optimizer updates {strange[0]}, which shares memory with none of the model's weights"
-            self.reporter.note(Note(Effect.BLOCKS, why, ("gradients", "update")))
+            self.reporter.note(Note(Effect.UNVERIFIED, why, ("gradients", "update")))

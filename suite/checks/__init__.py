@@ -15,13 +15,13 @@ MOST_PER_CHECK = 200
 
 def judge(record: Record, baseline: Baseline | None, absence: Absence = Absence()) -> list[Finding]:
     """Every check's findings. Failures come first, by step; within a step, a cause comes before its effects."""
-    replicas = _excused(record, integrity.replicas(record))
+    replicas = _unless_unverified(record, integrity.replicas(record))
     at_start = any(divergence.step < 0 for divergence in record.divergences)
     by_rate = replicas[0].message.startswith(integrity.RATES_DIFFER)
     by_check = [
         integrity.completion(record),
         replicas if at_start else [],
-        _excused(record, data.check(record)),
+        _unless_unverified(record, data.check(record)),
         integrity.finite(record),
         *(against_reference.check(record, name) for name in ("loss", "reduction", "gradients", "buffers")),
         replicas if by_rate else [],
@@ -49,17 +49,20 @@ def _diagnosed(record: Record, baseline: Baseline | None, findings: list[Finding
     return [replace(first, layer=found.layer, site=found.site), *findings[1:]]
 
 
-def _excused(record: Record, found: list[Finding]) -> list[Finding]:
-    if found[0].status == "fail" and (reason := record.noted(Effect.EXCUSES, found[0].check)):
-        return [Finding(found[0].check, "inconclusive", reason)]
-    return found
+def _unless_unverified(record: Record, found: list[Finding]) -> list[Finding]:
+    first = found[0]
+    note = record.noted(Effect.UNVERIFIED, first.check)
+    if note is None or (first.status == "fail" and (first.step or 0) < note.step):
+        return found
+    seen = f". As measured, {first.message}" if first.status == "fail" else ""
+    return [Finding(first.check, "inconclusive", f"{note.why.rstrip('.')}{seen}")]
 
 
 def _explained(record: Record, found: list[Finding]) -> list[Finding]:
     """Add to a check's first failure what the ranks saw that would cause it."""
-    if found and found[0].status == "fail" and (cause := record.noted(Effect.EXPLAINS, found[0].check)):
+    if found and found[0].status == "fail" and (cause := record.noted(Effect.REMARK, found[0].check)):
         stop = "" if found[0].message.endswith("?") else "."
-        return [replace(found[0], message=f"{found[0].message}{stop} {cause}"), *found[1:]]
+        return [replace(found[0], message=f"{found[0].message}{stop} {cause.text}"), *found[1:]]
     return found
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from suite.checks import limits
 from suite.checks.common import count, ranks, thinned
-from suite.schema.record import Comparison, Effect, Record
+from suite.schema.record import Comparison, Effect, Note, Record
 from suite.schema.verdict import Finding, Status
 
 EVERY = {"gradient": "every gradient", "reduced gradient": "every gradient", "update": "every weight's update"}
@@ -40,16 +40,13 @@ def check(record: Record, name: str) -> list[Finding]:
     real = sorted((c for c in comparisons if not limits.is_noise(c)), key=limits.error, reverse=True)
     limited = [(c, limits.Tolerance.of(record).limit(c)) for c in real]
     wrong = [(comparison, limit) for comparison, limit in limited if limits.error(comparison) > limit]
-    if wrong and (reason := record.noted(Effect.WAIVES, name)):
-        return [Finding(name, "skipped", reason)]
-    if obstacle := record.noted(Effect.BLOCKS, name) or (wrong and record.noted(Effect.EXCUSES, name)):
-        return [Finding(name, "inconclusive", obstacle)]
-    if wrong:
-        wrong.sort(key=lambda pair: (pair[0].kind != "learning rate", pair[0].kind != "update"))
-        first, *others = thinned([_finding(c, limit, "fail", _wrong(record, c)) for c, limit in wrong])
+    note = record.noted(Effect.UNVERIFIED, name)
+    if proven := [pair for pair in wrong if not note or _step(record, pair[0]) < note.step]:
+        proven.sort(key=lambda pair: (pair[0].kind != "learning rate", pair[0].kind != "update"))
+        first, *others = thinned([_finding(c, limit, "fail", _wrong(record, c)) for c, limit in proven])
         return [_headline(record, first), *others]
-    if reason := record.noted(Effect.INTERRUPTS, name):
-        return [Finding(name, "skipped", reason)]
+    if note:
+        return [_unverified(record, name, note, wrong)]
     steps = 1 if name == "inference" else record.compared_steps
     if not comparisons or record.compared_steps < record.case.verified_steps:
         message = f"the reference repeated {record.compared_steps} of {count(record.case.verified_steps, 'step')}"
@@ -85,18 +82,33 @@ def _in_float64(record: Record, name: str, widest: float) -> list[Finding]:
 
 def _applies(record: Record, name: str) -> bool:
     if name == "reduction":
-        return record.setup.traits.exchanges_unaided
+        return record.setup.traits.script
     return name != "inference" or record.setup.traits.evaluates
 
 
 def _why_skipped(record: Record, name: str, comparisons: list[Comparison]) -> str | None:
     if record.setup.reference.mode == "none":
         return "the case has no reference"
-    if not comparisons and (reason := record.noted(Effect.INTERRUPTS, name) or record.noted(Effect.SKIPS, name)):
-        return reason
-    if name == "buffers" and not comparisons and record.compared_steps and not record.noted(Effect.BLOCKS, name):
+    if comparisons:
+        return None
+    if note := record.noted(Effect.NOT_APPLICABLE, name):
+        return note.text
+    if name == "buffers" and record.compared_steps and not record.noted(Effect.UNVERIFIED, name):
         return "the model has no buffers"
     return None
+
+
+def _step(record: Record, comparison: Comparison) -> int:
+    return record.case.steps if comparison.step is None else comparison.step
+
+
+def _unverified(record: Record, name: str, note: Note, wrong: list[tuple[Comparison, float]]) -> Finding:
+    """A difference that was measured is shown, though it proves no fault."""
+    if not wrong:
+        return Finding(name, "inconclusive", note.why, note.step or None)
+    comparison, limit = min(wrong, key=lambda pair: _step(record, pair[0]))
+    seen = _headline(record, _finding(comparison, limit, "inconclusive", _wrong(record, comparison)))
+    return replace(seen, message=f"{note.why.rstrip('.')}. As measured, {seen.message}")
 
 
 def _subject(comparison: Comparison) -> str:

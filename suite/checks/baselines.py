@@ -68,17 +68,17 @@ def absence(settings: dict[str, Any], known: Iterable[tuple[str, dict[str, Any]]
 
 
 def borrowed(record: Record, baseline: Baseline | None) -> Record | None:
-    """The record with what the baseline's twins measured, or None unless that is all that its own would measure."""
+    """The record with what the baseline's perturbed runs measured, if that is all that its own would measure."""
     if baseline is None or baseline.settings != record.settings:
         return None
     ours, steps = record.trace, record.case.steps
-    twinned = len(baseline.single_losses) == len(baseline.trace.loss_envelope) == steps
-    if not twinned or not bits.same(ours, baseline.trace):
+    measured = len(baseline.single_losses) == len(baseline.trace.loss_envelope) == steps
+    if not measured or not bits.same(ours, baseline.trace):
         return None
     theirs = packing.unpack(baseline, ours).summaries
     summaries: dict[str, list[Summary]] = {}
     for label, rows in ours.summaries.items():
-        if kinds.split(label)[0] in kinds.BESIDE_TRAINING:  # no twin measures these
+        if kinds.split(label)[0] in kinds.BESIDE_TRAINING:  # no perturbed run measures these
             summaries[label] = rows
             continue
         envelopes = {each.step: each.envelope for each in theirs.get(label, [])}

@@ -12,8 +12,8 @@ RATES_DIFFER = "the ranks' learning rates differ"
 
 
 def completion(record: Record) -> list[Finding]:
-    if why := record.noted(Effect.BLOCKS, "completion"):
-        return [Finding("completion", "inconclusive", why)]
+    if note := record.noted(Effect.UNVERIFIED, "completion"):
+        return [Finding("completion", "inconclusive", note.text)]
     if complete(record):
         return [Finding("completion", "pass", f"every rank took {count(record.case.steps, 'step')}")]
     reported = [_first_missing(rank.steps) for rank in record.ranks] or [0]
@@ -94,7 +94,8 @@ def rewrite(record: Record) -> list[Finding]:
 def resume(record: Record) -> list[Finding]:
     resumed = record.resumed
     if resumed is None and record.case.verify.resume and complete(record):
-        why = record.noted(Effect.SKIPS, "resume") or "the run wrote no checkpoint"
+        note = record.noted(Effect.UNVERIFIED, "resume")
+        why = note.text if note else "the run wrote no checkpoint"
         return [Finding("resume", "inconclusive", f"verify.resume=true cannot be honoured: {why}")]
     if resumed is None:
         reason = "the unbroken run did not finish" if record.case.verify.resume else "verify.resume is off"

@@ -33,5 +33,5 @@ def compare(
     order = {"weight": 0, "learning rate": 2}
     lost = sorted((each for each in by_step[step] if each[2] not in RARELY_RESTORED), key=lambda d: order.get(d[2], 1))
     spared = [words for kind, words in RARELY_RESTORED.items() if any(each[2] == kind for each in by_step[step])]
-    notes = [Note(Effect.INFORMS, f"The resumed script does not restore {', nor '.join(spared)}.")] if spared else []
+    notes = [Note(Effect.REMARK, f"The resumed script does not restore {', nor '.join(spared)}.")] if spared else []
     return Resumed(step, lost[:MOST_LISTED], on_loading=True), [] if lost else notes

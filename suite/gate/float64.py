@@ -21,7 +21,9 @@ def settle(record: Record, ours: Version, machine: Machine, save_log: verify.Sav
     inspected = widened(case, machine)
     if inspected.inspected.unsupported:
         return record
-    again, _ = verify.before_twins(inspected, machine, lambda name, text: save_log(f"float64-{name}", text), _unseen)
+    again, _ = verify.before_perturbed(
+        inspected, machine, lambda name, text: save_log(f"float64-{name}", text), _unseen
+    )
     if not complete(again) or again.compared_steps < case.verified_steps:
         return record
     return replace(record, in_float64=[each for each in again.comparisons if each.check != "update"])

@@ -65,7 +65,10 @@ def blank_verdict(case: Case, arguments: list[str]) -> CaseVerdict:
 def judged(blank: CaseVerdict, record: Record, baseline: Baseline | None, absence: Absence = Absence()) -> CaseVerdict:
     findings = checks.judge(record, baseline, absence)
     status, reason = checks.outcome(findings)
-    notes = [*record.setup.notes, *(note.text for note in record.notes if note.effect is Effect.INFORMS)]
+    notes = [
+        *record.setup.notes,
+        *(note.text for note in record.notes if note.effect is Effect.REMARK and not note.checks),
+    ]
     notes += [] if record.setup.reference.dropout else ["Verified with any dropout off."]
     warnings = coverage.warnings(record, baseline, findings)
     return replace(
@@ -128,7 +131,7 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep,
     ):
         machine = Machine(servers, devices, sandboxes)
         with claims.cores(alone=False):
-            record, add_twins = verify.before_twins(ours, machine, job.folder.save_log, on_step)
+            record, add_perturbed = verify.before_perturbed(ours, machine, job.folder.save_log, on_step)
         on_verified()
         other = job.sources.runnable_other
         theirs = job.sources.other_case
@@ -142,7 +145,7 @@ def _train(job: Job, servers: Servers, tracker: Tracker, on_step: verify.OnStep,
                 record = float64.settle(record, ours, machine, job.folder.save_log)
                 choice = job.sources.choose(machine, tracker, job.folder.save_log)
                 record = repeats.unfolded(record, choice.baseline, ours, machine)
-                record = add_twins(record, choice.baseline)
+                record = add_perturbed(record, choice.baseline)
                 record, baseline = repeats.settle(
                     record, choice.baseline, ours, other, machine, job.missing != "ignore"
                 )

@@ -1,4 +1,4 @@
-"""A sweep's jobs in order, each starting its verified launch while a small one before it still trains its twins.
+"""A sweep's jobs in order, each starting its verified launch beside the perturbed runs of a small one before it.
 
 One small job leaves a third of two cores idle, as its processes start, wait for each other and end.
 """

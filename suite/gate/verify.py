@@ -22,16 +22,18 @@ from suite.schema.record import Effect, Note, Rank, Record, Resumed, Step, Trace
 ATTEMPTS = 3
 SaveLog = Callable[[str, str], None]
 OnStep = Callable[[int], None]
-AddTwins = Callable[[Record, Baseline | None], Record]
+AddPerturbed = Callable[[Record, Baseline | None], Record]
 
 
 def verify(version: Version, machine: Machine, save_log: SaveLog, on_step: OnStep = lambda step: None) -> Record:
-    record, add_twins = before_twins(version, machine, save_log, on_step)
-    return add_twins(record, None)
+    record, add_perturbed = before_perturbed(version, machine, save_log, on_step)
+    return add_perturbed(record, None)
 
 
-def before_twins(version: Version, machine: Machine, save_log: SaveLog, on_step: OnStep) -> tuple[Record, AddTwins]:
-    """The twins wait until the baseline is known, since its own may serve. By then the ranks' memory is free too."""
+def before_perturbed(
+    version: Version, machine: Machine, save_log: SaveLog, on_step: OnStep
+) -> tuple[Record, AddPerturbed]:
+    """The perturbed runs wait until the baseline is known, since its own may serve."""
     case, setup = version.case, version.inspected.setup
     if version.failure:
         # Rank 0 would meet the same error in the same code.
@@ -49,22 +51,22 @@ def before_twins(version: Version, machine: Machine, save_log: SaveLog, on_step:
             record = _resume_resized(record, machine, recorder)
         else:
             record = replace(record, resumed=_resume(version, machine, recorder))
-    elif case.verify.resume and complete(record) and recorder.marks and not record.noted(Effect.SKIPS, "resume"):
+    elif case.verify.resume and complete(record) and recorder.marks and not record.noted(Effect.UNVERIFIED, "resume"):
         record = _resume_script(version, machine, recorder, record, save_log)
 
-    def add_twins(record: Record, baseline: Baseline | None) -> Record:
+    def add_perturbed(record: Record, baseline: Baseline | None) -> Record:
         if served := baselines.borrowed(record, baseline):
             return served
-        with machine.launch(version.task("verified"), ["twin", "mirror"], recorder) as twins:
-            twins.run()
-        for name, worker in twins.everyone.items():
-            save_log(name if name in twins.workers else f"twin-{name}", worker.log.text())
+        with machine.launch(version.task("verified"), ["perturbed", "mirrored"], recorder) as perturbed_runs:
+            perturbed_runs.run()
+        for name, worker in perturbed_runs.everyone.items():
+            save_log(name if name in perturbed_runs.workers else f"perturbed-{name}", worker.log.text())
         measured = recorder.record(launch, version.build, version.settings)
         trace = replace(measured.trace, unfolded=record.trace.unfolded)
-        return replace(record, failure=twins.failure, trace=trace, single_losses=measured.single_losses)
+        return replace(record, failure=perturbed_runs.failure, trace=trace, single_losses=measured.single_losses)
 
-    owed = "reference" in roles and setup.reference.twins and not setup.reference.twins_follow
-    return record, add_twins if owed and complete(record) else _unchanged
+    owed = "reference" in roles and setup.reference.perturbs and not setup.reference.perturbed_in_step
+    return record, add_perturbed if owed and complete(record) else _unchanged
 
 
 def _unchanged(record: Record, baseline: Baseline | None) -> Record:
@@ -121,7 +123,7 @@ def _resume_script(version: Version, machine: Machine, unbroken: Recorder, recor
     saved_before = min(step for step, count in saves.items() if count == max(saves.values()))
 
     def not_honoured(why: str) -> Record:
-        return replace(record, notes=[*record.notes, Note(Effect.SKIPS, why, ("resume",))])
+        return replace(record, notes=[*record.notes, Note(Effect.UNVERIFIED, why, ("resume",))])
 
     if not saved_before and not (machine.sandboxes and machine.sandboxes.writes.written):
         return not_honoured("the script saved no checkpoint. Raise steps, or have it save sooner")
@@ -145,7 +147,7 @@ def _resume_resized(record: Record, machine: Machine, unbroken: Recorder) -> Rec
     except UsageError as error:
         obstacle = str(error)
     if obstacle:
-        note = Note(Effect.SKIPS, f"the case cannot run on {case.world_size} ranks. {obstacle}", ("resume",))
+        note = Note(Effect.UNVERIFIED, f"the case cannot run on {case.world_size} ranks. {obstacle}", ("resume",))
         return replace(record, notes=[*record.notes, note])
     everything = dict.fromkeys(range(case.world_size), pickle.dumps(list(unbroken.checkpoints.values())))
     launch, resumed = _launch(version.task("resumed"), ["rank"], machine, everything)

@@ -81,7 +81,9 @@ class Strategy(Program):
     def reference(self, connections: Connections) -> Reference:
         anchored = ModelReference(self.workload, connections)
         return (
-            Accompanied(anchored, self.workload, connections) if connections.setup.reference.twins_follow else anchored
+            Accompanied(anchored, self.workload, connections)
+            if connections.setup.reference.perturbed_in_step
+            else anchored
         )
 
     def input_shape(self) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from suite.capture.sublayers import SublayerTap
 from suite.schema.case import Case
-from suite.schema.messages import Compared, TwinStep
+from suite.schema.messages import Compared, PerturbedStep
 from suite.schema.record import Note, Setup
 from suite.trace.channel import Address
 from suite.trace.steps import Snapshot
@@ -30,7 +30,7 @@ class Connections:
     note: Callable[[Note], None]
     summon: Callable[[Address, int], None]
     """Has this many copies of a script started, which then call the address."""
-    twin_step: Callable[[TwinStep], None] = lambda step: None
+    perturbed_step: Callable[[PerturbedStep], None] = lambda step: None
     sublayers: SublayerTap | None = None
     """Set when a red step is repeated to find the first layer that differs."""
     branches: Callable[[], Branches] | None = None

@@ -29,7 +29,7 @@ Lane = list[Slices]
 """What one micro-batch of one shard drew, in the order of the whole model."""
 REPLAYED = "loss", "gradients", "buffers"
 UNEQUAL = Note(
-    Effect.EXPLAINS,
+    Effect.REMARK,
     "Tensor-parallel ranks drew different random numbers for a tensor that each holds whole: seed them alike.",
     (*REPLAYED, "replicas"),
 )
@@ -166,7 +166,7 @@ class DrawPlayer(RandomTaps[Array | Draw | None]):
 
     def _miss(self, what: str, why: str) -> None:
         text = f"the model draws random numbers that the reference cannot repeat: {what}, since {why}"
-        self._notes[Note(Effect.EXCUSES, text, REPLAYED)] = None
+        self._notes[Note(Effect.UNVERIFIED, text, REPLAYED)] = None
 
 
 @functools.cache

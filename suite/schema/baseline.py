@@ -92,7 +92,7 @@ class Baseline:
     inputs: dict[int, list[str]] = field(default_factory=dict)
     """By rank and step, a digest of the data."""
     single_losses: list[float] = field(default_factory=list)
-    """The twins' mean losses, from which an identical run takes its loss gap."""
+    """The perturbed runs' mean losses, from which an identical run takes its loss gap."""
     trace: Trace = Trace()
     packed: Packed | None = None
 

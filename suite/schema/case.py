@@ -98,6 +98,8 @@ class Settings:
     compat: dict[str, bool]
     discard_writes: bool = False
     amp_level: str = "O1"
+    accept: tuple[str, ...] = ()
+    """The checks that may stay inconclusive."""
 
 
 @dataclass(frozen=True)

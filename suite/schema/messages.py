@@ -10,8 +10,8 @@ from suite.schema.record import Comparison, Setup
 from suite.trace.channel import Address
 from suite.trace.mesh import Position
 
-Role = Literal["rank", "reference", "twin", "mirror", "inspector", "copy", "updater"]
-REPEATING: tuple[Role, ...] = "reference", "twin", "mirror", "copy", "updater"
+Role = Literal["rank", "reference", "perturbed", "mirrored", "inspector", "copy", "updater"]
+REPEATING: tuple[Role, ...] = "reference", "perturbed", "mirrored", "copy", "updater"
 """The roles that run where `verify.device` says."""
 Mode = Literal["verified", "resumed", "timed", "profiled", "diagnosis"]
 WORKER_VARIABLE = "SUITE_WORKER"
@@ -111,7 +111,7 @@ class Compared:
 
 
 @dataclass(frozen=True)
-class TwinStep:
+class PerturbedStep:
     step: int
     losses: list[float]
     """By data-parallel shard; empty where shards have no loss of their own."""

@@ -6,7 +6,7 @@ from typing import Any
 
 Content = dict[str, Any]
 REPLAYED = ["loss", "gradients", "buffers"]
-FORMAT = 3
+FORMAT = 4
 """Of the records and baselines that this release writes."""
 
 
@@ -41,6 +41,34 @@ def record_2(record: Content) -> Content:
 def any_3(content: Content) -> Content:
     """Format 3 can hold folded digests, which an older reader would take for a change. Format 2 has none."""
     return content
+
+
+def baseline_4(content: Content) -> Content:
+    return content
+
+
+def record_4(record: Content) -> Content:
+    """Format 3 had seven effects of a note, and other names for two of a setup's fields."""
+    setup = record["setup"]
+    reference, traits = setup.get("reference", {}), setup.get("traits", {})
+    setup = setup | {
+        "reference": reference | {"perturbs": reference.get("twins", True)},
+        "traits": traits | {"script": traits.get("exchanges_unaided", False)},
+    }
+    notes = [new for note in record.get("notes", []) for new in _with_three_effects(note, record)]
+    return baseline_4(record) | {"setup": setup, "notes": notes}
+
+
+def _with_three_effects(note: Content, record: Content) -> list[Content]:
+    """`waives` and `excuses` held only where the run and the reference differed. That is taken at float32's limit."""
+    effect = note["effect"]
+    if effect in ("waives", "excuses"):
+        measured = (each for each in record.get("comparisons", []) if each["check"] in note["checks"])
+        beyond = [each for each in measured if not each["distance"] <= max(1e-5 * each["norm"], each.get("noise") or 0)]
+        return [note | {"effect": "unverified"}] if beyond or "replicas" in note["checks"] else []
+    skipped = "unverified" if {"resume", "update", "gradients"} & {*note.get("checks", ())} else "does not apply"
+    effects = {"skips": skipped, "blocks": "unverified", "interrupts": "unverified"}
+    return [note | {"effect": effects.get(effect, "remark")}]
 
 
 def _setup(promise: Content) -> Content:

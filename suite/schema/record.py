@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from suite.schema.case import Case, fingerprint
+from suite.schema.migrations import FORMAT
 from suite.trace.mesh import Position
 from suite.trace.site import Site
 
@@ -22,15 +23,15 @@ class Method:
     mode: Literal["per_shard", "global_batch", "none"] = "per_shard"
     dropout: bool = True
     """False where the reference could not draw the ranks' masks, so that both run without."""
-    twins: bool = True
+    perturbs: bool = True
     """Whether the model can also be trained freely, to see how far rounding alone moves it."""
     draws: Literal["reseeded", "recorded"] = "reseeded"
     """How it comes by the ranks' random numbers: it seeds each pass as they do, or is given what they drew."""
 
     @property
-    def twins_follow(self) -> bool:
+    def perturbed_in_step(self) -> bool:
         """They need each step's draws, so they train in the reference's process, in step with the run."""
-        return self.twins and self.draws == "recorded"
+        return self.perturbs and self.draws == "recorded"
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ class Traits:
 
     shared_buffers: bool = False
     evaluates: bool = False
-    exchanges_unaided: bool = False
-    """Its exchange of gradients is the user's own doing, and is checked by itself, as `reduction`."""
+    script: bool = False
+    """It reads its own data, and its exchange of gradients is its own doing, which `reduction` checks by itself."""
     shims_on_offer: bool = False
     """It is given every shim that it might need, and its record names only those that it called."""
     batch_size: int | None = None
@@ -75,20 +76,12 @@ class Setup:
 class Effect(enum.Enum):
     """What a note does to the checks that it names."""
 
-    SKIPS = "skips"
-    """It is why they have nothing to judge."""
-    WAIVES = "waives"
-    """A difference is no evidence of a fault: they pass, or are skipped."""
-    INTERRUPTS = "interrupts"
-    """It is why they stop short: they fail on what they have, or are skipped."""
-    EXCUSES = "excuses"
-    """A difference is no evidence of a fault, but they must not be left out: they pass, or are inconclusive."""
-    BLOCKS = "blocks"
-    """They are inconclusive."""
-    EXPLAINS = "explains"
-    """If they fail, it is the cause."""
-    INFORMS = "informs"
-    """Nothing: it is for the reader of the report."""
+    NOT_APPLICABLE = "does not apply"
+    """There is nothing for them to judge, so they are skipped."""
+    UNVERIFIED = "unverified"
+    """They apply, and from the note's step on a difference is no proof of a fault, nor agreement of none."""
+    REMARK = "remark"
+    """They are judged as usual. If one fails, this is the cause. A remark that names no check is for the report."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +91,12 @@ class Note:
     effect: Effect
     text: str
     checks: tuple[str, ...] = ()
+    step: int = field(default=0, compare=False)
+    """From which it holds. Of equal notes, the first is kept."""
+
+    @property
+    def why(self) -> str:
+        return f"from step {self.step} on, {self.text}" if self.step else self.text
 
 
 @dataclass(frozen=True)
@@ -227,7 +226,7 @@ class Summary(NamedTuple):
     second: float
     """With `first`, two fixed random projections, each of about the norm's size."""
     envelope: float
-    """The relative distance to which a twin strayed."""
+    """The relative distance to which a perturbed run strayed."""
 
 
 @dataclass(frozen=True)
@@ -342,7 +341,7 @@ class Record:
     streamed: int = 0
     """Bytes that the reference received."""
     diagnosis: Diagnosis | None = None
-    format: int = 3
+    format: int = FORMAT
 
     @property
     def key(self) -> str:
@@ -352,8 +351,10 @@ class Record:
     def hardware(self) -> str:
         return self.build.hardware(self.case.device)
 
-    def noted(self, effect: Effect, check: str) -> str | None:
-        return next((note.text for note in self.notes if note.effect is effect and check in note.checks), None)
+    def noted(self, effect: Effect, check: str) -> Note | None:
+        """The earliest such note."""
+        found = (note for note in self.notes if note.effect is effect and check in note.checks)
+        return min(found, key=lambda note: note.step, default=None)
 
     def by_step(self) -> list[list[Step]]:
         """The steps that every rank reported, each as a list by rank."""

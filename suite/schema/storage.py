@@ -23,8 +23,8 @@ T = TypeVar("T")
 
 
 MIGRATIONS: dict[str, list[Callable[[Content], Content]]] = {
-    "Baseline": [migrations.baseline_2, migrations.any_3],
-    "Record": [migrations.record_2, migrations.any_3],
+    "Baseline": [migrations.baseline_2, migrations.any_3, migrations.baseline_4],
+    "Record": [migrations.record_2, migrations.any_3, migrations.record_4],
 }
 """By class: the function that turns format 1 into 2, then 2 into 3, and so on. Other classes are in format 1."""
 

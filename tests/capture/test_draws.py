@@ -116,6 +116,6 @@ def test_it_says_what_it_could_not_serve_and_who_disagreed():
     first, second = (Draw.of("dropout", np.arange(8).reshape(2, 4) % n == 0) for n in (2, 3))
     assert played([rank([first], mp=0), rank([second], mp=1)], lambda: mask_of([2, 4]))[1] == [UNEQUAL]
     (note,) = played([rank([first])], lambda: mask_of([3, 4]))[1]
-    assert (note.effect, "dropout of shape [3, 4]" in note.text) == (Effect.EXCUSES, True)
+    assert (note.effect, "dropout of shape [3, 4]" in note.text) == (Effect.UNVERIFIED, True)
     scalars = [Draw.of("uniform", np.float32([n / 4]), n, 0) for n in range(2)]
     assert "each micro-batch" in played([rank(scalars)], lambda: paddle.rand([1]))[1][0].text

@@ -44,7 +44,7 @@ def test_a_rank_that_reported_every_step_and_then_died_fails():
 
 
 @pytest.mark.parametrize(
-    "failure", [Failure("killed", "rank", None, "SIGTERM"), Failure("crashed", "twin", None, "died")]
+    "failure", [Failure("killed", "rank", None, "SIGTERM"), Failure("crashed", "perturbed", None, "died")]
 )
 def test_a_run_that_ended_through_no_fault_of_its_own_is_an_error(failure):
     assert outcome(healthy(failure=failure)) == "error"
@@ -77,7 +77,7 @@ def test_data_must_be_disjoint_and_whole(samples):
 
 @pytest.mark.parametrize(("alike", "status"), [({3}, "pass"), (set(range(10)), "fail")])
 def test_a_script_may_feed_its_ranks_the_same_between_steps_on_their_own_samples(alike, status):
-    record = healthy(setup=Setup(traits=Traits(exchanges_unaided=True)))
+    record = healthy(setup=Setup(traits=Traits(script=True)))
     for rank in 0, 1:
         record = with_steps(record, rank, lambda each: {"inputs": "noise"} if each.step in alike else {})
     assert data.check(record)[0].status == status
@@ -102,11 +102,11 @@ def test_rounding_passes(error):
 
 
 @pytest.mark.parametrize(
-    ("error", "twin", "expected"),
+    ("error", "perturbed_run", "expected"),
     [(1e-4, 0, "fail"), (1e-4, 1e-4, "pass"), (1e-2, 1e-4, "fail"), (1e-2, 2e-2, "error"), (1, 2e-2, "fail")],
 )
-def test_the_float64_twin_widens_the_limit_until_it_is_blind(error, twin, expected):
-    assert outcome(with_comparison(healthy(), "gradients", distance=error, rounding=twin)) == expected
+def test_the_float64_repeat_widens_the_limit_until_it_is_blind(error, perturbed_run, expected):
+    assert outcome(with_comparison(healthy(), "gradients", distance=error, rounding=perturbed_run)) == expected
 
 
 def test_the_wire_format_sets_the_limit_of_gradients_alone():
@@ -134,7 +134,7 @@ def test_missing_evidence_never_passes(changes):
 
 def test_a_collective_in_the_loss_is_named_and_is_no_failure():
     record = with_comparison(
-        healthy(notes=[Note(Effect.BLOCKS, "all_reduce at loss.py:7", ("gradients",))]), "gradients", distance=0.4
+        healthy(notes=[Note(Effect.UNVERIFIED, "all_reduce at loss.py:7", ("gradients",))]), "gradients", distance=0.4
     )
     assert outcome(record) == "error"
     assert "all_reduce at loss.py:7" in first(record, "gradients").message

@@ -139,10 +139,10 @@ class TestAgainstFormat1:
         assert "did not compare saved objects" in warned(new, self.old)
 
 
-@pytest.mark.parametrize("twin", [False, True])
+@pytest.mark.parametrize("perturbed_run", [False, True])
 @given(start=st.integers(1, LAST))
-def test_the_allowance_grows_only_from_the_first_step_that_differs(twin, start):
-    old = Run(twin=twin)
+def test_the_allowance_grows_only_from_the_first_step_that_differs(perturbed_run, start):
+    old = Run(perturbed_run=perturbed_run)
     finding = verdict(old.scaled("update", 0.85, start, other_bits=start), old)
     assert (finding.status, finding.step) == ("fail", min(step for step in SUMMARISED if step >= start))
 
@@ -153,10 +153,13 @@ def test_a_difference_in_a_buffer_does_not_start_the_growth():
     assert verdict(new, old).step == 16
 
 
-@pytest.mark.parametrize("twin", [False, True])
+@pytest.mark.parametrize("perturbed_run", [False, True])
 @given(start=st.integers(0, LAST))
-def test_rounding_may_grow_from_whichever_step_it_starts_at(twin, start):
-    assert verdict(Run(twin=twin).rounded(start, growth=1.8), Run(twin=twin)).brief == "rounding only"
+def test_rounding_may_grow_from_whichever_step_it_starts_at(perturbed_run, start):
+    assert (
+        verdict(Run(perturbed_run=perturbed_run).rounded(start, growth=1.8), Run(perturbed_run=perturbed_run)).brief
+        == "rounding only"
+    )
 
 
 def test_a_learning_rate_is_held_tightly_however_early_rounding_began():

@@ -70,7 +70,7 @@ def test_it_is_verified_with_dropout_on(healthy, name):
     case = healthy[name]
     assert case["status"] == finding(case, "gradients")["status"] == "pass", explained(case)
     assert not any("dropout" in note for note in case["notes"])
-    assert case["loss_gap"] < (1e-2 if name == "half" else 1e-4), "the twins have the run's masks too"
+    assert case["loss_gap"] < (1e-2 if name == "half" else 1e-4), "the perturbed runs have the run's masks too"
 
 
 def test_a_changed_rate_and_faults_in_paddle_are_caught(project, healthy):

@@ -50,4 +50,4 @@ def test_no_process_replays_more_for_eight_ranks_than_for_two(project):
         for logs in sorted((project.path / "out").glob("sweeps/*/*/logs"))
     )
     assert eight["copy0"] == eight["copy1"] == eight["copy2"] == eight["reference"] == two["reference"] > 0
-    assert eight["twin"] == two["twin"] > 0
+    assert eight["perturbed"] == two["perturbed"] > 0

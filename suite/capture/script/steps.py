@@ -175,21 +175,21 @@ class ScriptWatch(Watch):
         if not self.replicates_whole:
             step.all_written = False
             why = "the ranks do not each exchange and update the whole model's own gradients"
-            self.reporter.note(Note(Effect.SKIPS, why, ("reduction",)))
+            self.reporter.note(Note(Effect.NOT_APPLICABLE, why, ("reduction",)))
             return
         if named.keys() <= self._exchange.taken:  # an optimizer receives its groups one by one
             return
         gradients = layers.gradients(named)
         self.result.tensors |= Local(self._exchange.take(named, gradients))
         if gradients and not comparable(named):
-            self.reporter.note(Note(Effect.SKIPS, "the weights are in half precision", ("reduction",)))
+            self.reporter.note(Note(Effect.NOT_APPLICABLE, "the weights are in half precision", ("reduction",)))
         try:
             step.recipes.append(copy.deepcopy(recipes.write(optimizer, self.inventory.arguments(optimizer), named)))
         except UnsupportedError as error:
             step.all_written = False
-            self.reporter.note(Note(Effect.SKIPS, str(error), ("update",)))
+            self.reporter.note(Note(Effect.NOT_APPLICABLE, str(error), ("update",)))
         if mistake := self._exchange.mistake({name: named[name] for name in gradients}):
-            self.reporter.note(Note(Effect.EXPLAINS, mistake, ("reduction", "gradients", "replicas")))
+            self.reporter.note(Note(Effect.REMARK, mistake, ("reduction", "gradients", "replicas")))
 
     def _open(self) -> None:
         """Step 0 waits for a backward pass, as a script may try its network out before it wraps it."""
@@ -207,7 +207,7 @@ class ScriptWatch(Watch):
     def _check_world(self) -> None:
         if (believed := groups.mesh().size) != (started := self.reporter.case.world_size):
             why = f"{started} ranks were started, and the script's Paddle takes there to be {believed}"
-            self.reporter.note(Note(Effect.BLOCKS, why, ("completion",)))
+            self.reporter.note(Note(Effect.UNVERIFIED, why, ("completion",)))
 
     def _close(self) -> None:
         if self.verifying:

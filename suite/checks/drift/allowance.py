@@ -12,9 +12,9 @@ from suite.checks.drift import bits, kinds
 from suite.schema.record import Summary, Trace
 
 MARGIN = 10
-"""How many times farther than the baseline's twin, or its repeats, a run may stray."""
+"""How many times farther than the baseline's perturbed run, or its repeats, a run may stray."""
 GROWTH, WIDEST = 2, 0.05
-"""With no twin, as for a script: the floor doubles at each step, up to this."""
+"""With no perturbed run, as for a script: the floor doubles at each step, up to this."""
 
 
 def onset(new: Trace, old: Trace) -> int:
@@ -67,7 +67,7 @@ class Allowance:
     def direction(self, kind: str, step: int) -> float:
         """A direction is held to the widest envelope among tensors of its kind.
 
-        Under Adam, one element near zero can turn a small tensor's update, which a single twin rarely shows.
+        Under Adam, one element near zero can turn a small tensor's update, which a single perturbed run rarely shows.
         """
         return self.floor(kind, step) + self._strayed(self._widest[kind], step)
 
@@ -75,7 +75,7 @@ class Allowance:
         """Whether it is a running mean that no limit can be set for. Its variance is still compared.
 
         The gradient of a bias before a batch norm is only rounding, and Adam takes full steps on it. The running mean
-        follows that bias, and only a twin shows how far.
+        follows that bias, and only a perturbed run shows how far.
         """
         return kind == "buffer" and name.endswith("_mean") and not self._old.loss_envelope and step > self._onset
 

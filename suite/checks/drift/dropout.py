@@ -17,7 +17,7 @@ OUTDATED = (
 def was_off(record: Record, baseline: Baseline) -> bool:
     """Whether the baseline was made without the dropout that this run had."""
     case, setup = record.case, record.setup
-    if baseline.trace.all_kinds or not setup.reference.dropout or setup.traits.exchanges_unaided:
+    if baseline.trace.all_kinds or not setup.reference.dropout or setup.traits.script:
         return False
     return case.mesh.splits_model or setup.reference.mode == "global_batch" or (case.recompute and case.device == "cpu")
 

@@ -73,18 +73,18 @@ class ScriptProgram(Program):
         if case.verify.device == "cpu":
             raise UsageError("A script chooses its own kind of device, also when it runs alone. Try verify.device=own.")
         mode: Any = "per_shard" if case.verify.reference == "auto" else case.verify.reference
-        traits = Traits(exchanges_unaided=True, shims_on_offer=True)
-        return Setup(Method(mode, twins=False, draws="recorded"), traits=traits, shims=SHIMS)
+        traits = Traits(script=True, shims_on_offer=True)
+        return Setup(Method(mode, perturbs=False, draws="recorded"), traits=traits, shims=SHIMS)
 
     def run(self, reporter: Reporter) -> None:
         script, mode = ScriptRun(reporter), reporter.task.mode
         script.install()
         if self.resuming is None:
             reporter.note(
-                Note(Effect.SKIPS, "give the arguments that resume the script as model.resume_args", ("resume",))
+                Note(Effect.UNVERIFIED, "give the arguments that resume the script as model.resume_args", ("resume",))
             )
         if self.case.world_size == 1:
-            reporter.note(Note(Effect.SKIPS, "one rank exchanges nothing", ("reduction",)))
+            reporter.note(Note(Effect.NOT_APPLICABLE, "one rank exchanges nothing", ("reduction",)))
         try:
             try:
                 self._execute((self.resuming or []) if mode == "resumed" else self.arguments, reporter.rank)
@@ -97,11 +97,11 @@ class ScriptProgram(Program):
             # What follows the last step is the script's own affair, and so is what it makes of being stopped.
             if not script.ending.stopped and (script.watching or mode == "resumed"):
                 if isinstance(error, SystemExit) and isinstance(error.code, str):
-                    reporter.note(Note(Effect.EXPLAINS, error.code, ("completion",)))
+                    reporter.note(Note(Effect.REMARK, error.code, ("completion",)))
                 script.ending.raised()
                 raise
             if not script.ending.stopped:
-                reporter.note(Note(Effect.INFORMS, f"After its last step, the script ended with {error!r:.200}."))
+                reporter.note(Note(Effect.REMARK, f"After its last step, the script ended with {error!r:.200}."))
         if reporter.verifying and script.watching:
             script.ending.fell_short(script.watch.taken, script.inventory)
         script.conclude()

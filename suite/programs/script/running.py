@@ -71,7 +71,7 @@ class Ending:
         self._reporter.leave()
 
     def cannot_watch(self, why: str) -> NoReturn:
-        self._reporter.note(Note(Effect.BLOCKS, why, ("completion",)))
+        self._reporter.note(Note(Effect.UNVERIFIED, why, ("completion",)))
         self._reporter.leave()
 
     def look_out(self, taps: Taps, inventory: Inventory) -> None:
@@ -109,7 +109,7 @@ class Ending:
             if self._moves or not inventory.optimizers:
                 self.cannot_watch(UNSEEN.format("it changes its weights by other means"))
             why = "The script ended without taking a step: it never called step or minimize on its optimizer."
-        self._reporter.note(Note(Effect.EXPLAINS, why, ("completion",)))
+        self._reporter.note(Note(Effect.REMARK, why, ("completion",)))
         raise SystemExit(0)
 
 

@@ -118,8 +118,7 @@ class Eager(Strategy):
             why = (
                 f"the model calls {call}, which a per-shard reference cannot repeat: set verify.reference=global_batch"
             )
-            reporter.note(Note(Effect.BLOCKS, why, ("gradients",)))
-            reporter.note(Note(Effect.EXCUSES, why, ("loss", "buffers")))
+            reporter.note(Note(Effect.UNVERIFIED, why, ("loss", "gradients", "buffers")))
 
     def forward(self, model: nn.Layer, optimizer: Any, batch: Batch) -> paddle.Tensor:
         return self.workload.loss(model, optimizer, batch)

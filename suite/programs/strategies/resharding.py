@@ -23,7 +23,7 @@ from suite.trace.placements import FlatShard, Placements, Shard, assemble, part_
 from suite.trace.steps import Local
 from suite.workloads.optimizer import schedule
 
-FLAT = Note(Effect.SKIPS, "the optimizer holds flat or fused slices of the weights", ("resume",))
+FLAT = Note(Effect.UNVERIFIED, "the optimizer holds flat or fused slices of the weights", ("resume",))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A copy of the model, alone in its process, that replays a few shards for the reference or a twin."""
+"""A copy of the model, alone in its process, that replays a few shards for the reference or a perturbed run."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The free-running twin, whose distance from a run says what rounding alone can do to that run."""
+"""The free-running perturbed run, whose distance from a run says what rounding alone can do to that run."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from suite.capture import borrowing
 from suite.reference.base import Connections, Reference
 from suite.reference.model.replay import Replay
-from suite.schema.messages import Compared, TwinStep
+from suite.schema.messages import Compared, PerturbedStep
 from suite.schema.record import BEFORE_TRAINING
 from suite.trace.arrays import differences, keyed, nudged, sketches, summarised
 from suite.trace.formats import EPSILON, HALF
@@ -22,7 +22,7 @@ HALF_NUDGE = 1 / 64
 """In half precision such a sum is made in float32, and only rounds a few results the other way."""
 
 
-class Twin:
+class PerturbedRun:
     def __init__(self, replay: Replay, sign: int) -> None:
         case, model = replay.workload.case, replay.model
         size = EPSILON[case.precision] * (HALF_NUDGE if case.precision in HALF else NUDGE)
@@ -31,7 +31,7 @@ class Twin:
         self._scale, self._good_steps = INITIAL_LOSS_SCALE if self._scales else 1.0, 0
         self._replay, self._buffers = replay, [model.read(Kind.BUFFER)] * case.mesh.shards
 
-    def take(self, step: int, run: Snapshot | None = None) -> TwinStep:
+    def take(self, step: int, run: Snapshot | None = None) -> PerturbedStep:
         """Of the run it uses only the random draws."""
         case, model = self._replay.workload.case, self._replay.model
         expected = self._replay.expect(step, self._buffers, self._scale, run)
@@ -46,7 +46,7 @@ class Twin:
             with borrowing.allowed():
                 moves, state = differences(model.read(Kind.WEIGHT), before), model.state()
             summaries = sketches(expected.gradients, moves, state | keyed(Kind.BUFFER, self._buffers[0]))
-        return TwinStep(step, expected.losses, expected.mean_loss, summaries, overflow)
+        return PerturbedStep(step, expected.losses, expected.mean_loss, summaries, overflow)
 
     def _rescale(self, overflow: bool) -> None:
         """As the ranks' scaler does."""
@@ -54,7 +54,7 @@ class Twin:
         self._scale *= 0.5 if overflow else 1 if self._good_steps else 2
 
 
-def _twins(workload: BoundWorkload, connections: Connections, signs: Iterable[int]) -> Iterator[Twin]:
+def _perturbed(workload: BoundWorkload, connections: Connections, signs: Iterable[int]) -> Iterator[PerturbedRun]:
     """One with nudged weights and, where that is cheap, one with their mirror image.
 
     A ReLU or a pooling window that sits within rounding of its kink tips one way or the other. One of a mirrored
@@ -64,20 +64,20 @@ def _twins(workload: BoundWorkload, connections: Connections, signs: Iterable[in
         replay = Replay(workload, connections.setup.reference, connections.alive)
         replay.branches = connections.branches
         if sign > 0 or replay.is_small():
-            yield Twin(replay, sign)
+            yield PerturbedRun(replay, sign)
 
 
-def run(workload: BoundWorkload, connections: Connections, signs: Iterable[int]) -> Iterator[TwinStep]:
-    for twin in _twins(workload, connections, signs):
-        yield from map(twin.take, range(workload.case.steps))
+def run(workload: BoundWorkload, connections: Connections, signs: Iterable[int]) -> Iterator[PerturbedStep]:
+    for perturbed_run in _perturbed(workload, connections, signs):
+        yield from map(perturbed_run.take, range(workload.case.steps))
 
 
 class Accompanied:
-    """A reference with the twins beside it. Past the verified steps, the trace holds only draws, for them."""
+    """A reference with the perturbed runs beside it. Past the verified steps, the trace holds only draws, for them."""
 
     def __init__(self, reference: Reference, workload: BoundWorkload, connections: Connections) -> None:
         self._reference, self._verified = reference, workload.case.verified_steps
-        self._twins, self._send = list(_twins(workload, connections, (1, -1))), connections.twin_step
+        self._perturbed, self._send = list(_perturbed(workload, connections, (1, -1))), connections.perturbed_step
 
     def compare(self, trace: Iterable[Snapshot]) -> Iterator[Compared]:
         return self._reference.compare(self._followed(trace))
@@ -87,5 +87,5 @@ class Accompanied:
             if now.step is None or now.step < self._verified:
                 yield now
             if now.step is not None and now.step != BEFORE_TRAINING:
-                for twin in self._twins:
-                    self._send(twin.take(now.step, now))
+                for perturbed_run in self._perturbed:
+                    self._send(perturbed_run.take(now.step, now))

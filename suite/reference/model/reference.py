@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,7 +30,7 @@ OVERFLOW_MARGIN = 4
 RESCALE = 0.7
 """Any factor that is no power of two."""
 UNREPEATABLE = Note(
-    Effect.EXCUSES,
+    Effect.UNVERIFIED,
     "the model draws random numbers that the reference cannot repeat here",
     ("loss", "gradients", "buffers", "inference"),
 )
@@ -45,6 +46,8 @@ class ModelReference:
         self._updaters = others = connections.updaters
         self._updates = Updates(self._replay, others.share, others.elsewhere) if others else Updates(self._replay)
         self._is_noise: dict[str, bool] = {}
+        self._doubts: list[Note] = []
+        """What would make a difference at this step no proof of a fault."""
 
     @functools.cached_property
     def _wide(self) -> Replay:
@@ -57,6 +60,8 @@ class ModelReference:
     def _step(self, before: Snapshot, now: Snapshot, step: int) -> Compared:
         weights = before.named(Kind.WEIGHT)
         comparisons = self._passes(before, now, step, weights)
+        for note in () if self._tolerance.within_limits(comparisons) else self._doubts:
+            self._connections.note(replace(note, step=step))
         self._connections.alive()
         summaries = {}
         if summarised(step, self._case.verified_steps - 1) and not now.ranks[0].overflow:
@@ -91,8 +96,7 @@ class ModelReference:
             return expect(self._replay, nudged(weights, seed, sign * nudge))
 
         expected = expect(self._replay, weights)
-        for note in expected.notes + [UNREPEATABLE] * expected.unrepeatable:
-            self._connections.note(note)
+        self._doubts = expected.notes + [UNREPEATABLE] * expected.unrepeatable
         noise = self._half_noise(expected, wide) if half else self._noise(expected, nearby)
         against = functools.partial(measure, now, noise=noise, last=before.named(Kind.GRADIENT))
         comparisons = against(expected)

@@ -41,6 +41,7 @@ class ScriptReference:
         """The ways of repeating a step that are still open, the likeliest first."""
         self._last: Named = {}
         self._noted: set[Note] = set()
+        self._now = 0
 
     def compare(self, trace: Iterable[Snapshot]) -> Iterator[Compared]:
         last = self._connections.case.verified_steps - 1
@@ -60,19 +61,20 @@ class ScriptReference:
             way.repetition.close()
 
     def _note(self, effect: Effect, text: str, checks: tuple[str, ...] = ()) -> None:
-        if (note := Note(effect, text, checks)) not in self._noted:
+        if (note := Note(effect, text, checks, self._now)) not in self._noted:
             self._noted.add(note)
             self._connections.note(note)
 
     def _step(self, step: RankSteps, summarise: bool) -> Compared:
         now, tolerance, comparisons = step.now, self._tolerance, list[Comparison]()
+        self._now = now.step or 0
         if self._ways != []:
             try:
                 comparisons = self._repeated(step)
             except CannotRepeatError as error:
                 self._give_up(step, error)
         for remark in self._remarks.on_samples(step):
-            self._note(Effect.INFORMS, remark)
+            self._note(Effect.REMARK, remark)
         small = exchange.quiet(step.gradients, tolerance)
         reduction = list(exchange.reduction(now, small, tolerance))
         verified = [each for each in comparisons if each.check == "gradients"]
@@ -89,12 +91,9 @@ class ScriptReference:
     def _give_up(self, step: RankSteps, error: CannotRepeatError) -> None:
         self._close()
         self._ways, checks = [], PASSES if step.is_written_down else (*PASSES, "update")
-        split = any(axis in rank.position.coordinates for rank in step.now.ranks for axis in ("mp", "pp"))
-        unknown_layout = isinstance(error, matching.UnmatchedError) and split
         if isinstance(error, matching.CutByHandError):
-            self._note(Effect.EXCUSES, str(error), ("replicas", "data", "reduction"))
-        since = f"from step {step.now.step} on, " if step.now.step else ""
-        self._note(Effect.BLOCKS if unknown_layout else Effect.INTERRUPTS, f"{since}{error}", checks)
+            self._note(Effect.UNVERIFIED, str(error), ("replicas", "data", "reduction"))
+        self._note(Effect.UNVERIFIED, str(error), checks)
 
     def _repeated(self, step: RankSteps) -> list[Comparison]:
         way, (comparisons, outcome) = self._first_step(step) if self._ways is None else self._best(step, self._ways)
@@ -105,22 +104,26 @@ class ScriptReference:
             for recording in recordings.of_copies(step, outcome, way.repetition.matching, loss_agrees):
                 self._connections.sublayers.send(recording)
         if any(copy.rounds > 1 for copy in outcome.copies):
-            self._note(Effect.SKIPS, "alone, the script accumulates more batches, and each moves them", ("buffers",))
+            self._note(
+                Effect.NOT_APPLICABLE, "alone, the script accumulates more batches, and each moves them", ("buffers",)
+            )
         if way.repetition.whole_batch and outcome.copies[0].buffers:
             self._note(
-                Effect.SKIPS, "they are each shard's own, and the script was repeated on all at once", ("buffers",)
+                Effect.NOT_APPLICABLE,
+                "they are each shard's own, and the script was repeated on all at once",
+                ("buffers",),
             )
         for remark in self._remarks.on_rates(step, outcome.copies[0]):
-            self._note(Effect.INFORMS, remark)
+            self._note(Effect.REMARK, remark)
         return comparisons if step.is_written_down else [*comparisons, *way.update(step, outcome)]
 
     def _explain(self, outcome: Outcome) -> None:
         """A difference that the copies' own limits may have caused is no regression."""
         for copy in outcome.copies:
             for note in copy.notes:
-                self._note(Effect.WAIVES if note.effect is Effect.EXCUSES else note.effect, note.text, note.checks)
+                self._note(note.effect, note.text, note.checks)
             if why := ALTERED if copy.altered else DREW if copy.drew else copy.doubt:
-                self._note(Effect.WAIVES, why, PASSES)
+                self._note(Effect.UNVERIFIED, why, PASSES)
 
     def _first_step(self, step: RankSteps) -> tuple[Measuring, Passes]:
         """Also settles the layout: the first under which a copy gives the run's loss, or else the only likely one."""
@@ -135,8 +138,8 @@ class ScriptReference:
             if len(likely) != 1:
                 raise matching.UnmatchedError(FUSED.format(next(iter(layouts[-1]))))
             way, (comparisons, outcome) = self._under(likely[0], step)
-        if way.repetition.matching.guessed:
-            self._note(Effect.EXCUSES, GUESSED, (*PASSES, "update"))
+        if way.repetition.matching.guessed and not self._tolerance.within_limits(comparisons):
+            self._note(Effect.UNVERIFIED, GUESSED, (*PASSES, "update"))
         return way, (comparisons, outcome)
 
     def _under(self, layout: matching.Layout, step: RankSteps) -> tuple[Measuring, Passes]:
@@ -179,7 +182,7 @@ class ScriptReference:
         met = [way for way, (comparisons, _) in found.items() if self._tolerance.within_limits(comparisons)]
         if not met and ways[0] not in found:
             call = next(rank.script.collective for rank in step.now.ranks if rank.script.collective)
-            self._note(Effect.WAIVES, f"the script calls {call}, and its batches cannot be joined into one", PASSES)
+            self._note(Effect.UNVERIFIED, f"the script calls {call}, and its batches cannot be joined into one", PASSES)
         self._ways = met or list(found)[:1]
         for way in set(ways) - set(self._ways):
             way.repetition.close()

@@ -13,7 +13,18 @@ from suite.checks.retention import Retention
 from suite.runtime.launch.launch import Launch
 from suite.runtime.launch.worker import Worker
 from suite.schema.case import fingerprint
-from suite.schema.messages import Called, Checkpoint, Compared, Digests, Lost, Marked, Patched, Task, Turn, TwinStep
+from suite.schema.messages import (
+    Called,
+    Checkpoint,
+    Compared,
+    Digests,
+    Lost,
+    Marked,
+    Patched,
+    PerturbedStep,
+    Task,
+    Turn,
+)
 from suite.schema.record import Build, Divergence, Note, Rank, Record, Rewrite, Step, Summary, Trace
 from suite.trace.mesh import Position
 
@@ -40,7 +51,7 @@ class Recorder:
         self._replicated = self._compared = self._streamed = 0
         self._comparisons = Retention(Tolerance(task.case.precision, task.setup.arithmetic))
         self._sketches: dict[int, Sketches] = {}
-        self._twins: defaultdict[int, list[TwinStep]] = defaultdict(list)
+        self._perturbed: defaultdict[int, list[PerturbedStep]] = defaultdict(list)
         self._notes: dict[Note, None] = {}
         self._patches: dict[str, list[str]] = {}
         self._called: set[str] = set()
@@ -61,8 +72,8 @@ class Recorder:
                 if message.sketches:  # what follows the last step counts as part of it
                     step = self._task.case.steps - 1 if message.step is None else message.step
                     self._sketches[step] = self._sketches.get(step, {}) | message.sketches
-            case TwinStep():
-                self._twins[message.step].append(message)
+            case PerturbedStep():
+                self._perturbed[message.step].append(message)
             case Note():
                 self._notes[message] = None
             case Patched():
@@ -124,31 +135,31 @@ class Recorder:
             notes=list(self._notes),
             patches=self._patches,
             rewrites=list(self._rewrites.values()),
-            # Mirrored twins stray in opposite directions, so their mean is an unperturbed process's loss.
-            single_losses=[sum(t.mean_loss for t in twins) / len(twins) for twins in self._twins.values()],
+            # Mirrored runs stray in opposite directions, so their mean is an unperturbed process's loss.
+            single_losses=[sum(t.mean_loss for t in runs) / len(runs) for runs in self._perturbed.values()],
             streamed=self._streamed,
         )
         return replace(record, trace=self._trace(record))
 
-    def _twins_in_step(self, record: Record) -> list[list[TwinStep]]:
-        """By step, until a twin and the run differ on an overflow. From then on, more than rounding parts them."""
-        pairs = zip(record.by_step(), self._twins.values(), strict=False)
-        agreed = itertools.takewhile(lambda pair: all(twin.overflow == pair[0][0].overflow for twin in pair[1]), pairs)
-        return [twins for _, twins in agreed]
+    def _perturbed_in_step(self, record: Record) -> list[list[PerturbedStep]]:
+        """By step, until one differs from the run on an overflow. From then on, more than rounding parts them."""
+        pairs = zip(record.by_step(), self._perturbed.values(), strict=False)
+        agreed = itertools.takewhile(lambda pair: all(run.overflow == pair[0][0].overflow for run in pair[1]), pairs)
+        return [runs for _, runs in agreed]
 
     def _trace(self, record: Record) -> Trace:
         losses = {n: [step.loss for step in steps if step.loss is not None] for n, steps in enumerate(self.steps)}
-        envelope, followed = [], self._twins_in_step(record)
-        for steps, mean, twins in zip(record.by_step(), record.mean_losses(), followed, strict=False):
+        envelope, followed = [], self._perturbed_in_step(record)
+        for steps, mean, runs in zip(record.by_step(), record.mean_losses(), followed, strict=False):
             scored = [
                 (step.loss, position.shard) for step, position in zip(steps, self._positions, strict=True) if step.loss
             ]
-            gaps = [abs(twin.losses[group] - loss) for twin in twins if twin.losses for loss, group in scored]
-            envelope.append(_rounded(max(gaps + [abs(twin.mean_loss - mean) for twin in twins]), 2))
+            gaps = [abs(run.losses[group] - loss) for run in runs if run.losses for loss, group in scored]
+            envelope.append(_rounded(max(gaps + [abs(run.mean_loss - mean) for run in runs]), 2))
         summaries, beside = defaultdict(list), dict(enumerate(followed))
         for step, sketches in self._sketches.items():
             for label, sketch in sketches.items():
-                others = [twin.sketches[label] for twin in beside.get(step, []) if label in twin.sketches]
+                others = [run.sketches[label] for run in beside.get(step, []) if label in run.sketches]
                 strayed = max((_apart(sketch, other) for other in others), default=0.0)
                 norm, first, second = (_rounded(value, 12) for value in sketch[:3])
                 summaries[label].append(Summary(step, norm, first, second, _rounded(strayed, 2)))

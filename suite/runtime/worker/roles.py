@@ -137,7 +137,7 @@ def updater(given: Assignment) -> None:
     updaters.serve(model, given.task.case, given.task.reference, given.rank)
 
 
-def free_twin(given: Assignment, sign: int) -> None:
+def perturbed_run(given: Assignment, sign: int) -> None:
     os.nice(5)  # the next case's ranks may have started, and their steps are timed
     program = given.program_alone()
     assert isinstance(program, Strategy)
@@ -172,7 +172,7 @@ ROLES: dict[Role, Callable[[Assignment], None]] = {
     "reference": reference,
     "copy": copy,
     "updater": updater,
-    "twin": functools.partial(free_twin, sign=1),
-    "mirror": functools.partial(free_twin, sign=-1),
+    "perturbed": functools.partial(perturbed_run, sign=1),
+    "mirrored": functools.partial(perturbed_run, sign=-1),
     "inspector": inspector,
 }

@@ -68,7 +68,7 @@ def test_a_small_error_in_one_gradient_is_caught(cases, name):
 
 
 @pytest.mark.slow
-def test_the_twin_skips_the_step_that_the_run_skips(swept):
+def test_the_perturbed_run_skips_the_step_that_the_run_skips(swept):
     record = json.loads(min(swept[0].path.glob("outputs/*/**/record.json")).read_text())
     assert record["ranks"][0]["steps"][0]["overflow"]
     assert len(record["trace"]["loss_envelope"]) == 4

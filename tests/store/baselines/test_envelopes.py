@@ -1,4 +1,4 @@
-"""When a run may take its envelope from its baseline, and needs no twins."""
+"""When a run may take its envelope from its baseline, and needs no perturbed runs."""
 
 from dataclasses import replace
 
@@ -15,23 +15,23 @@ from tests.support import finding
 SINGLE = [2.0001 - step / 10 for step in range(STEPS)]
 
 
-def without_twins(record):
+def unperturbed(record):
     summaries = {label: [s._replace(envelope=0.0) for s in rows] for label, rows in record.trace.summaries.items()}
     return replace(record, single_losses=[], trace=replace(record.trace, loss_envelope=[], summaries=summaries))
 
 
-def test_an_identical_run_ends_as_if_it_had_trained_its_own_twins():
-    twinned = healthy(single_losses=SINGLE)
-    served = baselines.borrowed(without_twins(twinned), baseline_of(twinned))
-    assert served == twinned
+def test_an_identical_run_ends_as_if_it_had_trained_its_own_perturbed_runs():
+    measured = healthy(single_losses=SINGLE)
+    served = baselines.borrowed(unperturbed(measured), baseline_of(measured))
+    assert served == measured
     assert checks.loss_gap(served) == pytest.approx(1e-4)
 
 
 def test_envelopes_do_not_creep_as_they_pass_from_one_packed_file_to_the_next():
-    twinned = replace(many(90), single_losses=SINGLE)
-    first = packing.pack(baseline_of(twinned))
-    second = packing.pack(baseline_of(baselines.borrowed(without_twins(twinned), first)))
-    third = packing.pack(baseline_of(baselines.borrowed(without_twins(twinned), second)))
+    measured = replace(many(90), single_losses=SINGLE)
+    first = packing.pack(baseline_of(measured))
+    second = packing.pack(baseline_of(baselines.borrowed(unperturbed(measured), first)))
+    third = packing.pack(baseline_of(baselines.borrowed(unperturbed(measured), second)))
     assert first.packed and second.packed == third.packed
 
 
@@ -47,19 +47,19 @@ def test_envelopes_do_not_creep_as_they_pass_from_one_packed_file_to_the_next():
     ids=lambda change: next(iter(change)),
 )
 def test_a_baseline_that_differs_or_lacks_an_envelope_does_not_serve(change):
-    twinned = healthy(single_losses=SINGLE)
-    baseline = baseline_of(twinned, trace=replace(twinned.trace, **change))
-    assert baselines.borrowed(without_twins(twinned), baseline) is None
+    measured = healthy(single_losses=SINGLE)
+    baseline = baseline_of(measured, trace=replace(measured.trace, **change))
+    assert baselines.borrowed(unperturbed(measured), baseline) is None
 
 
-def test_a_baseline_without_the_twins_losses_does_not_serve():
-    assert baselines.borrowed(without_twins(healthy()), baseline_of(healthy())) is None
+def test_a_baseline_without_the_perturbed_runs_losses_does_not_serve():
+    assert baselines.borrowed(unperturbed(healthy()), baseline_of(healthy())) is None
 
 
 @pytest.mark.slow
-def test_a_run_without_twins_is_promoted_with_the_same_envelope(project):
-    def twins(done):
-        return sorted(path.stem for path in done.out.rglob("*.log") if path.stem in ("twin", "mirror"))
+def test_a_run_without_perturbed_runs_is_promoted_with_the_same_envelope(project):
+    def perturbed_runs(done):
+        return sorted(path.stem for path in done.out.rglob("*.log") if path.stem in ("perturbed", "mirrored"))
 
     def exported(done, folder):
         assert project.suite("baseline", "promote", done.case["run_id"], "--reason", "a test").status == 0
@@ -69,7 +69,7 @@ def test_a_run_without_twins_is_promoted_with_the_same_envelope(project):
     first = project.suite("run", "steps=3", "timing.enabled=false")
     own = exported(first, "own")
     second = project.suite("run", "steps=3", "timing.enabled=false")
-    assert (twins(first), twins(second)) == (["mirror", "twin"], [])
+    assert (perturbed_runs(first), perturbed_runs(second)) == (["mirrored", "perturbed"], [])
     assert finding(second.case, "drift")["brief"] == "identical"
     assert second.case["loss_gap"] == first.case["loss_gap"] is not None
     taken = exported(second, "taken")

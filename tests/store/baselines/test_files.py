@@ -19,19 +19,21 @@ from tests.support import REPOSITORY
 KINDS, STEPS = ("gradient", "update", "moment1", "moment2"), (0, 1, 2, 4, 8, 9)
 
 
-def many(tensors, *overrides, twin=True, envelope=1e-6):
+def many(tensors, *overrides, perturbed_run=True, envelope=1e-6):
     rng, summaries = random.Random(0), {}
     for label in (f"{kind} blocks.{number}.weight" for kind in KINDS for number in range(tensors)):
         norms = [10 ** rng.uniform(-9, 1) for _ in STEPS]
         rows = [(norm, norm * rng.gauss(0, 1), norm * rng.gauss(0, 1)) for norm in norms]
         summaries[label] = [
-            Summary(step, *(float(f"{each:.12g}") for each in row), float(f"{rng.random() * envelope * twin:.2g}"))
+            Summary(
+                step, *(float(f"{each:.12g}") for each in row), float(f"{rng.random() * envelope * perturbed_run:.2g}")
+            )
             for step, row in zip(STEPS, rows, strict=True)
         ]
     summaries["gradient unused"] = [Summary(step, 0.0, 0.0, 0.0, 0.0) for step in STEPS]
     summaries["moment2 tiny"] = [Summary(step, 1e-30, 1e-30, 0.0, 0.0) for step in STEPS]
     record = healthy(*overrides)
-    envelopes = record.trace.loss_envelope if twin else []
+    envelopes = record.trace.loss_envelope if perturbed_run else []
     return replace(record, trace=replace(record.trace, summaries=summaries, loss_envelope=envelopes))
 
 
@@ -50,8 +52,8 @@ def through_a_file(record, folder):
 
 @pytest.fixture(scope="module", params=[("fp32", True, 1e-5), ("fp32", False, 1e-5), ("fp64", True, 1e-10)], ids=str)
 def packed(request, tmp_path_factory):
-    precision, twin, floor = request.param
-    record = many(90, f"precision={precision}", twin=twin, envelope=floor / 10)
+    precision, perturbed_run, floor = request.param
+    record = many(90, f"precision={precision}", perturbed_run=perturbed_run, envelope=floor / 10)
     baseline = through_a_file(record, tmp_path_factory.mktemp("packed"))
     assert baseline.packed
     return record, baseline, floor
