@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from suite.reference.model.helpers import Branches
     from suite.reference.model.updaters import Updaters
 
+PASSES = "loss", "gradients", "buffers"
+"""The checks of the forward and backward passes."""
+
 
 @dataclass(frozen=True)
 class Connections:
