@@ -28,7 +28,7 @@ python: null # the ranks' interpreter
 against: null # a git ref to compare with
 against_python: null # another interpreter to compare with
 out: null # a new folder under outputs/ if null
-discard_writes: false # if true, nothing that a script writes reaches the working tree
+discard_writes: true # if false, what the verified launch of a script writes is real
 accept: [] # checks that may stay inconclusive
 
 baseline:

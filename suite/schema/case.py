@@ -96,7 +96,7 @@ class Settings:
     baseline: Baselines
     launcher: Launcher
     compat: dict[str, bool]
-    discard_writes: bool = False
+    discard_writes: bool = True
     amp_level: str = "O1"
     accept: tuple[str, ...] = ()
     """The checks that may stay inconclusive."""

@@ -128,9 +128,8 @@ def test_output_that_is_lost_is_no_success_and_output_that_is_closed_no_failure(
 def test_a_working_directory_that_goes_during_the_run_is_no_regression(project, tmp_path):
     project.write("train.py", "import os, shutil\nshutil.rmtree(os.getcwd(), ignore_errors=True)\nopen('data.csv')")
     store = f"sqlite:///{tmp_path}/mlflow.db"
-    done = project.suite(
-        "run", "model=script", "model.file=train.py", "device=cpu", f"out={tmp_path}/out", MLFLOW_TRACKING_URI=store
-    )
+    script = "model=script", "model.file=train.py", "device=cpu", "discard_writes=false"
+    done = project.suite("run", *script, f"out={tmp_path}/out", MLFLOW_TRACKING_URI=store)
     assert (done.status, done.case["status"]) == (3, "error"), done
     assert "was deleted during the run" in done.case["reason"]
     assert "Errno" not in done.stderr

@@ -27,7 +27,6 @@ def test_it_writes_at_the_top_of_the_repository(bare):
     done = Project(bare.path / "deep").suite("init")
     assert done.status == 0
     assert files_in(bare.path) == WRITTEN
-    assert "discard_writes: true" in (bare.path / "suite_conf/project.yaml").read_text()
     workflow = yaml.safe_load((bare.path / ".github/workflows/paddle-gate.yml").read_text())
     assert any("suite gate matrix=gate" in step.get("run", "") for step in workflow["jobs"]["gate"]["steps"])
 

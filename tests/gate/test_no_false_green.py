@@ -38,15 +38,15 @@ RESUMING = {
     "save": "paddle.save(net.state_dict(), 'cache/{name}.pdparams')",
 }
 ROWS = {
-    "cached": "model.file=cached.py",
-    "discarded": "model.file=discarded.py discard_writes=true",
-    "resuming": "model.file=resuming.py",
-    "resuming again": "model.file=resuming.py seed=1",
+    "cached": "model.file=cached.py discard_writes=false",
+    "discarded": "model.file=discarded.py",
+    "resuming": "model.file=resuming.py discard_writes=false",
+    "resuming again": "model.file=resuming.py seed=1 discard_writes=false",
     "absolute": "model.file=absolute.py model.args={home}/scale.txt",
     "renamed": "model.file=before.py",
     "edited row": "model.file=plain.py model.args=1",
     "broken": "model.file=broken.py",
-    "model": "model=slow_cache strategy=data_parallel discard_writes=true",
+    "model": "model=slow_cache strategy=data_parallel",
 }
 SLOW_CACHE = """
 import time

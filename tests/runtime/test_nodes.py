@@ -53,7 +53,7 @@ def training(project, *overrides, **environment):
     mark = project.path / "training"
     project.write("endless.py", ENDLESS.format(mark=str(mark)))
     endless = "model._target_=endless.Endless", "steps=50000", "verify.steps=1", "timeout=600"
-    process = project.start("run", *SMALL, *endless, *overrides, **environment)
+    process = project.start("run", *SMALL, *endless, "discard_writes=false", *overrides, **environment)
     wait_for(lambda: mark.exists() or process.poll() is not None, patience=300)
     assert mark.exists(), project.finish(process)
     return process

@@ -5,7 +5,7 @@ import pytest
 from tests.support import explained, finding
 
 pytestmark = pytest.mark.slow
-SCRIPT = "model=script", "model.file=styles.py", "steps=3", "timing.enabled=false", "discard_writes=true"
+SCRIPT = "model=script", "model.file=styles.py", "steps=3", "timing.enabled=false"
 CHANGES = {"frozen_average": "no optimizer owns", "other_evaluation": "evaluation mode", "empty_checkpoint": "saved"}
 
 
