@@ -11,9 +11,9 @@ import numpy as np
 
 from suite.capture.reporter import Reporter, StepResult
 from suite.errors import UnsupportedError, UsageError
-from suite.reference.base import Connections, Reference
-from suite.reference.model.perturbed import Accompanied
-from suite.reference.model.reference import ModelReference
+from suite.reference.base import Connections
+from suite.reference.loop import Reference
+from suite.reference.model.reference import Accompanied, ModelReference
 from suite.schema.case import Case
 from suite.schema.record import Method, Setup
 from suite.trace.arrays import Named
@@ -79,12 +79,8 @@ class Strategy(Program):
         """The strategy's own part of `inspect`."""
 
     def reference(self, connections: Connections) -> Reference:
-        anchored = ModelReference(self.workload, connections)
-        return (
-            Accompanied(anchored, self.workload, connections)
-            if connections.setup.reference.perturbed_in_step
-            else anchored
-        )
+        kind = Accompanied if connections.setup.reference.perturbed_in_step else ModelReference
+        return kind(self.workload, connections)
 
     def input_shape(self) -> tuple[int, ...]:
         return self.workload.input_shape()

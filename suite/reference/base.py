@@ -1,17 +1,16 @@
-"""What every reference is given, and what it gives back."""
+"""What every reference is given."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from suite.capture.sublayers import SublayerTap
 from suite.schema.case import Case
-from suite.schema.messages import Compared, PerturbedStep
+from suite.schema.messages import PerturbedStep
 from suite.schema.record import Note, Setup
 from suite.trace.channel import Address
-from suite.trace.steps import Snapshot
 
 if TYPE_CHECKING:
     from suite.checks.limits import Tolerance
@@ -40,8 +39,3 @@ class Connections:
     """Starts, once, the processes that replay shards side by side."""
     updaters: Updaters | None = None
     """The processes that check updates on the other nodes."""
-
-
-class Reference(Protocol):
-    def compare(self, trace: Iterable[Snapshot]) -> Iterator[Compared]:
-        """A trace in, measurements out. The trace starts with what the ranks held before step 0."""

@@ -12,7 +12,7 @@ from suite.reference import hints
 from suite.schema.record import Comparison
 from suite.trace.arrays import Array, Named, Tensors, distance, norm
 from suite.trace.formats import SMALLEST_FP16
-from suite.trace.kinds import LEARNING_RATE, MASTER, Key, Kind
+from suite.trace.kinds import MASTER, Key, Kind
 from suite.trace.placements import part_of
 from suite.trace.steps import Held, Snapshot
 
@@ -54,19 +54,28 @@ def loss(step: int | None, rank: int | None, run: float, expected: float) -> Com
 
 
 def update(
-    now: Snapshot, before: Callable[[int, Key], Array], old: Named, new: Named, nearby: Named | None = None
+    now: Snapshot, before: Snapshot, old: Named, new: Named, state: Tensors, nearby: Named | None = None
 ) -> Iterator[Comparison]:
-    """Each rank's move, new minus old weights, against the reference's. `nearby` is an equally right `new`.
+    """The run's update against one that was repeated from `old`, by whichever optimizer, and gave `new` and `state`.
 
-    Where the ranks keep a master weight, that is what is judged, so `old` and `new` must be `precise`.
+    `before` is what the ranks held as theirs began, and `nearby` is an equally right `new`. Where the ranks keep a
+    master weight, that is what is judged, so `old` and `new` must be `precise`.
     """
+    yield from _moves(now, before, old, new, nearby)
+    for key, array in state.items():
+        yield tensor("update", now, key, constant(array))
+    yield from _rounded_masters(now)
+
+
+def _moves(now: Snapshot, before: Snapshot, old: Named, new: Named, nearby: Named | None) -> Iterator[Comparison]:
+    """Each rank's move, new minus old weights, against the reference's."""
     for name, weight in new.items():
         master, move = Key(Kind.STATE, name, MASTER), weight - old[name]
         key = master if any(now.holders(master)) else Key(Kind.WEIGHT, name)
         rounding = distance(_without_rounding_flips(nearby[name] - old[name], move, weight), move) if nearby else 0.0
         distinct: dict[tuple[Held, int], Comparison] = {}
         for rank, held in now.holders(key):
-            start = part_of(old[name], held.placements) if key is master else before(rank, key)
+            start = part_of(old[name], held.placements) if key is master else before.of(rank, key)
             if (held, id(start)) not in distinct:
                 expected, end = part_of(move, held.placements), now.arrays[held.digest]
                 run = _without_rounding_flips(end - start, expected, end)
@@ -82,11 +91,9 @@ def precise(held: Tensors) -> Named:
     return {name: held.get(Key(Kind.STATE, name, MASTER), array) for name, array in weights.items()}
 
 
-def rounded_masters(now: Snapshot) -> Iterator[Comparison]:
+def _rounded_masters(now: Snapshot) -> Iterator[Comparison]:
     """Each rank's half-precision weight, against its master weight rounded to nearest."""
-    for key, master in now.whole(Kind.STATE).items():
-        if key.slot != MASTER:
-            continue
+    for key, master in now.only(lambda key: key.slot == MASTER).whole(Kind.STATE).items():
         bits = np.ascontiguousarray(master, np.float32).view(np.uint32)
         bfloat16 = ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
         either = (
@@ -117,13 +124,6 @@ def _without_rounding_flips(run: Array, expected: Array, weight: Array) -> Array
         return run
     flipped = (run != expected) & (np.abs(run - expected) <= np.spacing(np.abs(weight)))
     return np.where(flipped, expected, run) if np.count_nonzero(flipped) <= 4 + run.size // 100 else run
-
-
-def state(now: Snapshot, expected: Tensors, rate: float | None) -> Iterator[Comparison]:
-    """Optimizer state and the learning rate."""
-    wanted = expected if rate is None else {LEARNING_RATE: np.array(rate)} | expected
-    for key, array in wanted.items():
-        yield tensor("update", now, key, constant(array))
 
 
 def constant(array: Array) -> Callable[[int], Array]:

@@ -19,6 +19,7 @@ from suite.capture import layers
 from suite.capture.random_kernels import Dropout, RandomTaps, generator_kept
 from suite.patches import Patches
 from suite.reference import joining, ties
+from suite.reference.base import PASSES
 from suite.reference.joining import Shape
 from suite.schema.record import Effect, Note
 from suite.trace.arrays import Array
@@ -27,16 +28,15 @@ from suite.trace.steps import OUTSIDE, Draw, RankStep, Snapshot
 Slices = tuple[Draw, ...]
 Lane = list[Slices]
 """What one micro-batch of one shard drew, in the order of the whole model."""
-REPLAYED = "loss", "gradients", "buffers"
 UNEQUAL = Note(
     Effect.REMARK,
     "Tensor-parallel ranks drew different random numbers for a tensor that each holds whole: seed them alike.",
-    (*REPLAYED, "replicas"),
+    (*PASSES, "replicas"),
 )
 
 
 def _lanes(ranks: Iterable[RankStep]) -> list[Lane]:
-    """Of one shard. Without a pipeline there is one, since the copy takes the same passes in the same order."""
+    """Of one shard. Without a pipeline there is one, since the reference takes the same passes in the same order."""
     stages: defaultdict[int, dict[int, RankStep]] = defaultdict(dict)
     for rank in ranks:
         stages[rank.position["pp"]].setdefault(rank.position["mp"], rank)
@@ -166,7 +166,7 @@ class DrawPlayer(RandomTaps[Array | Draw | None]):
 
     def _miss(self, what: str, why: str) -> None:
         text = f"the model draws random numbers that the reference cannot repeat: {what}, since {why}"
-        self._notes[Note(Effect.UNVERIFIED, text, REPLAYED)] = None
+        self._notes[Note(Effect.UNVERIFIED, text, PASSES)] = None
 
 
 @functools.cache

@@ -5,20 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from suite.reference import compare, hints
 from suite.schema.record import Comparison, Note
 from suite.trace import spill
-from suite.trace.arrays import Named, distance, is_finite, norm
+from suite.trace.arrays import Named, is_finite, norm
 from suite.trace.kinds import Key, Kind
 from suite.trace.placements import part_of
 from suite.trace.steps import Snapshot
-
-if TYPE_CHECKING:
-    from suite.checks.limits import Tolerance
 
 MOST_SHARDS_KEPT = 8
 
@@ -117,24 +113,3 @@ def _parts(now: Snapshot, measured: Comparison, expected: Expected) -> float:
     if expected.own:
         return sum(norm(part_of(own[name], held.placements)) for own in expected.own if name in own) / len(expected.own)
     return whole * measured.norm / (norm(expected.gradients[name]) or 1.0)
-
-
-def widened(comparisons: list[Comparison], plain: Expected, other: Expected, tolerance: Tolerance) -> list[Comparison]:
-    """Attach the reference's distance from another repetition that differs only in rounding, if the largest so far."""
-    pairs = zip([plain.mean_loss, *plain.losses], [other.mean_loss, *other.losses], strict=True)
-    of_loss = max(abs(first - second) for first, second in pairs)
-    found = []
-    for comparison in comparisons:
-        name, noise = comparison.tensor or "", comparison.noise
-        if comparison.check == "loss":
-            rounding = of_loss
-        elif comparison.check == "buffers":
-            rounding = max(distance(a[name], b[name]) for a, b in zip(plain.buffers, other.buffers, strict=True))
-        elif name in plain.gradients and name in other.gradients:
-            rounding = distance(plain.gradients[name], other.gradients[name])
-            if norm(other.gradients[name]) < 1e-3 * rounding:
-                noise = max(noise or 0.0, tolerance.noise_from(rounding))
-        else:
-            rounding = 0.0
-        found.append(replace(comparison, rounding=max(comparison.rounding, rounding), noise=noise))
-    return found

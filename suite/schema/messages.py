@@ -10,8 +10,8 @@ from suite.schema.record import Comparison, Setup
 from suite.trace.channel import Address
 from suite.trace.mesh import Position
 
-Role = Literal["rank", "reference", "perturbed", "mirrored", "inspector", "copy", "updater"]
-REPEATING: tuple[Role, ...] = "reference", "perturbed", "mirrored", "copy", "updater"
+Role = Literal["rank", "reference", "perturbed", "mirrored", "inspector", "copy", "helper", "updater"]
+REPEATING: tuple[Role, ...] = "reference", "perturbed", "mirrored", "copy", "helper", "updater"
 """The roles that run where `verify.device` says."""
 Mode = Literal["verified", "resumed", "timed", "profiled", "diagnosis"]
 WORKER_VARIABLE = "SUITE_WORKER"
@@ -141,7 +141,7 @@ class Called:
 
 @dataclass(frozen=True)
 class Summon:
-    """From the reference: start this many copies of the script or model, and have them call this address."""
+    """From the reference: start this many copies of the script, or helpers, and have them call this address."""
 
     address: Address
     count: int

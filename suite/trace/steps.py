@@ -169,6 +169,14 @@ class Snapshot:
     def holders(self, key: Key) -> Iterator[tuple[int, Held]]:
         return ((number, rank.tensors[key]) for number, rank in enumerate(self.ranks) if key in rank.tensors)
 
+    def of(self, rank: int, key: Key) -> Array:
+        return self.arrays[self.ranks[rank].tensors[key].digest]
+
+    def at_update(self) -> Snapshot:
+        """What a script's ranks held as their update began."""
+        old = [{key._replace(old=False): held for key, held in rank.tensors.items() if key.old} for rank in self.ranks]
+        return replace(self, ranks=[replace(rank, tensors=each) for rank, each in zip(self.ranks, old, strict=True)])
+
     def of_rank(self, number: int) -> Snapshot:
         return Snapshot([self.ranks[number]], self.arrays)
 

@@ -72,7 +72,7 @@ def test_an_update_too_small_for_the_half_weight_is_judged_on_its_master(factor,
     master = old + np.float32(1e-4 * factor)
     now = snapshot({WEIGHT: half(master), ITS_MASTER: master})
     assert np.array_equal(half(master), old)
-    assert passes("fp16", compare.update(now, None, {"w": old}, {"w": old + np.float32(1e-4)})) is right
+    assert passes("fp16", compare.update(now, None, {"w": old}, {"w": old + np.float32(1e-4)}, {})) is right
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -81,7 +81,7 @@ def test_a_half_weight_must_be_its_master_rounded_to_nearest(dtype):
     steps = 2**10 if dtype == "float16" else 2**7
     for rounding, right in (np.round, True), (np.floor, False):
         now = snapshot({WEIGHT: rounding(master * steps) / steps, ITS_MASTER: master})
-        assert passes("bf16", compare.rounded_masters(now)) is right
+        assert passes("bf16", compare.update(now, None, {}, {}, {})) is right
 
 
 @pytest.mark.parametrize(("factor", "right"), [(1.001, True), (1.01, False)])

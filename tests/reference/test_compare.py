@@ -64,7 +64,9 @@ def test_an_update_is_judged_on_the_move_and_forgives_only_rare_rounding():
     new = old - np.float32(1e-5)
 
     def error(end):
-        return limits.error(next(compare.update(snapshot((end, None)), lambda *_: old, {"w": old}, {"w": new})))
+        return limits.error(
+            next(compare.update(snapshot((end, None)), snapshot((old, None)), {"w": old}, {"w": new}, {}))
+        )
 
     one_flip = new.copy()
     one_flip[3] = np.nextafter(new[3], np.float32(2))

@@ -49,5 +49,5 @@ def test_no_process_replays_more_for_eight_ranks_than_for_two(project):
         {log.stem: log.read_text().count("a pass") for log in logs.glob("*.log") if not log.stem.startswith("rank")}
         for logs in sorted((project.path / "out").glob("sweeps/*/*/logs"))
     )
-    assert eight["copy0"] == eight["copy1"] == eight["copy2"] == eight["reference"] == two["reference"] > 0
+    assert eight["helper0"] == eight["helper1"] == eight["helper2"] == eight["reference"] == two["reference"] > 0
     assert eight["perturbed"] == two["perturbed"] > 0

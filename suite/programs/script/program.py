@@ -17,7 +17,7 @@ from suite.patches import Patches
 from suite.programs import user_file
 from suite.programs.program import Program
 from suite.programs.script.running import ScriptRun
-from suite.reference.base import Connections, Reference
+from suite.reference.base import Connections
 from suite.reference.script.copy import Copy
 from suite.reference.script.reference import ScriptReference
 from suite.schema.case import Case
@@ -118,5 +118,5 @@ class ScriptProgram(Program):
         seeding.seed_all(self.case.seed, rank)
         user_file.run_as_main(self.path, arguments)
 
-    def reference(self, connections: Connections) -> Reference:
+    def reference(self, connections: Connections) -> ScriptReference:
         return ScriptReference(connections)

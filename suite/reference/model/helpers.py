@@ -7,10 +7,12 @@ Weights travel down, and gradients are summed on their way up.
 from __future__ import annotations
 
 import contextlib
+import functools
 import queue
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from suite.reference.expected import Expected
 from suite.schema.case import Case
@@ -19,6 +21,9 @@ from suite.trace import stream
 from suite.trace.arrays import Named
 from suite.trace.channel import Address, Channel, Listener
 from suite.trace.steps import Snapshot
+
+if TYPE_CHECKING:
+    from suite.reference.model.replay import Replay
 
 START_SECONDS = 120
 
@@ -49,7 +54,7 @@ SHARDS_EACH = 2
 
 @dataclass(frozen=True)
 class Order:
-    """Forward and backward passes to take. It holds all that they need, so one set of copies serves any replay."""
+    """Forward and backward passes to take. It holds all that they need, so one set of helpers serves any replay."""
 
     step: int
     shards: range
@@ -78,7 +83,7 @@ class Branches:
     """A process's ends of the connections to those below it."""
 
     def __init__(self, shards: range, addresses: dict[int, Address]) -> None:
-        """`addresses` has every copy's, by its first shard."""
+        """`addresses` has every helper's, by its first shard."""
         self.shards = shards
         self._below = {part: Channel.connect(addresses[part.start]) for part in handed_on(shards)}
         for part, channel in self._below.items():
@@ -94,22 +99,30 @@ class Branches:
             try:
                 yield stream.receive(channel)
             except EOFError:
-                raise RuntimeError(f"the copy that replays shard {part.start} is gone: see its log") from None
+                raise RuntimeError(f"the helper that replays shard {part.start} is gone: see its log") from None
 
 
 def summon(case: Case, tell: Callable[[Summon], None], alive: Callable[[], None]) -> Branches:
-    """Have copies of the model started, each beside the ranks whose shards it takes."""
+    """Have helpers started, each beside the ranks whose shards it takes."""
     shards = case.mesh.shards
     firsts = range(SHARDS_EACH, shards, SHARDS_EACH)
-    called = summoned("copy", [first * case.world_size // shards for first in firsts], case, tell, alive)
+    called = summoned("helper", [first * case.world_size // shards for first in firsts], case, tell, alive)
     return Branches(range(shards), {first: address for first, (_, address) in zip(firsts, called, strict=True)})
 
 
-def join(root: Address, number: int) -> tuple[Channel, Branches]:
-    """For a copy: its connection to the process above it, and those to the ones below."""
+def serve(plain: Replay, root: Address, number: int) -> None:
+    """A helper's life, until the process above it has gone."""
     first, callers = Channel.connect(root), queue.Queue[Channel]()
-    listener = Listener(first.socket.getsockname()[0], callers.put)
-    first.send((number, listener.address))
-    above = callers.get()
-    listener.close()
-    return above, Branches(*above.receive())
+    with contextlib.closing(Listener(first.socket.getsockname()[0], callers.put)) as listener:
+        first.send((number, listener.address))
+        above = callers.get()
+    branches, wide = Branches(*above.receive()), functools.cache(plain.in_float64)
+    while True:
+        try:
+            order: Order = stream.receive(above)
+        except EOFError:
+            return
+        replay = wide() if order.wide else plain
+        replay.model.load(order.weights)
+        # Its shards' own gradients would only sharpen a hint, and would add up on their way to the reference.
+        stream.send(above, replace(replay.shared_with(branches, order), own=[]))

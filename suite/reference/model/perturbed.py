@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from suite.capture import borrowing
-from suite.reference.base import Connections, Reference
+from suite.reference.base import Connections
 from suite.reference.model.replay import Replay
-from suite.schema.messages import Compared, PerturbedStep
-from suite.schema.record import BEFORE_TRAINING
+from suite.reference.rounding import NUDGE
+from suite.schema.messages import PerturbedStep
 from suite.trace.arrays import differences, keyed, nudged, sketches, summarised
 from suite.trace.formats import EPSILON, HALF
 from suite.trace.kinds import Kind
@@ -16,8 +16,6 @@ from suite.trace.steps import Snapshot
 from suite.workloads.base import BoundWorkload
 from suite.workloads.precision import GOOD_STEPS, INITIAL_LOSS_SCALE
 
-NUDGE = 8
-"""In units of the last place: a few times what a reordered sum does."""
 HALF_NUDGE = 1 / 64
 """In half precision such a sum is made in float32, and only rounds a few results the other way."""
 
@@ -54,7 +52,7 @@ class PerturbedRun:
         self._scale *= 0.5 if overflow else 1 if self._good_steps else 2
 
 
-def _perturbed(workload: BoundWorkload, connections: Connections, signs: Iterable[int]) -> Iterator[PerturbedRun]:
+def started(workload: BoundWorkload, connections: Connections, signs: Iterable[int]) -> Iterator[PerturbedRun]:
     """One with nudged weights and, where that is cheap, one with their mirror image.
 
     A ReLU or a pooling window that sits within rounding of its kink tips one way or the other. One of a mirrored
@@ -68,24 +66,5 @@ def _perturbed(workload: BoundWorkload, connections: Connections, signs: Iterabl
 
 
 def run(workload: BoundWorkload, connections: Connections, signs: Iterable[int]) -> Iterator[PerturbedStep]:
-    for perturbed_run in _perturbed(workload, connections, signs):
+    for perturbed_run in started(workload, connections, signs):
         yield from map(perturbed_run.take, range(workload.case.steps))
-
-
-class Accompanied:
-    """A reference with the perturbed runs beside it. Past the verified steps, the trace holds only draws, for them."""
-
-    def __init__(self, reference: Reference, workload: BoundWorkload, connections: Connections) -> None:
-        self._reference, self._verified = reference, workload.case.verified_steps
-        self._perturbed, self._send = list(_perturbed(workload, connections, (1, -1))), connections.perturbed_step
-
-    def compare(self, trace: Iterable[Snapshot]) -> Iterator[Compared]:
-        return self._reference.compare(self._followed(trace))
-
-    def _followed(self, trace: Iterable[Snapshot]) -> Iterator[Snapshot]:
-        for now in trace:
-            if now.step is None or now.step < self._verified:
-                yield now
-            if now.step is not None and now.step != BEFORE_TRAINING:
-                for perturbed_run in self._perturbed:
-                    self._send(perturbed_run.take(now.step, now))

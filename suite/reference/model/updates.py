@@ -7,14 +7,16 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
+import numpy as np
+
 from suite.capture import borrowing
 from suite.reference import compare
 from suite.reference.model.replay import Replay
 from suite.schema.messages import Compared
 from suite.schema.record import BEFORE_TRAINING, Comparison
-from suite.trace.arrays import Array, Named, differences, norm, sketches, summarised
+from suite.trace.arrays import Named, differences, norm, sketches, summarised
 from suite.trace.formats import EPSILON
-from suite.trace.kinds import MASTER, Key, Kind
+from suite.trace.kinds import LEARNING_RATE, MASTER, Key, Kind
 from suite.trace.steps import RankStep, Snapshot
 from suite.workloads.network import EagerModel
 
@@ -36,7 +38,7 @@ class Share:
         return self._owners.get(name, 0) == self._node
 
     def of(self, ranks: list[RankStep]) -> list[RankStep]:
-        """Their accounts of one step, with only the tensors that this node reads."""
+        """Their reports of one step, with only the tensors that this node reads."""
         if ranks[0].step == 0:
             self._settle(ranks)
         # No optimizer has state yet, so any weight that the node holds a part of may become its own.
@@ -102,8 +104,6 @@ class Updates:
             total = math.sqrt(square + (self._elsewhere(square) if self._elsewhere else 0))
             found += compare.clipping(now, self._half_clip / max(self._half_clip, total))
             gradients = gradients | now.named(Kind.CLIPPED_GRADIENT)
-        if self._case.master_weights:
-            found += compare.rounded_masters(now)
 
         def updated(replay: Replay) -> tuple[float, Named]:
             replay.model.load(weights)
@@ -111,9 +111,6 @@ class Updates:
             with borrowing.allowed(not self._other_clip):
                 # A static program leaves out a weight that nothing uses. One that is used fails `gradients` if absent.
                 return rate, {name: new for name, new in replay.model.read(Kind.WEIGHT).items() if name in weights}
-
-        def start(rank: int, key: Key) -> Array:
-            return before.arrays[before.ranks[rank].tensors[key].digest]
 
         rate, new = updated(self._replay)
         with borrowing.allowed(not self._other_clip):
@@ -123,9 +120,9 @@ class Updates:
             self._replay.park()
             nearby = updated(self._other_clip)[1]
             self._other_clip.park()
-        moves = compare.update(now, start, weights, new, nearby)
-        rated = not self._share or self._share.owns("")  # the learning rate has no name
-        return [*moves, *compare.state(now, state, rate if rated else None), *found]
+        if not self._share or self._share.owns(""):  # the learning rate has no name
+            state = {LEARNING_RATE: np.array(rate)} | state
+        return [*compare.update(now, before, weights, new, state, nearby), *found]
 
     @functools.cached_property
     def _other_clip(self) -> Replay | None:

@@ -1,18 +1,26 @@
-"""Judges nothing, and measures a script's every step against copies of the script itself."""
+"""The back end for a script: its every step is measured against copies of the script itself."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
 
+import numpy as np
+
+from suite.reference import compare, hints
 from suite.reference.base import PASSES, Connections
-from suite.reference.script import exchange, matching, recordings
+from suite.reference.loop import Reference, Sketches
+from suite.reference.script import recordings, updates
+from suite.reference.script.matching import CutByHandError, Matching
 from suite.reference.script.modes import Modes
-from suite.reference.script.protocol import CannotRepeatError
+from suite.reference.script.protocol import CannotRepeatError, Repeated
 from suite.reference.script.remarks import Remarks
-from suite.reference.script.repetition import Outcome, RankSteps
+from suite.reference.script.repetition import RankSteps
 from suite.schema.messages import Compared
 from suite.schema.record import Comparison, Effect, Note
-from suite.trace.arrays import summarised
+from suite.trace.arrays import differences, norm, sketches
+from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Snapshot
 
 AFTERWARDS = " after the last step"
@@ -21,98 +29,113 @@ ALTERED = (
     "which a copy that runs alone cannot follow. Do that in the data set or the collate function"
 )
 DREW = "the model draws random numbers that a copy of the script cannot be given"
+MOVED_AGAIN = "alone, the script accumulates more batches, and each moves them"
+EACH_SHARDS = "they are each shard's own, and the script was repeated on all at once"
 
 
-class ScriptReference:
+class ScriptReference(Reference):
     def __init__(self, connections: Connections) -> None:
-        self._connections, self._tolerance, self._remarks = connections, connections.tolerance, Remarks()
-        self._modes, self._gave_up = Modes(connections), False
-        self._noted: set[Note] = set()
-        self._now = 0
-
-    def compare(self, trace: Iterable[Snapshot]) -> Iterator[Compared]:
-        last = self._connections.case.verified_steps - 1
-        try:
-            for now in trace:
-                if now.step is None:
-                    yield Compared(None, [], {label + AFTERWARDS: value for label, value in _observed(now).items()})
-                else:
-                    yield self._step(RankSteps(now), summarised(now.step, last))
-                if now.step == last:
-                    self._modes.close()
-        finally:
-            self._modes.close()
+        super().__init__(connections)
+        self._modes, self._remarks, self._gave_up = Modes(connections), Remarks(), False
+        self._run = RankSteps(Snapshot([], {}))
+        self._updater: tuple[Repeated, Matching] | None = None
+        """The copy that has taken the open step's update."""
+        self._quiet: set[str] = set()
+        """The open step's gradients that may be only rounding, as for a bias before a norm."""
 
     def _note(self, effect: Effect, text: str, checks: tuple[str, ...] = ()) -> None:
-        if (note := Note(effect, text, checks, self._now)) not in self._noted:
-            self._noted.add(note)
-            self._connections.note(note)
+        self._connections.note(Note(effect, text, checks, self._run.now.step or 0))
 
-    def _step(self, step: RankSteps, summarise: bool) -> Compared:
-        now, tolerance, comparisons = step.now, self._tolerance, list[Comparison]()
-        self._now = now.step or 0
-        if not self._gave_up:
-            try:
-                comparisons = self._repeated(step)
-            except CannotRepeatError as error:
-                self._give_up(step, error)
-        for remark in self._remarks.on_samples(step):
-            self._note(Effect.REMARK, remark)
-        small = exchange.quiet(step.gradients, tolerance)
-        reduction = list(exchange.reduction(now, small, tolerance))
-        verified = [each for each in comparisons if each.check == "gradients"]
-        if verified and tolerance.within_limits(verified) and not tolerance.within_limits(reduction):
-            summed = list(exchange.reduction(now, small, tolerance, summed=True))  # of losses that were divided first
-            reduction = summed if tolerance.within_limits(summed) else reduction
-        if not any(each.check == "update" for each in comparisons):
-            comparisons += exchange.updates(now)
-        summaries = exchange.summaries(now, step.gradients, small) if summarise and not now.ranks[0].overflow else {}
-        observed = {label: value for label, value in _observed(now).items() if not _follows(label, small)}
-        return Compared(now.step, [*reduction, *comparisons], summaries | observed, now.received)
+    def begin(self, now: Snapshot) -> None:
+        self._run, self._updater = RankSteps(now), None
+        norms = {name: norm(gradient) for name, gradient in self._run.gradients.items()}
+        bound = self._tolerance.noise_beside(max(norms.values(), default=0.0))
+        self._quiet = {name for name, size in norms.items() if size <= bound}
 
-    def _give_up(self, step: RankSteps, error: CannotRepeatError) -> None:
+    def close(self) -> None:
         self._modes.close()
-        self._gave_up, checks = True, PASSES if step.is_written_down else (*PASSES, "update")
-        if isinstance(error, matching.CutByHandError):
+
+    def passes(self, now: Snapshot) -> tuple[list[Comparison], list[Note]]:
+        found: tuple[list[Comparison], list[Note]] = [], []
+        try:
+            found = found if self._gave_up else self._repeated(self._run)
+        except CannotRepeatError as error:
+            self._give_up(error)
+        for remark in self._remarks.on_samples(self._run):
+            self._note(Effect.REMARK, remark)
+        return found
+
+    def _give_up(self, error: CannotRepeatError) -> None:
+        self.close()
+        self._gave_up, checks = True, PASSES if self._run.is_written_down else (*PASSES, "update")
+        if isinstance(error, CutByHandError):
             self._note(Effect.UNVERIFIED, str(error), ("replicas", "data", "reduction"))
         self._note(Effect.UNVERIFIED, str(error), checks)
 
-    def _repeated(self, step: RankSteps) -> list[Comparison]:
+    def _repeated(self, step: RankSteps) -> tuple[list[Comparison], list[Note]]:
         way, (comparisons, outcome) = self._modes.repeat(step)
-        if not self._tolerance.within_limits(comparisons):
-            self._explain(outcome)
+        first, matching = outcome.copies[0], way.repetition.matching
+        self._updater = None if step.is_written_down else (first, matching)
         if self._connections.sublayers:
             loss_agrees = self._tolerance.within_limits(each for each in comparisons if each.check == "loss")
-            for recording in recordings.of_copies(step, outcome, way.repetition.matching, loss_agrees):
+            for recording in recordings.of_copies(step, outcome, matching, loss_agrees):
                 self._connections.sublayers.send(recording)
         if any(copy.rounds > 1 for copy in outcome.copies):
-            self._note(
-                Effect.NOT_APPLICABLE, "alone, the script accumulates more batches, and each moves them", ("buffers",)
-            )
-        if way.repetition.whole_batch and outcome.copies[0].buffers:
-            self._note(
-                Effect.NOT_APPLICABLE,
-                "they are each shard's own, and the script was repeated on all at once",
-                ("buffers",),
-            )
-        for remark in self._remarks.on_rates(step, outcome.copies[0]):
+            self._note(Effect.NOT_APPLICABLE, MOVED_AGAIN, ("buffers",))
+        if way.repetition.whole_batch and first.buffers:
+            self._note(Effect.NOT_APPLICABLE, EACH_SHARDS, ("buffers",))
+        for remark in self._remarks.on_rates(step, first):
             self._note(Effect.REMARK, remark)
-        return comparisons if step.is_written_down else [*comparisons, *way.update(step, outcome)]
+        return comparisons, [doubt for copy in outcome.copies for doubt in _doubts(copy)]
 
-    def _explain(self, outcome: Outcome) -> None:
-        """A difference that the copies' own limits may have caused is no regression."""
-        for copy in outcome.copies:
-            for note in copy.notes:
-                self._note(note.effect, note.text, note.checks)
-            if why := ALTERED if copy.altered else DREW if copy.drew else copy.doubt:
-                self._note(Effect.UNVERIFIED, why, PASSES)
+    def exchange(self, now: Snapshot, passes: list[Comparison]) -> list[Comparison]:
+        """Gradients that are right may be a sum, of losses that were divided first."""
+        mean, right = list(self._reduction(now, len(now.ranks))), self._tolerance.within_limits
+        verified = [each for each in passes if each.check == "gradients"]
+        if verified and right(verified) and not right(mean) and right(summed := list(self._reduction(now, 1))):
+            return summed
+        return mean
+
+    def _reduction(self, now: Snapshot, divisor: int) -> Iterator[Comparison]:
+        """Each gradient after the exchange, against the sum of the ranks' own over `divisor`."""
+        size = len(now.ranks)
+        held = [now.of_rank(rank).named(Kind.OWN_GRADIENT) for rank in range(size)]
+        for name in now.named(Kind.OWN_GRADIENT) if size > 1 else ():
+            own = {rank: gradients[name] for rank, gradients in enumerate(held) if name in gradients}
+            mean = functools.reduce(np.add, (gradient / divisor for gradient in own.values()))
+            hint = functools.partial(hints.gradient, groups=size, own=own)
+            measured = compare.tensor("reduction", now, Key(Kind.REDUCED_GRADIENT, name), compare.constant(mean), hint)
+            parts = sum(map(norm, own.values())) / divisor
+            noise = self._tolerance.noise_of_sum(parts) if name in self._quiet else None
+            yield replace(measured, kind="gradient", parts=parts, noise=noise)
+
+    def update(self, now: Snapshot) -> list[Comparison]:
+        found = list(updates.by_copy(now, self._run.old, *self._updater)) if self._updater else []
+        return found or updates.by_recipes(now)
+
+    def summaries(self, now: Snapshot, comparisons: list[Comparison]) -> Sketches:
+        """A script may change weights between its updates, so each step brings its own starting point."""
+        old, telling = now.named(Kind.WEIGHT, old=True), self._run.gradients.keys() - self._quiet
+        moves = differences({name: array for name, array in now.named(Kind.WEIGHT).items() if name in telling}, old)
+        state = {key: array for key, array in now.whole(Kind.STATE).items() if key.name in telling}
+        others = state | now.whole(Kind.BUFFER, Kind.LEARNING_RATE)
+        return sketches({name: self._run.gradients[name] for name in moves}, moves, others)
+
+    def observed(self, now: Snapshot) -> Sketches:
+        """An average of a weight that only rounding moves would make any change look large."""
+        found, quiet = _observed(now), tuple(f".{name}" for name in self._quiet)
+        return {label: found[label] for label in found if not (label.startswith("extra ") and label.endswith(quiet))}
+
+    def afterwards(self, now: Snapshot) -> Compared:
+        return Compared(None, [], {label + AFTERWARDS: value for label, value in _observed(now).items()})
 
 
-def _observed(now: Snapshot) -> dict[str, tuple[float, ...]]:
+def _doubts(copy: Repeated) -> list[Note]:
+    """A difference that a copy's own limits may have caused is no regression."""
+    why = ALTERED if copy.altered else DREW if copy.drew else copy.doubt
+    return [*copy.notes, Note(Effect.UNVERIFIED, why, PASSES)] if why else copy.notes
+
+
+def _observed(now: Snapshot) -> Sketches:
     """Each label from the first rank that has it."""
     return {label: value for rank in reversed(now.ranks) for label, value in rank.script.observed.items()}
-
-
-def _follows(label: str, small: set[str]) -> bool:
-    """An average of a weight that only rounding moves would make any change look large."""
-    return label.startswith("extra ") and any(label.endswith(f".{name}") for name in small)

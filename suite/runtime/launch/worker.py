@@ -61,7 +61,7 @@ LOST = Ended("vanished")
 
 
 def worker_name(role: Role, rank: int) -> str:
-    return f"{role}{rank}" if role in ("rank", "copy", "updater") else role
+    return f"{role}{rank}" if role in ("rank", "copy", "helper", "updater") else role
 
 
 @dataclass

@@ -26,7 +26,7 @@ from suite.programs import loading
 from suite.programs.program import Program, Strategy
 from suite.programs.script.program import ScriptProgram
 from suite.reference.base import Connections
-from suite.reference.model import helper, helpers, perturbed, updaters
+from suite.reference.model import helpers, perturbed, updaters
 from suite.reference.model.replay import Replay
 from suite.runtime.worker import device_trial, rendezvous
 from suite.schema.messages import Called, Inspected, Progress, Role, Summon, Task
@@ -83,6 +83,11 @@ class Assignment:
         np.seterr(all="ignore")  # a run's NaN is for the checks to report
         return loading.load(self.task.case, self.task.pool)
 
+    def replay(self) -> Replay:
+        program = self.program_alone()
+        assert isinstance(program, Strategy)
+        return Replay(program.workload, self.task.setup.reference, self.alive)
+
 
 def rank(given: Assignment) -> None:
     task, case = given.task, given.task.case
@@ -117,24 +122,19 @@ def reference(given: Assignment) -> None:
 def copy(given: Assignment) -> None:
     assert given.task.reference
     program = given.program_alone()
-    if isinstance(program, Strategy):
-        helper.serve(
-            Replay(program.workload, given.task.setup.reference, given.alive), given.task.reference, given.rank
-        )
-        return
     assert isinstance(program, ScriptProgram)
     shims.apply(given.task.setup.shims)
     program.run_alone(Channel.connect(given.task.reference), given.leave, given.task.watched)
 
 
-def updater(given: Assignment) -> None:
-    def model() -> Replay:
-        program = given.program_alone()
-        assert isinstance(program, Strategy)
-        return Replay(program.workload, given.task.setup.reference, given.alive)
-
+def helper(given: Assignment) -> None:
     assert given.task.reference
-    updaters.serve(model, given.task.case, given.task.reference, given.rank)
+    helpers.serve(given.replay(), given.task.reference, given.rank)
+
+
+def updater(given: Assignment) -> None:
+    assert given.task.reference
+    updaters.serve(given.replay, given.task.case, given.task.reference, given.rank)
 
 
 def perturbed_run(given: Assignment, sign: int) -> None:
@@ -171,6 +171,7 @@ ROLES: dict[Role, Callable[[Assignment], None]] = {
     "rank": rank,
     "reference": reference,
     "copy": copy,
+    "helper": helper,
     "updater": updater,
     "perturbed": functools.partial(perturbed_run, sign=1),
     "mirrored": functools.partial(perturbed_run, sign=-1),

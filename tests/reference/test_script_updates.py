@@ -10,7 +10,7 @@ import pytest
 from paddle import nn
 
 from suite.capture import layers, recipes
-from suite.reference.script import following
+from suite.reference.script import updates
 
 CLIPS = {
     "none": lambda: None,
@@ -36,7 +36,7 @@ KINDS = [
 
 @pytest.fixture(autouse=True, params=[1, 200, 2**20], ids=["singly", "some", "all"])
 def portion(request, monkeypatch):
-    monkeypatch.setattr(following, "PORTION", request.param)
+    monkeypatch.setattr(updates, "PORTION", request.param)
 
 
 def network(sparse=False):
@@ -54,7 +54,7 @@ def assert_followed(net, kind, **options):
         net(paddle.to_tensor([step, 7, 7, 2])).square().mean().backward()
         old, gradients = layers.values(named) | layers.state(optimizer, named), layers.gradients(named)
         recipe = copy.deepcopy(recipes.write(optimizer, ((), options), named))
-        weights, state = following.follow(recipe, old, gradients)
+        weights, state = updates.follow(recipe, old, gradients)
         optimizer.step()
         optimizer.clear_grad()
         np.testing.assert_equal(weights, {name: each.numpy() for name, each in named.items()})
@@ -92,14 +92,14 @@ def test_callbacks_are_answered_for_each_weight():
 
 
 def test_earlier_portions_are_freed_without_a_garbage_collection(monkeypatch):
-    step, seen, most = following._step, [], []
+    step, seen, most = updates._step, [], []
 
     def counted(optimizer, old, named):
         most.append(sum(each() is not None for each in seen))
         seen.extend(map(weakref.ref, named.values()))
         step(optimizer, old, named)
 
-    monkeypatch.setattr(following, "_step", counted)
+    monkeypatch.setattr(updates, "_step", counted)
     gc.disable()
     try:
         assert_followed(network(), "Adam")

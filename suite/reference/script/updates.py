@@ -1,7 +1,11 @@
-"""A script's update, taken again from its recipe. New optimizers take a few weights each, so that few are in memory."""
+"""A script's update, taken again: from its optimizer's recipe where that could be written down, else by its copy.
+
+For a recipe, new optimizers take a few weights each, so that few are in memory.
+"""
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -12,12 +16,50 @@ from paddle.base.framework import EagerParamBase
 from suite.capture import layers
 from suite.capture.recipes import Recipe
 from suite.patches import Patches
+from suite.reference import compare
+from suite.reference.script.matching import Matching
+from suite.reference.script.protocol import Repeated
+from suite.schema.record import Comparison
 from suite.trace import spill
-from suite.trace.arrays import Named, Tensors
+from suite.trace.arrays import Named, Tensors, keyed
 from suite.trace.kinds import Key, Kind
+from suite.trace.steps import Held, Snapshot
 
 PORTION = 8 * 2**20
 """Bytes of weights for one optimizer, unless a single weight has more."""
+
+
+def by_copy(now: Snapshot, old: Named, copy: Repeated, matching: Matching) -> Iterator[Comparison]:
+    """The copy was given the run's gradients, and has the script's own optimizer."""
+    state = {
+        key._replace(name=matching.names[key.name]): matching.restored(key.name, array)
+        for key, array in copy.state.items()
+    }
+    new = compare.precise(keyed(Kind.WEIGHT, matching.to_run(copy.weights)) | state)
+    yield from compare.update(now, now.at_update(), old, {name: new[name] for name in new if name in old}, state)
+    for name, gradient in matching.to_run(copy.clipped).items() if not now.ranks[0].overflow else ():
+        found = compare.tensor("update", now, Key(Kind.CLIPPED_GRADIENT, name), compare.constant(gradient))
+        yield replace(found, precision=now.ranks[0].script.precision)
+
+
+def by_recipes(now: Snapshot) -> list[Comparison]:
+    """Each rank's, from its own gradients, so that a wrong exchange is not blamed on the optimizer."""
+    seen, found = set(), dict[tuple[str, str | None], list[Comparison]]()
+    for number, rank in enumerate(now.ranks):
+        telling = {key: held for key, held in rank.tensors.items() if key.kind not in (Kind.OWN_GRADIENT, Kind.BUFFER)}
+        if (given := (frozenset(telling.items()), pickle.dumps(rank.script.recipes))) not in seen:
+            seen.add(given)
+            own = replace(rank, tensors={key: Held(held.digest) for key, held in telling.items()})  # parts as wholes
+            for each in _of_rank(Snapshot([own], now.arrays)):
+                found.setdefault((each.kind, each.tensor), []).append(replace(each, rank=number))
+    return list(map(compare.worst, found.values()))
+
+
+def _of_rank(alone: Snapshot) -> Iterator[Comparison]:
+    before = alone.at_update()
+    for recipe in alone.ranks[0].script.recipes:
+        new, state = follow(recipe, before.whole(Kind.WEIGHT, Kind.STATE), alone.named(Kind.GRADIENT))
+        yield from compare.update(alone, before, before.named(Kind.WEIGHT), new, state)
 
 
 def follow(recipe: Recipe, old: Tensors, gradients: Named) -> tuple[Named, Tensors]:
