@@ -69,17 +69,12 @@ def _parser(command: str) -> Parser:
 
 
 def _show(composer: Composer, typed: list[str], parser: Parser, given: argparse.Namespace) -> int:
-    from suite.config import overrides
-    from suite.config.composer import CONFIG
-
-    composer.compose(typed)  # for the suite's own wording of any error
-    given.overrides = list(map(overrides.for_hydra, typed))
-    if given.help:
-        composer.hydra.app_help(CONFIG, parser, given)
-    elif given.hydra_help:
-        composer.hydra.hydra_help(CONFIG, parser, given)
-    elif given.cfg:
-        composer.hydra.show_cfg(CONFIG, given.overrides, given.cfg, given.package, given.resolve)
-    else:
-        composer.hydra.show_info(given.info, CONFIG, given.overrides)
+    if given.hydra_help:
+        options = (f"{group}: {', '.join(composer.options(group))}" for group in composer.groups("hydra"))
+        print(parser.format_help(), *options, sep="\n")
+        return 0
+    flags = ["--help"] if given.help else ["--cfg", given.cfg] if given.cfg else ["--info", given.info]
+    flags += ["--resolve"] if given.resolve and (given.help or given.cfg) else []
+    flags += ["--package", given.package] if given.package else []
+    print(composer.shown(flags, typed), end="")
     return 0

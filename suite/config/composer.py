@@ -4,26 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import io
 import shlex
+import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import hydra
 import yaml
-from hydra import version
-
-# Hydra's public API has one global search path, and each version needs its own. It cannot start a launcher either.
-from hydra._internal.callbacks import Callbacks
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.hydra import Hydra
-from hydra._internal.utils import create_config_search_path
-from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, OverrideType
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException, MissingConfigException
-from hydra.plugins.launcher import Launcher
+from hydra.experimental.callback import Callback
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -34,6 +29,7 @@ from suite.errors import UsageError, suggestion
 from suite.schema.case import Case, Tree, flatten
 
 CONFIG = folders.PRIMARY
+VERSION = "1.3"
 CONFIG_ERRORS = HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, TypeError, OSError
 
 
@@ -47,18 +43,11 @@ class Composer:
     def __init__(self, tree: Tree, config_dir: str | None = None, home: Tree | None = None) -> None:
         """`home` is the working tree, against which paths were typed, if `tree` is another version."""
         self.tree, self._home = tree, home or tree
-        version.setbase("1.3")
-        schema.register()
-        Plugins.instance().register(folders.Folder)
         self._folders = _user_folders(tree, self._home, config_dir)
-        search_path = create_config_search_path(f"folder://{tree.conf}")
-        for folder in self._folders:
-            search_path.prepend(folders.USER, f"folder://{folder}", SearchPathQuery(provider="main"))
-        self._loader = ConfigLoaderImpl(search_path)
-        self.hydra = Hydra("suite", self._loader)
-        self.needs_launcher = False
-        """Whether a case composed so far asks anything of Hydra's launcher, such as a callback."""
-        self._last: tuple[list[str], DictConfig | None] = [], None
+        schema.register()
+        # Hydra has one search path at a time, and each version needs its own. A loader keeps the one it was made with.
+        with folders.searching(self._folders, Path(tree.conf)), hydra.initialize(None, version_base=VERSION):
+            self._loader = GlobalHydra.instance().config_loader()
 
     def compose(self, typed: list[str]) -> DictConfig:
         for key in map(overrides.key_of, typed):
@@ -75,8 +64,7 @@ class Composer:
 
     def case(self, typed: list[str]) -> tuple[Case, str]:
         """The case, and its resolved config as YAML."""
-        config = self._varied(typed) or self.compose(typed)
-        self._last = typed, config
+        config = self.compose(typed)
         try:
             sweeper, swept = (OmegaConf.select(config, f"hydra.sweeper.{key}") for key in ("_target_", "params"))
             values = {str(key): _plain(config, str(key)) for key in config if key != "hydra"}
@@ -84,38 +72,8 @@ class Composer:
             raise self._refusal(error, typed) from None
         if swept or not str(sweeper).endswith(".BasicSweeper"):
             raise UsageError("hydra.sweeper is not used. Sweep with -m, or list the cases in a matrix.")
-        basic = config.hydra.launcher._target_.endswith(".BasicLauncher") and not config.hydra.callbacks
-        self.needs_launcher |= not basic or any(overrides.key_of(each).startswith("hydra") for each in typed)
         case = cases.build(values, dict(config.hydra.runtime.choices), typed, self.tree, self._home)
         return case, yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
-
-    def _varied(self, typed: list[str]) -> DictConfig | None:
-        """The last case's config with this one's values, if nothing else differs. Composing takes ten times as long."""
-        (before, config), self._last = self._last, ([], None)
-        keys = list(map(overrides.key_of, typed))
-        if config is None or keys != list(map(overrides.key_of, before)) or _reads_hydra(config):
-            return None
-        changed = [(old, new) for old, new in zip(before, typed, strict=True) if old != new]
-        parser = OverridesParser.create(self._loader)
-        with contextlib.suppress(*CONFIG_ERRORS):  # composing words the mistake
-            parsed = [parser.parse_overrides(list(map(overrides.for_hydra, pair))) for pair in changed]
-            if all(self._sets_one_value(each, keys) for pair in parsed for each in pair):
-                for _, new in parsed:
-                    OmegaConf.update(config, new.key_or_group, new.value())
-                return config
-        return None
-
-    def _sets_one_value(self, override: Override, keys: list[str]) -> bool:
-        """Whether it sets a scalar that no other override touches, and chooses no file."""
-        key = override.key_or_group
-        plain = override.type is OverrideType.CHANGE and not override.package and not key.startswith("hydra")
-        value = override.value()
-        scalar = isinstance(value, int | float) or (isinstance(value, str) and "${" not in value)
-        touching = [other for other in keys if f"{other}.".startswith(f"{key}.") or key.startswith(f"{other}.")]
-        return plain and scalar and list(filter(self._is_value, touching)) == [key]
-
-    def _is_value(self, key: str) -> bool:
-        return not self._loader.repository.group_exists(key)
 
     def sweep(self, typed: list[str], multirun: bool) -> list[list[str]]:
         """Each case's overrides: those typed, laid over each row of the matrix if one is chosen."""
@@ -146,12 +104,44 @@ class Composer:
         except ValueError as error:
             raise UsageError(f"{name} has a row that cannot be split: {error}.") from None
 
+    def groups(self, parent: str) -> list[str]:
+        return [f"{parent}/{name}" for name in self._loader.list_groups(parent)]
+
     def options(self, group: str) -> list[str]:
         return self._loader.get_group_options(group)
 
-    def launcher(self, config: DictConfig, task: Callable[[DictConfig], Any]) -> Launcher:
-        context = HydraContext(self._loader, Callbacks(config))
-        return Plugins.instance().instantiate_launcher(hydra_context=context, task_function=task, config=config)
+    def shown(self, flags: list[str], typed: list[str]) -> str:
+        """What a Hydra application prints for such flags as `--cfg job`."""
+        self.compose(typed)  # for the suite's own wording of any error
+        application = hydra.main(None, CONFIG, VERSION)(lambda config: None)
+        argv, sys.argv = sys.argv, ["suite", *map(overrides.for_hydra, typed), *flags]
+        try:
+            with (
+                folders.searching(self._folders, Path(self.tree.conf)),
+                contextlib.redirect_stdout(io.StringIO()) as text,
+                contextlib.redirect_stderr(io.StringIO()) as complaint,
+            ):
+                application()
+        except SystemExit as ending:
+            if ending.code:
+                raise UsageError(" ".join(complaint.getvalue().split())[-400:]) from None
+        finally:
+            sys.argv = argv
+        return text.getvalue()
+
+    def launcher(self, rows: list[list[str]], folder: Path, task: Callable[[DictConfig], None]) -> Callable[[], Any]:
+        """A function that has Hydra's launcher call `task` for each row. The first row chooses the launcher."""
+        first, *_ = rows = [list(map(overrides.for_hydra, row)) for row in rows]
+        config = self._loader.load_configuration(
+            CONFIG, [overrides.for_hydra(f"hydra.sweep.dir={folder}"), *first], RunMode.RUN
+        )
+        if "submitit_folder" in config.hydra.launcher:
+            # submitit makes a job's own folder after sbatch returns, and Slurm fails a job that starts without it.
+            config.hydra.launcher.submitit_folder = config.hydra.launcher.submitit_folder.removesuffix("/%j")
+        context = HydraContext(self._loader, cast(Any, JobCallbacks(config)))
+        launcher = Plugins.instance().instantiate_launcher(hydra_context=context, task_function=task, config=config)
+        given_to_all = set(config.hydra.overrides.hydra)
+        return lambda: launcher.launch([[each for each in row if each not in given_to_all] for row in rows], 0)
 
     def _refusal(self, error: Exception, typed: list[str]) -> UsageError:
         if isinstance(error, MissingConfigException) and "/" in (error.missing_cfg_file or ""):
@@ -169,10 +159,21 @@ class Composer:
         return [*groups, *(key for key, _ in flatten(values) if not key.startswith("hydra."))]
 
 
-def _reads_hydra(config: DictConfig) -> bool:
-    """Hydra's own node lists the overrides, and only composing brings that up to date."""
-    values: Any = OmegaConf.to_container(config)
-    return "${hydra" in repr(values | {"hydra": None})
+class JobCallbacks(Callback):
+    """Those of `hydra.callbacks`, as one. As in Hydra, they nest, and one that raises does not stop the job."""
+
+    def __init__(self, config: DictConfig) -> None:
+        self._callbacks = [hydra.utils.instantiate(each) for each in config.hydra.callbacks.values()]
+
+    def on_job_start(self, config: DictConfig, **more: Any) -> None:
+        for callback in self._callbacks:
+            with contextlib.suppress(Exception):
+                callback.on_job_start(config=config, **more)
+
+    def on_job_end(self, config: DictConfig, job_return: Any, **more: Any) -> None:
+        for callback in reversed(self._callbacks):
+            with contextlib.suppress(Exception):
+                callback.on_job_end(config=config, job_return=job_return, **more)
 
 
 def _plain(config: Any, key: str) -> Any:

@@ -1,4 +1,4 @@
-import random
+import re
 import shlex
 
 import pytest
@@ -6,6 +6,7 @@ import pytest
 from suite.config import tree
 from suite.config.composer import Composer
 from suite.errors import UsageError
+from tests.support import REPOSITORY
 
 
 @pytest.fixture
@@ -17,31 +18,19 @@ def cases(composer, typed, multirun=True):
     return [composer.case(each)[0] for each in composer.sweep(shlex.split(typed), multirun)]
 
 
-def outcome(composer, typed):
-    try:
-        return composer.case(list(typed))
-    except UsageError as refusal:
-        return str(refusal)
+def test_only_hydras_public_names_are_used():
+    for file in (REPOSITORY / "suite").rglob("*.py"):
+        assert not re.search(r"(hydra|omegaconf)[\w.]*(\.| import )_", file.read_text()), file
 
 
-CHOICES = {
-    "seed": ["0", "1", "many", "${steps}"],
-    "model": ["simple_net", "tiny_gpt"],
-    "model.width": ["16", "32", "null"],
-    "optimizer.lr": ["0.1", "1", "1e-3"],
-    "world_size": ["1", "2", "4"],
-    "precision": ["fp32", "fp64"],
-}
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_a_case_is_the_same_whichever_was_composed_before_it(tmp_path, composer, seed):
-    rng = random.Random(seed)
-    typed = {key: values[0] for key, values in CHOICES.items()}
-    for _ in range(5):
-        row = [f"{key}={value}" for key, value in typed.items()]
-        assert outcome(composer, row) == outcome(Composer(tree.working(tmp_path)), row)
-        typed |= {key: rng.choice(CHOICES[key]) for key in rng.sample(sorted(CHOICES), 2)}
+def test_two_versions_each_keep_their_search_path(tmp_path):
+    for name in "ab":
+        (tmp_path / name / "suite_conf/model").mkdir(parents=True)
+        (tmp_path / name / "suite_conf/model/mine.yaml").write_text(f"_target_: {name}.Model")
+    composers = [Composer(tree.working(tmp_path / name)) for name in "ab"]
+    assert [each.case(["model=mine"])[0].model.target for each in composers] == ["a.Model", "b.Model"]
+    assert "a.Model" in composers[0].shown(["--cfg", "job"], ["model=mine"])
+    assert str(tmp_path / "b") in composers[1].shown(["--info", "searchpath"], [])
 
 
 @pytest.mark.parametrize(

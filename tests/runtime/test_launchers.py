@@ -43,6 +43,28 @@ def test_hydras_launchers_give_one_parent_run_and_one_verdict(project, launcher)
     project.assert_nothing_left()
 
 
+CALLBACK = """
+import glob
+from hydra.experimental.callback import Callback
+
+class Diary(Callback):
+    def on_job_start(self, config, **more):
+        print("start", config.seed, len(glob.glob("out/sweeps/*/*/result.json")), file=open("diary", "a"))
+
+    def on_job_end(self, config, job_return, **more):
+        print("end", config.seed, len(glob.glob("out/sweeps/*/*/result.json")), file=open("diary", "a"))
+"""
+
+
+@pytest.mark.slow
+def test_a_callback_is_called_before_and_after_each_whole_job(project):
+    project.write("diary.py", CALLBACK)
+    small = "model=simple_net", "model.width=16", "steps=2", "device=cpu", "timing.enabled=false", "out=out"
+    done = project.suite("run", "-m", "seed=1,2", "+hydra.callbacks.diary._target_=diary.Diary", *small, PYTHONPATH=".")
+    assert done.status == 0, done
+    assert (project.path / "diary").read_text().splitlines() == ["start 1 0", "end 1 1", "start 2 1", "end 2 2"]
+
+
 @pytest.mark.slow
 def test_a_case_gives_the_same_bits_alone_and_after_others(project):
     common = "model=tiny_gpt", "steps=3", "device=cpu", "timing.enabled=false"

@@ -1,0 +1,146 @@
+"""A sweep's jobs under Hydra's launcher, which calls one task function for each.
+
+The basic launcher calls it here. joblib and submitit pickle it, and call it in other processes.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import socket
+import threading
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig
+
+from suite.config.composer import Composer
+from suite.gate import job, publish
+from suite.gate.job import Job
+from suite.report.progress import Display
+from suite.runtime.launch import interrupt
+from suite.runtime.launch.servers import Servers
+from suite.store import location
+from suite.store.tracker import Tracker
+
+HYDRA = "hydra"
+"""Hydra's folder within the sweep's."""
+STOP = "stop"
+"""A file in the sweep's folder, by which the controller asks jobs in other processes to stop."""
+
+
+def launch(composer: Composer, jobs: list[Job], servers: Servers, tracker: Tracker, progress: Display) -> None:
+    task = Task(jobs, servers, tracker, progress)
+    start = composer.launcher([each.case.overrides for each in jobs], task.sweep / HYDRA, task)
+    with task.threads, contextlib.suppress(Abandoned):
+        try:
+            start()
+        except Exception as error:
+            interrupt.request(f"Hydra's launcher failed: {' '.join(str(error).split())[-600:]}")
+    task.over.set()
+    for running in task.started.values():
+        running.result()
+    for each in jobs if task.sent else ():
+        task.report(each)
+
+
+class Abandoned(BaseException):
+    """Leaves Hydra's launcher, which would catch any `Exception` and go on to the next job."""
+
+
+class Task:
+    """Runs the job that Hydra names.
+
+    One small job leaves a third of two cores idle, as its processes start, wait for each other and end. So the call
+    for it returns after its verified launch, and the next job starts beside its perturbed runs.
+    """
+
+    def __init__(self, jobs: list[Job], servers: Servers, tracker: Tracker, progress: Display) -> None:
+        self._jobs, self._servers, self._tracker, self._progress = jobs, servers, tracker, progress
+        self.sweep = jobs[0].folder.path.parent
+        self.threads = ThreadPoolExecutor(2)
+        self.started: dict[int, Future[None]] = {}
+        self.sent = False
+        self.over = threading.Event()
+
+    def __call__(self, config: DictConfig) -> None:
+        if interrupt.reason() or any(each.done() and each.exception() for each in self.started.values()):
+            raise Abandoned
+        hydra, verified = HydraConfig.get(), threading.Event()
+        number = hydra.job.num
+        running = self.started[number] = self.threads.submit(self._run, number, verified)
+        running.add_done_callback(lambda _: verified.set())
+        verified.wait()
+        ends_with_call = hydra.callbacks or hydra.job.chdir or hydra.job.env_set
+        if ends_with_call or not all(map(_can_share, self._jobs[number : number + 2])):
+            running.result()
+
+    def _run(self, number: int, verified: threading.Event) -> None:
+        def hand_over() -> None:
+            if before := self.started.get(number - 1):
+                before.result()  # so that this job sees that one's promotion
+            verified.set()
+
+        mine = self._jobs[number]
+        self._progress.started(mine.verdict("error"), mine.case.steps)
+        job.run(mine, self._servers, self._tracker, self._progress.stepped, hand_over)
+        hand_over()  # in case it ended before its launch did
+        self.report(mine)
+
+    def report(self, done: Job) -> None:
+        publish.upload_case(self._tracker, done.folder)
+        result = done.folder.result()
+        self._progress.finished(result.verdict if result else done.verdict("error", reason=publish.NO_RESULT))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only the jobs travel: each process starts its own servers, and finds the store as this one did."""
+        if not self.sent:
+            self.sent = True
+            self._servers.close()
+            threading.Thread(target=self._pass_on_interrupt, daemon=True).start()
+        return functools.partial, (_run_elsewhere, self._jobs, socket.gethostname(), os.getpid())
+
+    def _pass_on_interrupt(self) -> None:
+        while not self.over.wait(0.2):
+            if reason := interrupt.reason():
+                (self.sweep / STOP).write_text(reason)
+                return
+
+
+def _can_share(job: Job) -> bool:
+    """Whether it needs little memory, writes nothing that a later case could read, and has no other version to run."""
+    case, alone = job.case, job.sources.other is None
+    return job.sources.ours.inspected.small and alone and case.forks and (case.built_in or case.discard_writes)
+
+
+def _run_elsewhere(jobs: list[Job], host: str, controller: int, config: DictConfig) -> None:
+    mine = jobs[HydraConfig.get().job.num]
+    _follow(mine.folder.path.parent, controller if socket.gethostname() == host else None)
+    with contextlib.closing(Servers()) as servers:
+        job.run(mine, servers, _tracker(mine.case.tree.workdir))
+
+
+@functools.cache
+def _tracker(workdir: str) -> Tracker:
+    """Jobs only read baselines from it. The controller writes every run."""
+    return Tracker(location.uri(Path(workdir)))
+
+
+@functools.cache
+def _follow(sweep: Path, controller: int | None) -> None:
+    """Stop when the controller asks, and vanish if it does."""
+
+    def watch() -> None:
+        while controller is None or Path(f"/proc/{controller}/exe").exists():
+            if (sweep / STOP).exists() and not interrupt.reason():
+                interrupt.request((sweep / STOP).read_text())
+            time.sleep(0.2)
+        os._exit(3)
+
+    if threading.current_thread() is threading.main_thread():
+        interrupt.on_signals()
+    threading.Thread(target=watch, daemon=True).start()
