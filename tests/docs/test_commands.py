@@ -51,20 +51,23 @@ def shell(project, folder, script):
 
 # The one that is continued on a second line needs four Paddle releases. tests/tools/bisect runs it with two.
 SESSIONS = [
-    pytest.param(line.removeprefix("$ "), marks=marks(page))
+    pytest.param(line, output, marks=marks(page), id=line)
     for page in PAGES
     for block in blocks(page, "console")
-    for line in block
-    if line.startswith("$ suite") and not line.endswith("\\")
+    for line, *output in map(str.splitlines, re.split(r"^\$ ", "\n".join(block), flags=re.MULTILINE)[1:])
+    if not line.endswith("\\")
 ]
+STABLE = ("PASS", "FAIL", "ERROR", "  First layer", "  defined at")
+"""How the lines begin that hold no measured number, and so are the same on every machine."""
 
 
-@pytest.mark.parametrize("line", SESSIONS)
-def test_a_session_ends_as_shown(project, line):
+@pytest.mark.parametrize(("line", "output"), SESSIONS)
+def test_a_session_ends_as_shown(project, line, output):
     if "examples/" in line:
         shutil.copytree(REPOSITORY / "examples", project.path / "examples")
     done = shell(project, project.path, line)
     assert done.returncode == promised_status(line), done
+    assert [shown for shown in output if shown.startswith(STABLE) and shown not in done.stdout] == [], done.stdout
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The rates printed by `pytest -s -k rates` are those in docs/history-and-bisect.md."""
+"""The rates printed by `pytest -s -k rates` are those in docs/figures.md."""
 
 import numpy as np
 import pytest
