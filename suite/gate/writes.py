@@ -26,7 +26,8 @@ def kept_apart(case: Case, *ours: Path) -> Iterator[Sandboxes | None]:
         yield None
         return
     with scratch() as store:
-        yield Sandboxes(case, store, [Path(case.tree.workdir, "mlruns"), *(folder.resolve() for folder in ours)])
+        busy = [Path(case.tree.workdir, "mlruns"), *(folder.resolve() for folder in ours)]
+        yield Sandboxes(Path(case.tree.root), store, busy, case.discard_writes)
 
 
 def reported(verdict: CaseVerdict, case: Case, sandboxes: Sandboxes | None) -> CaseVerdict:

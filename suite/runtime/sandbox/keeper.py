@@ -36,9 +36,9 @@ class Writes:
 
 
 class Sandboxes:
-    def __init__(self, candidate: Case, store: Path, ours: Sequence[Path] = ()) -> None:
+    def __init__(self, home: Path, store: Path, ours: Sequence[Path] = (), discard: bool = True) -> None:
         """`ours` are the places in the working tree that the suite itself writes to meanwhile."""
-        self._home, self._discard = Path(candidate.tree.root), candidate.discard_writes
+        self._home, self._discard = home, discard
         self._numbers, self._ours = itertools.count(), {store, Path(tempfile.gettempdir()), *ours}
         self._tracked = with_folders(git.listing(self._home, "ls-files", "-z", "--recurse-submodules"))
         self._leftovers = leftovers.find(self._home) - self._tracked
@@ -50,6 +50,9 @@ class Sandboxes:
         self._before.origin.parent.mkdir()
         self._before.origin.symlink_to(self._home)
         self._found = self._snapshot(self._before)
+
+    def for_command(self) -> Sandbox:
+        return copies.with_neighbours(self._before)
 
     def for_helper(self, case: Case) -> contextlib.AbstractContextManager[Sandbox]:
         return self._using(self._of(case))

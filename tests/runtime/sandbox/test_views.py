@@ -24,7 +24,7 @@ LARGE = 2**21
 WORKER = """
 import os, pickle, shutil, subprocess, sys, tempfile
 from pathlib import Path
-from suite.sandboxes import entering, mounts
+from suite.runtime.sandbox import entering, mounts
 sandbox, mounting, code = pickle.load(sys.stdin.buffer)
 if not mounting:
     mounts.enter = lambda sandbox: False
@@ -83,7 +83,7 @@ class Site:
         checkout.export(self.home, self.commit, root)
         checkout.link_ignored(self.home, root)
         self.other = replace(self.case, tree=replace(tree, root=str(root), workdir=str(root), home=str(self.home)))
-        self.sandboxes = Sandboxes(self.case, Path(tempfile.mkdtemp(dir=self.project.temporary)))
+        self.sandboxes = Sandboxes(self.home, Path(tempfile.mkdtemp(dir=self.project.temporary)), (), discard)
 
     def start(self, sandbox, code):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
