@@ -1,7 +1,6 @@
 defaults:
   - schema
   - _self_
-  - project
   - optimizer: adam
   - data: synthetic
   - launcher: auto

@@ -23,7 +23,8 @@ def main(arguments: list[str]) -> int:
     parser = Parser("doctor")
     parser.add_argument("overrides", nargs="*", help="such as python=PATH or device=virtual")
     typed = parser.parse_args(arguments).overrides
-    composer, screen, tracker = Composer(tree.working(Path.cwd())), terminal.console(), Tracker.here()
+    composer = Composer(tree.working(Path.cwd())).for_built_in_cases()
+    screen, tracker = terminal.console(), Tracker.here()
     case, _ = composer.case([*typed, "strategy=data_parallel", "world_size=2"])
     with contextlib.closing(Servers()) as servers:
         build = servers.local(case).build

@@ -20,7 +20,7 @@ def main(arguments: list[str]) -> int:
     parser = Parser("selftest")
     parser.add_argument("overrides", nargs="*", help="for every case, such as device=gpu; fault=a,b picks faults")
     typed = parser.parse_args(arguments).overrides
-    composer = Composer(tree.working(Path.cwd()))
+    composer = Composer(tree.working(Path.cwd())).for_built_in_cases()
     picked = [each.partition("=")[2] for each in typed if overrides.key_of(each) == "fault"]
     common = [each for each in typed if overrides.key_of(each) != "fault"]
     faults = picked[-1].split(",") if picked else composer.options("fault")

@@ -61,7 +61,7 @@ def _component(group: str, choices: dict[str, Any], values: dict[str, Any]) -> C
         raise UsageError(f"{group} is required.")
     name, target = str(choices[group]), values.pop("_target_", None)
     if not isinstance(target, str):
-        cause = " Is its `# @package` line the first?" if group in values else ""
+        cause = " Is its `# @package` line above its keys?" if group in values else ""
         raise UsageError(f"{group}/{name}.yaml has no _target_.{cause}")
     return Component(name, target, values)
 

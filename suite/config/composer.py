@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import functools
 import io
+import re
 import shlex
 import sys
 import warnings
@@ -23,13 +25,17 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from suite.config import cases, folders, mistakes, overrides, schema
+from suite.config import cases, folders, mistakes, overrides, project, schema
 from suite.config.tree import USER_CONFIG
 from suite.errors import UsageError, suggestion
 from suite.schema.case import Case, Tree, flatten
 
 CONFIG = folders.PRIMARY
 VERSION = "1.3"
+VARYING = "model", "strategy", "optimizer", "fault", "hydra/launcher"
+"""The groups whose options differ in their keys."""
+KIND = "name", "_target_"
+"""The keys that say which of its group an option is. `optimizer=sgd` outranks the project's `optimizer.name`."""
 CONFIG_ERRORS = HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, TypeError, OSError
 
 
@@ -48,19 +54,66 @@ class Composer:
         # Hydra has one search path at a time, and each version needs its own. A loader keeps the one it was made with.
         with folders.searching(self._folders, Path(tree.conf)), hydra.initialize(None, version_base=VERSION):
             self._loader = GlobalHydra.instance().config_loader()
+        self._groups = [*self._loader.list_groups(""), *self.groups("hydra")]
+        self._sections: tuple[str, ...] | None = None
+        self._chosen: dict[tuple[str, ...], Any] = {}
+        """The config that each choice of options gives."""
+
+    @functools.cached_property
+    def _project(self) -> dict[str, project.Setting]:
+        """Read at first use, so that a mistake in another version's file counts against that version's cases."""
+        found, wanted = project.read(self._folders), self._sections
+        return {key: each for key, each in found.items() if not wanted or re.split("[./]", key)[0] in wanted}
+
+    def for_built_in_cases(self) -> Composer:
+        """Keep what project.yaml says of the machine and the limits, and not what it says of the user's training."""
+        self._sections = "device", "python", "launcher", "compat", "hydra", "timeout", "timing", "memory"
+        return self
 
     def compose(self, typed: list[str]) -> DictConfig:
-        for key in map(overrides.key_of, typed):
-            folders.refuse_misnamed(self._folders, key, str(overrides.value_of(typed, key)))
         try:
-            return self._load(typed)
+            return self._load(self._in_full(typed))
         except CONFIG_ERRORS as error:
             raise self._refusal(error, typed) from None
 
-    def _load(self, typed: list[str]) -> DictConfig:
+    def _load(self, given: list[str]) -> DictConfig:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return self._loader.load_configuration(CONFIG, list(map(overrides.for_hydra, typed)), RunMode.RUN)
+            return self._loader.load_configuration(CONFIG, given, RunMode.RUN)
+
+    def _in_full(self, typed: list[str]) -> list[str]:
+        """What Hydra is given: the overrides of project.yaml, and then those typed."""
+        choices = self._choices(typed)
+        settled = [overrides.key_of(each) for each in typed if each.startswith("+")]  # Hydra adds only what is new
+        settled += [f"{overrides.key_of(each)}.{kind}" for each in filter(self._chooses, typed) for kind in KIND]
+        keys = {key: each for key, each in self._project.items() if key not in (*self._groups, *settled)}
+        shared = project.overrides(keys, self._config_of(choices), self._keys_of_options) if keys else []
+        return [*choices, *shared, *(overrides.for_hydra(each) for each in typed if not self._chooses(each))]
+
+    def _chooses(self, override: str) -> bool:
+        return overrides.key_of(override) in self._groups and not override.partition("=")[2].startswith("{")
+
+    def _choices(self, typed: list[str]) -> tuple[str, ...]:
+        shared = [f"{key}={each.value}" for key, each in self._project.items() if each.value is not None]
+        chosen = {overrides.key_of(each): each for each in [*shared, *typed] if self._chooses(each)}
+        return tuple(map(overrides.for_hydra, chosen.values()))
+
+    def _config_of(self, choices: tuple[str, ...]) -> Any:
+        if choices not in self._chosen:
+            self._chosen[choices] = OmegaConf.to_container(self._load(list(choices)))
+        return self._chosen[choices]
+
+    def _keys_of_options(self, key: str) -> set[str]:
+        """All that the options of the key's group have between them."""
+        found: set[str] = set()
+        for group in VARYING:
+            section = f"{group.replace('/', '.')}."
+            for path in [f"{group}/{name}" for name in self.options(group)] if key.startswith(section) else []:
+                loaded = next(each for each in self._loader.get_sources() if each.is_config(path)).load_config(path)
+                values = OmegaConf.to_container(loaded.config)
+                prefix = "" if loaded.header["package"] == "_global_" else section
+                found.update(dict(flatten(cast(Any, values), prefix)) if isinstance(values, dict) else ())
+        return found
 
     def case(self, typed: list[str]) -> tuple[Case, str]:
         """The case, and its resolved config as YAML."""
@@ -89,7 +142,7 @@ class Composer:
     def _rows(self, typed: list[str]) -> list[list[str]]:
         config, name = self.compose(typed), typed[0]
         matrix = config.get("matrix") or {}
-        known = [*map(str, config), *self._loader.list_groups("")]
+        known = [*map(str, config), *self._groups]
         for key in map(str, matrix):
             if difflib.get_close_matches(key.partition(".")[0].lower(), known, cutoff=0.85):
                 raise UsageError(f"{name} has `{key}` beside `cases`, where it sets nothing. Put it in each row.")
@@ -114,7 +167,7 @@ class Composer:
         """What a Hydra application prints for such flags as `--cfg job`."""
         self.compose(typed)  # for the suite's own wording of any error
         application = hydra.main(None, CONFIG, VERSION)(lambda config: None)
-        argv, sys.argv = sys.argv, ["suite", *map(overrides.for_hydra, typed), *flags]
+        argv, sys.argv = sys.argv, ["suite", *self._in_full(typed), *flags]
         try:
             with (
                 folders.searching(self._folders, Path(self.tree.conf)),
@@ -131,10 +184,8 @@ class Composer:
 
     def launcher(self, rows: list[list[str]], folder: Path, task: Callable[[DictConfig], None]) -> Callable[[], Any]:
         """A function that has Hydra's launcher call `task` for each row. The first row chooses the launcher."""
-        first, *_ = rows = [list(map(overrides.for_hydra, row)) for row in rows]
-        config = self._loader.load_configuration(
-            CONFIG, [overrides.for_hydra(f"hydra.sweep.dir={folder}"), *first], RunMode.RUN
-        )
+        rows = list(map(self._in_full, rows))
+        config = self._load([overrides.for_hydra(f"hydra.sweep.dir={folder}"), *rows[0]])
         if "submitit_folder" in config.hydra.launcher:
             # submitit makes a job's own folder after sbatch returns, and Slurm fails a job that starts without it.
             config.hydra.launcher.submitit_folder = config.hydra.launcher.submitit_folder.removesuffix("/%j")
@@ -144,19 +195,23 @@ class Composer:
         return lambda: launcher.launch([[each for each in row if each not in given_to_all] for row in rows], 0)
 
     def _refusal(self, error: Exception, typed: list[str]) -> UsageError:
+        refusal: UsageError
         if isinstance(error, MissingConfigException) and "/" in (error.missing_cfg_file or ""):
             group, _, name = str(error.missing_cfg_file).rpartition("/")
-            return NoSuchOptionError(group, name, self.options(group))
-        return UsageError(mistakes.explained(error, lambda: self._keys(typed)))
+            refusal = NoSuchOptionError(group, name, self.options(group))
+        else:
+            refusal = UsageError(mistakes.explained(error, lambda: self._keys(typed)))
+        key = re.split("[=: ]", str(refusal))[0]
+        if key in self._project and key not in map(overrides.key_of, typed):
+            refusal.args = (f"{self._project[key].file}: {refusal}",)
+        return refusal
 
     def _keys(self, typed: list[str]) -> list[str]:
-        groups = self._loader.list_groups("")
-        chosen = [override for override in typed if overrides.key_of(override) in groups]
         try:
-            values: Any = OmegaConf.to_container(self._load(chosen))
+            values = self._config_of(self._choices(typed))
         except CONFIG_ERRORS:  # the mistake is in one of those
             values = {}
-        return [*groups, *(key for key, _ in flatten(values) if not key.startswith("hydra."))]
+        return [key for key in [*self._groups, *dict(flatten(values))] if not key.startswith("hydra.")]
 
 
 class JobCallbacks(Callback):
@@ -183,12 +238,12 @@ def _plain(config: Any, key: str) -> Any:
 
 def _user_folders(tree: Tree, home: Tree, config_dir: str | None) -> list[Path]:
     """In order of precedence."""
-    if not config_dir:
-        usual = dict.fromkeys([Path(tree.workdir, USER_CONFIG), Path(tree.root, USER_CONFIG)])
-        return [folder for folder in usual if folder.is_dir()]
-    folder = Path(home.workdir, config_dir).resolve()
-    if not folder.is_dir():
-        raise UsageError(f"--config-dir {config_dir} is not a folder.")
-    if folder.is_relative_to(home.root):
-        folder = tree.root / folder.relative_to(home.root)
-    return [folder] if folder.is_dir() else []
+    spelled = re.compile(USER_CONFIG.replace("_", "[-_]"), re.IGNORECASE)
+    tops = map(Path, (tree.workdir, tree.root))
+    found = [each for top in tops for each in sorted(top.glob("[Ss]*"), reverse=True) if spelled.fullmatch(each.name)]
+    if config_dir:
+        named = Path(home.workdir, config_dir).resolve()
+        if not named.is_dir():
+            raise UsageError(f"--config-dir {config_dir} is not a folder.")
+        found.insert(0, tree.root / named.relative_to(home.root) if named.is_relative_to(home.root) else named)
+    return [folder for folder in dict.fromkeys(found) if folder.is_dir()]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import functools
 import io
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,6 +26,8 @@ from suite.errors import UsageError
 PRIMARY = "config"
 USER = "user"
 MOST_BYTES = 2**20
+YAML = re.compile(r"([^.].*)\.ya?ml(\.txt)?", re.IGNORECASE)
+"""Hydra itself knows only `.yaml`, and would take a built-in option in place of `smoke.yml` without a word."""
 
 
 class Folder(ConfigSource):
@@ -38,21 +42,26 @@ class Folder(ConfigSource):
         return Path(self.path, config_path).is_dir()
 
     def is_config(self, config_path: str) -> bool:
-        file = self._file(config_path)
         # `--config-dir` may name the folder of the user's own Hydra application, whose config.yaml is not for us.
-        return file.is_file() and not (self.provider == USER and file == self._file(PRIMARY))
+        # project.py reads project.yaml, which the built-in config of an older commit would include as it is.
+        not_hydras = self.provider == USER and config_path.removesuffix(".yaml") in (PRIMARY, "project")
+        return not not_hydras and bool(self._files(config_path))
 
     def load_config(self, config_path: str) -> ConfigResult:
-        values, package = read(self._file(config_path))
+        first, *others = self._files(config_path)
+        if differing := [each for each in others if read(each) != read(first)]:
+            raise UsageError(f"Both {first} and {differing[0]} exist, and they differ. Keep one.")
+        values, package = read(first)
         return ConfigResult(self.provider, self.full_path(), OmegaConf.create(values), {"package": package})
 
-    def _file(self, config_path: str) -> Path:
-        return Path(self.path, config_path if config_path.endswith(".yaml") else f"{config_path}.yaml")
+    def _files(self, config_path: str) -> builtins.list[Path]:
+        path = Path(self.path, config_path.removesuffix(".yaml"))
+        return [file for name, file in named_files(path.parent) if name == path.name]
 
-    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+    def list(self, config_path: str, results_filter: ObjectType | None) -> builtins.list[str]:
         folder = Path(self.path, config_path)
         groups = {each.name for each in folder.iterdir() if each.is_dir()} - {"__pycache__"}
-        options = {each.stem for each in folder.glob("*.yaml") if self.is_config(str(Path(config_path, each.name)))}
+        options = {name for name, _ in named_files(folder) if self.is_config(str(Path(config_path, name)))}
         wanted = {ObjectType.GROUP: groups, ObjectType.CONFIG: options, None: groups | options}
         return sorted(wanted[results_filter])
 
@@ -79,8 +88,14 @@ def searching(users: list[Path], built_in: Path) -> Iterator[None]:
         SearchPath.folders = []
 
 
+def named_files(folder: Path) -> list[tuple[str, Path]]:
+    """Its YAML files, each after its name without the ending. A link that leads nowhere is one, and `read` says so."""
+    matches = map(YAML.fullmatch, sorted(os.listdir(folder)) if folder.is_dir() else ())  # noqa: PTH208 - it is hot
+    return [(match[1], folder / match[0]) for match in matches if match]
+
+
 def read(file: Path) -> tuple[Any, str | None]:
-    """Its values, and the package that a `# @package` line at its top names."""
+    """Its values, and the package that a `# @package` line above its keys names."""
     try:
         if file.stat().st_size > MOST_BYTES:
             raise UsageError(f"{file} is larger than the limit of {MOST_BYTES >> 20} MiB.")
@@ -95,15 +110,5 @@ def read(file: Path) -> tuple[Any, str | None]:
 @functools.cache
 def _parsed(text: str) -> tuple[Any, str | None]:
     """Hydra reads each file twice for every case, and parsing is the slow part."""
-    header = re.match(r"\s*#\s*@package\s+(\S+)", text)
+    header = re.match(r"(?:[ \t]*(?:#.*|---)?\n)*?[ \t]*#\s*@package\s+(\S+)", text)
     return OmegaConf.to_container(OmegaConf.load(io.StringIO(text))), header[1] if header else None
-
-
-def refuse_misnamed(folders: list[Path], group: str, option: str) -> None:
-    """Hydra passes over `mine.yml`, and would take a built-in option of that name without a word."""
-    if any((folder / group / f"{option}.yaml").is_file() for folder in folders):
-        return
-    for folder in folders:
-        for ending in ".yml", ".YML", ".YAML", ".yaml.txt":
-            if (file := folder / group / f"{option}{ending}").is_file():
-                raise UsageError(f"Hydra reads only files that end in .yaml. Rename {file} to {option}.yaml.")

@@ -93,7 +93,7 @@ class Base:
         described = replace(tree.describe(workdir, root, commit, dirty=False), home=home.root)
         self._composer = Composer(described, config_dir, home)
         self._renames = git.renames(Path(home.root), commit)
-        configs = [(Path(old), Path(new)) for old, new in self._renames.items() if old.endswith(".yaml")]
+        configs = [(Path(old), Path(new)) for old, new in self._renames.items() if old.endswith((".yaml", ".yml"))]
         self._options = {(old.parent.name, old.stem): new.stem for old, new in configs}
         """Today's name for each renamed option, by its group and its old name."""
 

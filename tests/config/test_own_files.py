@@ -2,24 +2,9 @@
 
 import pytest
 
-from suite.config import tree
-from suite.config.composer import Composer
 from suite.errors import UsageError
 
 MODEL = "# 模型\n_target_: mine.Mine\nwidth: 3\n"
-
-
-@pytest.fixture
-def compose(tmp_path):
-    def compose(files, *typed, config_dir=None):
-        for name, content in files.items():
-            path = tmp_path / (config_dir or "suite_conf") / name
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
-        composer = Composer(tree.working(tmp_path), config_dir)
-        return [composer.case(each)[0] for each in composer.sweep(list(typed), True)]
-
-    return compose
 
 
 @pytest.mark.parametrize("config_dir", [None, "my conf"])
@@ -33,11 +18,21 @@ def test_the_users_file_wins_over_the_built_in_of_its_name(compose, config_dir):
     assert case.model.target == "mine.Mine"
 
 
-def test_project_yaml_sets_keys_for_every_case(compose):
-    files = {"project.yaml": "discard_writes: true\nsteps: 3\ntiming: {enabled: false}"}
-    (case,) = compose(files, "steps=4")
-    assert (case.discard_writes, case.steps, case.timing.enabled) == (True, 4, False)
-    assert case.numerics() == compose({"project.yaml": ""}, "steps=4")[0].numerics()
+@pytest.mark.parametrize("ending", [".yml", ".YAML", ".Yml", ".yaml.txt"])
+def test_a_file_is_read_under_any_usual_ending(compose, ending):
+    files = {
+        f"matrix/smoke{ending}": "cases: ['model=glob(mi*)']",
+        f"model/mine{ending}": MODEL,
+        f"optimizer/adam{ending}": "defaults: [sgd, _self_]\nlr: 0.25",
+    }
+    (case,) = compose(files, "matrix=smoke")
+    assert (case.model.target, case.optimizer.lr) == ("mine.Mine", 0.25)
+
+
+def test_two_files_of_one_name_must_agree(compose):
+    assert compose({"model/mine.yaml": MODEL, "model/mine.yml": MODEL}, "model=mine")
+    with pytest.raises(UsageError, match=r"Both .*mine\.yaml and .*mine\.yml exist"):
+        compose({"model/mine.yml": MODEL.replace("3", "4")}, "model=mine")
 
 
 @pytest.mark.parametrize("typed", ["model=模型", "model=模型,mnist_cnn", "model='模型'", "matrix=矩阵"])
@@ -46,8 +41,8 @@ def test_names_may_be_in_any_script(compose, typed):
     assert compose(files, typed)[0].model.name == "模型"
 
 
-def test_a_byte_order_mark_and_crlf_change_nothing(compose):
-    text = "# @package _global_\r\nmodel:\r\n  _target_: mine.Mine\r\nsteps: 3\r\n"
+def test_a_byte_order_mark_crlf_and_a_heading_change_nothing(compose):
+    text = "---\r\n# 模型\r\n# @package _global_\r\nmodel:\r\n  _target_: mine.Mine\r\nsteps: 3\r\n"
     assert compose({"model/mine.yaml": text.encode("utf-8-sig")}, "model=mine")[0].steps == 3
 
 
@@ -70,8 +65,6 @@ def test_a_matrix_may_have_keys_of_its_own(compose, monkeypatch):
         ("matrix/mine.yaml", "cases:\n  - seed=${", "mine.yaml"),
         ("matrix/mine.yaml", "- seed=1", "matrix"),
         ("matrix/mine.yaml", "", "needs `cases`"),
-        ("matrix/mine.yml", "cases: [seed=1]", "mine.yml to mine.yaml"),
-        ("matrix/smoke.yml", "cases: [seed=1]", "smoke.yml to smoke.yaml"),
         ("model/mine.yaml", MODEL.encode("gbk"), "mine.yaml is not UTF-8"),
         ("model/mine.yaml", MODEL.encode("utf-16"), "mine.yaml is not UTF-8"),
         ("model/mine.yaml", "width: 3".encode("utf-16-le"), "mine.yaml cannot be read as UTF-8"),
