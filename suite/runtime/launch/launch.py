@@ -13,7 +13,7 @@ from typing import Any, cast
 
 from suite.errors import CannotJudgeError
 from suite.runtime.launch import blame, interrupt
-from suite.runtime.launch.servers import Server
+from suite.runtime.launch.servers import Server, confined
 from suite.runtime.launch.spawn import Spawner
 from suite.runtime.launch.worker import LOST, Worker, worker_name
 from suite.runtime.sandbox.keeper import Sandboxes
@@ -46,6 +46,7 @@ class Launch:
         devices: Sequence[str] = (),
         sandboxes: Sandboxes | None = None,
     ) -> None:
+        task = replace(task, case=confined(task.case))
         self.task, self._nodes, self._listen = task, nodes, listen
         self.checkpoints: dict[int, bytes] = {}
         self.failure: Failure | None = None

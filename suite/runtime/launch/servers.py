@@ -13,7 +13,7 @@ import subprocess
 import sys
 import threading
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from suite.schema.record import Build
 from suite.trace.channel import Channel, Listener
 
 BOOT = Path(__file__).parents[1] / "worker" / "boot.py"
+LOOPBACK = "127.0.0.1"
 IMPORT_SECONDS = 300
 ANSWER_SECONDS = 120
 """For a server whose machine still acknowledges packets, but no longer runs it."""
@@ -145,6 +146,13 @@ def _inherited() -> dict[str, str]:
     return environment
 
 
+def confined(case: Case) -> Case:
+    """One node needs no network, whatever address the project names for its cases of several."""
+    return (
+        case if case.launcher.nodes else replace(case, launcher=replace(case.launcher, host=LOOPBACK, interface=None))
+    )
+
+
 class Servers:
     def __init__(self) -> None:
         self._started: dict[tuple[Any, ...], Server] = {}
@@ -158,7 +166,7 @@ class Servers:
 
     def _get(self, case: Case, prefix: str) -> Server:
         variables = case.environment | ({LOAD_VIRTUAL: "1"} if case.device == VIRTUAL else {})
-        return self._start(case.python or sys.executable, variables, case.launcher.host, prefix)
+        return self._start(case.python or sys.executable, variables, confined(case).launcher.host, prefix)
 
     def _start(self, python: str, variables: dict[str, str], host: str, prefix: str) -> Server:
         # More threads than one would make sums depend on the machine's core count.
@@ -171,7 +179,7 @@ class Servers:
 
     def start_usual(self) -> None:
         """The one that most cases need, before any is composed: Paddle's import is a command's longest wait."""
-        self._start(sys.executable, {}, "127.0.0.1", "")
+        self._start(sys.executable, {}, LOOPBACK, "")
 
     def keep_only(self, cases: list[Case]) -> None:
         needed = [self.local(case) for case in cases]

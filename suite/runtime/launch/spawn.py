@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ipaddress
 import json
 import secrets
 import socket
@@ -51,9 +50,6 @@ class Spawner:
         case = self._case
         master = f"{case.launcher.host}:{self._reserve_port()}"
         variables = kinds.variables(case.device)
-        loopback = ipaddress.ip_address(socket.gethostbyname(case.launcher.host)).is_loopback
-        if interface := case.launcher.interface or ("lo" if loopback else None):
-            variables |= {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": interface}
         if case.forks:
             self._forked(master, variables)
         else:
@@ -74,7 +70,7 @@ class Spawner:
         count = self._case.ranks_per_node
         # Only this node's devices are claimed; on another, the launcher takes the first ones.
         devices = () if node else self._devices[:count]
-        arguments = launcher_arguments(self._case, node, self._nodes[node].host, master, devices)
+        arguments = launcher_arguments(self._case, node, self._host(node), master, devices)
         names = tuple(worker_name("rank", node * count + local) for local in range(count))
         if self._case.device == "cpu":
             # The launcher hands each rank an entry of this list, even on CPU. CUDA takes -1 for no device.
@@ -99,11 +95,13 @@ class Spawner:
         number: int = 0,
     ) -> None:
         folder = self._scratch(node)
-        given = json.dumps(
-            {"address": asdict(self._controller), "role": role, "node": node, "number": number, "scratch": folder}
-        )
+        place = {"node": node, "network": (self._host(node), self._case.launcher.interface), "scratch": folder}
+        given = json.dumps({"address": asdict(self._controller), "role": role, "number": number, **place})
         pid = self._nodes[node].ask("spawn", variables | {WORKER_VARIABLE: given}, folder, arguments)
         self.children.append(Child(node, pid, names))
+
+    def _host(self, node: int) -> str:
+        return self._nodes[node].host if node else socket.gethostbyname(self._case.launcher.host)
 
     def _scratch(self, node: int) -> str:
         return f"{self._nodes[node].scratch}/{self._folder}"
@@ -142,4 +140,4 @@ def launcher_arguments(case: Case, node: int, host: str, master: str, devices: S
     options |= {"nnodes": case.nodes, "rank": node, "nproc_per_node": case.ranks_per_node}
     options |= {"devices": ",".join(devices)} if devices else {}
     flags = [part for name, value in options.items() for part in (f"--{name}", str(value))]
-    return ["-m", "paddle.distributed.launch", *flags, str(BOOT), "process"]
+    return [str(BOOT), "launcher", *flags, str(BOOT), "process"]

@@ -18,7 +18,7 @@ from typing import NoReturn
 from suite.devices.kinds import VIRTUAL
 from suite.devices.virtual import errors
 from suite.runtime.sandbox import entering
-from suite.runtime.worker import reaping
+from suite.runtime.worker import listening, reaping
 from suite.runtime.worker.boot import mount
 from suite.schema.messages import REPEATING, WORKER_VARIABLE, Ended, Hello, Progress, Task
 from suite.schema.record import BEFORE_TRAINING
@@ -53,6 +53,7 @@ def main() -> NoReturn:
         root = entering.enter(control.receive())  # before Paddle's import starts any thread
         from suite.runtime.worker import rehearsal, roles
 
+        listening.confine(*given["network"])
         importlib.import_module("numpy.random").seed()  # as in a new interpreter, and not as in every other fork
         faulthandler.enable()
         faulthandler.register(signal.SIGUSR1)

@@ -17,7 +17,7 @@ from suite import lazy
 from suite.devices.kinds import LOAD_VIRTUAL
 from suite.devices.virtual import plugin
 from suite.errors import UsageError
-from suite.runtime.worker import process, reaping
+from suite.runtime.worker import listening, process, reaping
 from suite.schema.record import Build
 from suite.trace.channel import Address, Channel
 
@@ -74,6 +74,7 @@ def _import_paddle() -> Build:
     from suite.devices import mkl, survey
 
     mkl.library()  # or each worker would load it
+    listening.guard().enter_libraries()  # or each would search them
     gc.freeze()  # or each worker's first collection copies every page
     gc.enable()
     return survey.build()
