@@ -110,7 +110,7 @@ def verified_step(project: Project) -> None:
         for steps in 2, 6:
             version = common.version(machine, "model=resnet50", "model.size=224", f"steps={steps}")
             started = time.time()
-            record = verify.verify(version, machine, lambda name, text: None)
+            record = verify.with_perturbed_runs(*verify.verified(version, machine), machine)
             taken[steps] = time.time() - started, record.streamed
             assert complete(record)
     step, streamed = ((long - short) / 4 for short, long in zip(taken[2], taken[6], strict=True))

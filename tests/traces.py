@@ -16,10 +16,10 @@ SUMMARISED = 0, 1, 2, 4, 8, 16, LAST
 class Run:
     perturbed_run: bool = False
     """Whether it has an envelope, which then doubles at each step."""
-    all_kinds: bool = True
     digests: tuple = tuple(f"digest{n}" for n in range(LAST + 1))
     losses: tuple = tuple(2 - n / 20 for n in range(LAST + 1))
     summaries: dict = field(default_factory=dict)
+    unwatched: tuple = ()
 
     def __post_init__(self):
         if not self.summaries:
@@ -67,7 +67,7 @@ class Run:
     def trace(self):
         envelope = [1e-7 * 2**n for n in range(LAST + 1)] if self.perturbed_run else []
         losses = {rank: list(self.losses) for rank in range(2)}
-        return Trace(list(self.digests), losses, envelope, self.summaries, self.all_kinds)
+        return Trace(list(self.digests), losses, envelope, self.summaries, unwatched=list(self.unwatched))
 
     def record(self, **changes):
         record = healthy(f"steps={LAST + 1}")

@@ -19,7 +19,7 @@ from suite.schema.messages import STREAMING, Checkpoint, Digests, Patched, Progr
 from suite.schema.record import BEFORE_TRAINING, Note, Step
 from suite.trace.arrays import Named, is_finite, keyed
 from suite.trace.channel import Channel
-from suite.trace.digests import digest, is_folded, quick
+from suite.trace.digests import is_folded, quick
 from suite.trace.kinds import Key, Kind
 from suite.trace.mesh import Position
 from suite.trace.placements import Partial
@@ -152,9 +152,8 @@ class Reporter:
         held = _standing_for(tensors)
         if step is not None:
             claims = {(key.label, key.name): (self._replica(key, each), each.digest) for key, each in held.items()}
-            large = {(key.label, key.name): array for key, array in tensors.arrays.items() if is_folded(array)}
-            unfolded = {key: digest(array) for key, array in large.items()} if self.task.unfolded else {}
-            self.control.send(Digests(step, self.position, claims, bool(large), unfolded))
+            folded = any(map(is_folded, tensors.arrays.values()))
+            self.control.send(Digests(step, self.position, claims, folded, bool(result.draws)))
         if step == BEFORE_TRAINING and not self.streams_start:
             return
         verified = step is None or step < self.case.verified_steps

@@ -6,14 +6,14 @@ import math
 from dataclasses import replace
 
 from suite.checks import against_reference, data, drift, integrity, memory, step_time, straggler
-from suite.schema.baseline import Absence, Baseline
+from suite.schema.baseline import Baseline
 from suite.schema.record import Effect, Record
-from suite.schema.verdict import ADVISORY, Finding, Outcome
+from suite.schema.verdict import Finding
 
 MOST_PER_CHECK = 200
 
 
-def judge(record: Record, baseline: Baseline | None, absence: Absence = Absence()) -> list[Finding]:
+def judge(record: Record, baseline: Baseline | None) -> list[Finding]:
     """Every check's findings. Failures come first, by step; within a step, a cause comes before its effects."""
     replicas = _unless_unverified(record, integrity.replicas(record))
     at_start = any(divergence.step < 0 for divergence in record.divergences)
@@ -30,7 +30,7 @@ def judge(record: Record, baseline: Baseline | None, absence: Absence = Absence(
         against_reference.check(record, "inference"),
         integrity.rewrite(record),
         integrity.resume(record),
-        drift.check(record, baseline, absence),
+        _unless_unverified(record, drift.check(record, baseline)),
         step_time.check(record, baseline),
         memory.check(record, baseline),
         straggler.check(record),
@@ -55,7 +55,7 @@ def _unless_unverified(record: Record, found: list[Finding]) -> list[Finding]:
     if note is None or (first.status == "fail" and (first.step or 0) < note.step):
         return found
     seen = f". As measured, {first.message}" if first.status == "fail" else ""
-    return [Finding(first.check, "inconclusive", f"{note.why.rstrip('.')}{seen}")]
+    return [Finding(first.check, "inconclusive", f"{note.why.rstrip('.')}{seen}", brief="undecided")]
 
 
 def _explained(record: Record, found: list[Finding]) -> list[Finding]:
@@ -76,16 +76,6 @@ def _storable(finding: Finding) -> Finding:
     """JSON has no NaN or infinity."""
     observed, limit = (v if v is not None and math.isfinite(v) else None for v in (finding.observed, finding.limit))
     return replace(finding, observed=observed, limit=limit)
-
-
-def outcome(findings: list[Finding]) -> tuple[Outcome, str]:
-    """A case's status, and the reason if it is `error`."""
-    if any(finding.status == "fail" for finding in findings):
-        return "fail", ""
-    for finding in findings:
-        if finding.status == "inconclusive" and finding.check not in ADVISORY:
-            return "error", f"{finding.check} is inconclusive: {finding.message}"
-    return "pass", ""
 
 
 def loss_gap(record: Record) -> float | None:

@@ -32,7 +32,9 @@ def _agrees(comparison: Comparison, lead: Comparison) -> bool:
 
 
 def check(record: Record, name: str) -> list[Finding]:
-    comparisons = [comparison for comparison in record.comparisons if comparison.check == name]
+    # A run that was held to a stricter policy has measured more than its own asks for.
+    asked = range(record.case.verified_steps)
+    comparisons = [each for each in record.comparisons if each.check == name and (each.step or 0) in asked]
     if not _applies(record, name):
         return []
     if reason := _why_skipped(record, name, comparisons):
@@ -45,9 +47,9 @@ def check(record: Record, name: str) -> list[Finding]:
         proven.sort(key=lambda pair: (pair[0].kind != "learning rate", pair[0].kind != "update"))
         first, *others = thinned([_finding(c, limit, "fail", _wrong(record, c)) for c, limit in proven])
         return [_headline(record, first), *others]
-    if note:
+    if note and note.step in asked:
         return [_unverified(record, name, note, wrong)]
-    steps = 1 if name == "inference" else record.compared_steps
+    steps = 1 if name == "inference" else min(record.compared_steps, len(asked))
     if not comparisons or record.compared_steps < record.case.verified_steps:
         message = f"the reference repeated {record.compared_steps} of {count(record.case.verified_steps, 'step')}"
         return [Finding(name, "inconclusive", message if comparisons or not steps else "no rank reported any")]
@@ -87,7 +89,7 @@ def _applies(record: Record, name: str) -> bool:
 
 
 def _why_skipped(record: Record, name: str, comparisons: list[Comparison]) -> str | None:
-    if record.setup.reference.mode == "none":
+    if "none" in (record.setup.reference.mode, record.case.verify.reference):
         return "the case has no reference"
     if comparisons:
         return None

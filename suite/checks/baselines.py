@@ -6,25 +6,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from suite import checks
-from suite.checks import drift, loosened, memory, step_time
-from suite.checks.drift import bits, causes, kinds, packing
+from suite.checks import drift, memory, policy, step_time
+from suite.checks.drift import bits, kinds, packing
 from suite.schema import migrations
-from suite.schema.baseline import Absence, Baseline, Slowdown
-from suite.schema.record import Record, Summary
-from suite.schema.verdict import ADVISORY, WAIVABLE, Origin
-
-
-def objection(record: Record) -> str | None:
-    """Why a run can never be a baseline. Judged afresh from the record: a store's tags and metrics can mislead."""
-    for finding in checks.judge(record, None):
-        wrong = finding.status == "fail" and finding.check not in WAIVABLE
-        if wrong or (finding.status == "inconclusive" and finding.check not in ADVISORY):
-            return f"{finding.check} {'failed' if wrong else 'is inconclusive'}: {finding.message}"
-    return None
+from suite.schema.baseline import Baseline, Slowdown
+from suite.schema.record import Absence, Record, Summary
+from suite.schema.verdict import Origin
 
 
 def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Baseline:
+    record = policy.as_its_own(record)
     timed, slowdown = record.timed, None
     if len(timed.ratios) >= 2:
         estimate = step_time.paired(timed.ratios, timed.cases)
@@ -42,11 +33,10 @@ def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Base
         launches=[round(launch.seconds, 6) for launch in timed.launches[:5]],
         slowdown=slowdown,
         waived=sorted(waived),
-        limits=loosened.limits(record.case),
+        limits=policy.of(record.case),
         forked=record.case.forks,
         repeatable=False if record.spread else record.repeatable or None,
         spread=record.spread,
-        inputs=causes.inputs(record) if record.trace.all_kinds else {},  # format 1 digested data in its own way
         single_losses=record.single_losses,
         trace=record.trace,
     )

@@ -92,10 +92,10 @@ def rewrite(record: Record) -> list[Finding]:
 
 
 def resume(record: Record) -> list[Finding]:
-    resumed = record.resumed
+    resumed = record.resumed if record.case.verify.resume else None
     if resumed is None and record.case.verify.resume and complete(record):
         note = record.noted(Effect.UNVERIFIED, "resume")
-        why = note.text if note else "the run wrote no checkpoint"
+        why = note.text if note else record.stopped or "the run wrote no checkpoint"
         return [Finding("resume", "inconclusive", f"verify.resume=true cannot be honoured: {why}")]
     if resumed is None:
         reason = "the unbroken run did not finish" if record.case.verify.resume else "verify.resume is off"

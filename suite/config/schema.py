@@ -17,6 +17,7 @@ from suite.devices.kinds import NAMES
 from suite.errors import UsageError, suggestion
 from suite.schema import storage
 from suite.schema.case import Settings
+from suite.schema.verdict import CHECKS
 from suite.trace.formats import HALF
 
 T = TypeVar("T")
@@ -124,6 +125,8 @@ def check_ranges(flat: dict[str, Any]) -> None:
         value = flat[key]
         if value is not None and value not in choices:
             raise UsageError(f"{key}={value} is not one of {', '.join(choices)}.{suggestion(value, choices)}")
+    for check in set(flat["accept"]) - set(CHECKS):
+        raise UsageError(f"accept names {check}, which is not one of {', '.join(CHECKS)}.{suggestion(check, CHECKS)}")
     if flat["verify.device"] == "cpu" and flat["precision"] in HALF:
         raise UsageError(f"verify.device=cpu cannot repeat precision={flat['precision']}: the CPU has no autocast.")
     if flat["amp_level"] == "O2" and flat["precision"] not in HALF:

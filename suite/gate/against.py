@@ -10,8 +10,8 @@ from suite.config import tree
 from suite.config.composer import Composer, NoSuchOptionError
 from suite.config.overrides import key_of, value_of
 from suite.errors import UsageError
-from suite.schema.baseline import Absence
 from suite.schema.case import Case, fingerprint
+from suite.schema.record import Absence
 from suite.store import baseline_files
 from suite.vcs import checkout, git
 

@@ -3,71 +3,85 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from suite.checks import baselines
+from suite.checks import baselines, policy
 from suite.checks.common import complete
 from suite.errors import CannotJudgeError, UsageError
-from suite.gate.verify import SaveLog, verify
+from suite.gate import verify
 from suite.gate.version import Machine, Version
 from suite.runtime.launch import interrupt
-from suite.schema.baseline import MOVED, Absence, Baseline
+from suite.schema.baseline import MOVED, Baseline
 from suite.schema.case import Case
+from suite.schema.record import Absence, Record, Timed
 from suite.schema.verdict import Origin
 from suite.store import baseline_files, promotions
 from suite.store.tracker import Tracker
 
 
 @dataclass(frozen=True)
-class Choice:
-    baseline: Baseline | None = None
-    absence: Absence = Absence()
-    accepted: float = 1.0
-    obstacle: str = ""
-    """Why the comparison with the other version, which was asked for, could not be made."""
-
-
-@dataclass(frozen=True)
 class Sources:
+    """A case, and all that it may be compared with."""
+
     ours: Version
     other: Version | Absence | None
     """The other version, or why it lacks this case, if one was asked for."""
+    other_case: Case | None
+    """As the other version composed it, with its own policy."""
     entries: list[baseline_files.Entry]
-    promoted: bool = True
-    other_case: Case | None = None
-    """As the other version composed it, with its own limits."""
+    promoted: bool
+    typed: tuple[str, ...]
+    """The keys of the policy that were typed."""
+    own_limits: policy.Policy = field(default_factory=dict)
+    """Where the case's own policy has given way to the one that was agreed."""
 
     @property
     def runnable_other(self) -> Version | None:
         other = self.other
         return other if isinstance(other, Version) and not other.inspected.unsupported and not other.failure else None
 
-    def choose(self, machine: Machine, tracker: Tracker, save_log: SaveLog) -> Choice:
-        if path := baseline_files.match(self.entries, self.ours.settings, self.ours.hardware):
-            return self._from_file(path)
-        other = self._from_other(machine, save_log)
+    def agreed_policy(self) -> policy.Policy | None:
+        """The other version's, or that of a baseline file which this change brings. A new case has only its own."""
+        absence = self._other_absence()
+        if self.other_case is None or (absence and absence.new):
+            return None
+        theirs, file = policy.of(self.other_case, (*policy.DEFAULTS, *policy.LOCAL)), self._file()
+        return theirs | file.limits if file and file.origin.note == MOVED else theirs
+
+    def noted_in(self, record: Record) -> Record:
+        return replace(record, other_limits=self.agreed_policy(), own_limits=self.own_limits, typed=self.typed)
+
+    def choose(self, record: Record, machine: Machine, tracker: Tracker) -> tuple[Record, Baseline | None]:
+        """The record says why there is no baseline, and why the other version was not compared with."""
+        if file := self._file():
+            # A slowdown that a file states is accepted by the change that brings the file, and by no later one.
+            accepted = file.slowdown.ratio if file.slowdown and file.origin.note == MOVED else 1.0
+            return replace(record, timed=Timed(accepted=accepted)), file
+        other = self._other_absence() or self._from_other(machine)
         if isinstance(other, Baseline):
-            return Choice(other)
-        obstacle = other.why if other and not other.new else ""
+            return record, other
+        record = replace(record, other_absence=other, absence=other or Absence("the store cannot be reached"))
         with contextlib.suppress(CannotJudgeError):  # the sweep reports the store's failure
             if baseline := self._promoted(tracker):
-                return Choice(baseline, obstacle=obstacle)
-            return Choice(absence=other or self._nearest(tracker), obstacle=obstacle)
-        return Choice(absence=other or Absence("the store cannot be reached"), obstacle=obstacle)
+                return replace(record, absence=other or Absence()), baseline
+            record = replace(record, absence=other or self._nearest(tracker))
+        return record, None
 
     def any_exists(self, tracker: Tracker) -> bool:
-        return bool(
-            self.runnable_other or baseline_files.match(self.entries, self.ours.settings, "") or self._promoted(tracker)
-        )
+        return bool(self.runnable_other or self._file() or self._promoted(tracker))
 
-    def _from_other(self, machine: Machine, save_log: SaveLog) -> Baseline | Absence | None:
+    def _other_absence(self) -> Absence | None:
+        other = self.other
+        if isinstance(other, Version):
+            return Absence.in_other(other.inspected.unsupported) if other.inspected.unsupported else None
+        return other
+
+    def _from_other(self, machine: Machine) -> Baseline | Absence | None:
         other, case = self.other, self.ours.case
         if not isinstance(other, Version):
-            return other
-        if other.inspected.unsupported:
-            return Absence.in_other(other.inspected.unsupported)
-        record = verify(other, machine, lambda name, text: save_log(f"other-{name}", text))
+            return None
+        record = verify.with_perturbed_runs(*verify.verified(other, machine), machine)
         interrupt.check()
         if not complete(record):
             cause = record.failure.message if record.failure else "steps are missing"
@@ -86,20 +100,18 @@ class Sources:
             return None
         return tracker.do(lambda store: promotions.choose(store, ours.settings, ours.hardware, ours.case.tree.workdir))
 
-    def _from_file(self, path: Path) -> Choice:
-        """A slowdown that a file states is accepted by the change that brings the file, and by no later one."""
-        baseline, other = baseline_files.read(path), self.runnable_other
-        if other is None:
-            return Choice(baseline)
-        root, slowdown = Path(self.ours.case.tree.root), baseline.slowdown
+    def _file(self) -> Baseline | None:
+        """The one that matches, with a note if this change brings it."""
+        if not (path := baseline_files.match(self.entries, self.ours.settings, self.ours.hardware)):
+            return None
+        baseline, root = baseline_files.read(path), Path(self.ours.case.tree.root)
+        if self.other_case is None:
+            return baseline
         if path.is_relative_to(root) and self.ours.case.against:
-            moved = _read_if_possible(other.case.tree.root / path.relative_to(root)) != baseline
+            moved = _read_if_possible(self.other_case.tree.root / path.relative_to(root)) != baseline
         else:
-            moved = bool(slowdown and slowdown.against == other.case.tree.commit)
-        if not moved:
-            return Choice(baseline)
-        origin = replace(baseline.origin, note=MOVED)
-        return Choice(replace(baseline, origin=origin), accepted=slowdown.ratio if slowdown else 1.0)
+            moved = bool(baseline.slowdown and baseline.slowdown.against == self.other_case.tree.commit)
+        return replace(baseline, origin=replace(baseline.origin, note=MOVED)) if moved else baseline
 
 
 def _read_if_possible(path: Path) -> Baseline | None:

@@ -12,7 +12,6 @@ from suite.checks.drift.bits import first_difference
 from suite.checks.first_layer import AGREES, Found, Pair, Search, gaps
 from suite.checks.limits import Tolerance
 from suite.gate import float64
-from suite.gate.verify import ATTEMPTS, SaveLog
 from suite.gate.version import Machine, Version
 from suite.redaction import redacted
 from suite.runtime.launch.worker import Worker
@@ -49,14 +48,14 @@ class Seen:
 
 
 def diagnosed(
-    record: Record, baseline: Baseline | None, ours: Version, other: Version | None, machine: Machine, save_log: SaveLog
+    record: Record, baseline: Baseline | None, ours: Version, other: Version | None, machine: Machine
 ) -> Record:
     """The record with its diagnosis, if one can be had. Nothing that goes wrong here touches the verdict."""
     try:
         failures = _to_explain(record, baseline, other)
         if not failures:
             return record
-        repeat = Repeat(record, failures, machine, save_log)
+        repeat = Repeat(record, failures, machine)
         if failures[0].check == "drift":
             assert baseline and other
             found = repeat.against_version(ours, other, first_difference(record.trace, baseline.trace))
@@ -69,7 +68,7 @@ def diagnosed(
             found = repeat.against_reference(ours)
     except Exception:
         with contextlib.suppress(OSError):
-            save_log(LOG, redacted(traceback.format_exc()))
+            machine.save_log(LOG, redacted(traceback.format_exc()))
         return record
     if found is None:
         return record
@@ -99,7 +98,6 @@ class Repeat:
     record: Record
     failures: list[Finding]
     machine: Machine
-    save_log: SaveLog
 
     @property
     def step(self) -> int:
@@ -139,17 +137,11 @@ class Repeat:
         return Search(self.record, self.failures, sorted(pairs, key=lambda pair: pair.rank)).run()
 
     def _launch(self, version: Version, steps: tuple[int, ...], roles: list[Role]) -> Seen:
-        seen = Seen()
-
-        def done() -> bool:
+        def done(seen: Seen) -> bool:
             recorded = len(seen.ranks.get(self.step, ())) == version.case.world_size
             return recorded and ("reference" not in roles or self.step in seen.compared)
 
-        for _ in range(ATTEMPTS):
-            with self.machine.launch(replace(version.task("verified"), watched=steps), roles, seen) as launch:
-                launch.run(until=done)
-            if not launch.port_was_taken:
-                break
-        if launch.failure and not done():
-            self.save_log(LOG, f"{launch.failure.message}\n{launch.failure.log}")
+        launch, seen = self.machine.run(replace(version.task("verified"), watched=steps), roles, Seen, done)
+        if launch.failure and not done(seen):
+            self.machine.save_log(LOG, f"{launch.failure.message}\n{launch.failure.log}")
         return seen

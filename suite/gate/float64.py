@@ -12,7 +12,7 @@ from suite.schema.case import Case
 from suite.schema.record import Record
 
 
-def settle(record: Record, ours: Version, machine: Machine, save_log: verify.SaveLog) -> Record:
+def settle(record: Record, ours: Version, machine: Machine) -> Record:
     """A case that is wrong anyway is not repeated. One that cannot run in float64 is left as it is."""
     tolerance, case = Tolerance.of(record), record.case
     doubtful = any(map(tolerance.is_doubtful, record.comparisons)) and tolerance.within_limits(record.comparisons)
@@ -21,9 +21,7 @@ def settle(record: Record, ours: Version, machine: Machine, save_log: verify.Sav
     inspected = widened(case, machine)
     if inspected.inspected.unsupported:
         return record
-    again, _ = verify.before_perturbed(
-        inspected, machine, lambda name, text: save_log(f"float64-{name}", text), _unseen
-    )
+    again, _ = verify.verified(inspected, machine)
     if not complete(again) or again.compared_steps < case.verified_steps:
         return record
     return replace(record, in_float64=[each for each in again.comparisons if each.check != "update"])
@@ -35,7 +33,3 @@ def widened(case: Case, machine: Machine) -> Version:
     if case.fault and case.fault.options["step"] >= wide.steps:
         wide = replace(wide, fault=None)
     return version.inspect(wide, machine.servers, machine.sandboxes)
-
-
-def _unseen(step: int) -> None:
-    """The display has shown these steps once."""

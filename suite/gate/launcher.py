@@ -86,8 +86,7 @@ class Task:
             verified.set()
 
         mine = self._jobs[number]
-        self._progress.started(mine.verdict("error"), mine.case.steps)
-        job.run(mine, self._servers, self._tracker, self._progress.stepped, hand_over)
+        job.run(mine, self._servers, self._tracker, self._progress, hand_over)
         hand_over()  # in case it ended before its launch did
         self.report(mine)
 

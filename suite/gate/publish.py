@@ -89,7 +89,7 @@ def upload_pending(tracker: Tracker, out: Path) -> list[Verdict]:
             upload_case(tracker, CaseFolder.of(sweep, number))
         # The reports in `out` are the newest sweep's. An earlier one's go in its own folder.
         newest = sweep == max((out / SWEEPS).iterdir())
-        planned = replace(waiting, cases=[replace(case, run_id=None) for case in waiting.cases])
+        planned = replace(waiting, cases=[case.stored_as(None) for case in waiting.cases])
         verdicts.append(finish(tracker, sweep, out if newest else sweep, planned))
         if tracker.problem:
             raise CannotJudgeError(tracker.problem)

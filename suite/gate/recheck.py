@@ -6,19 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from suite.checks import baselines, drift
+from suite.checks import baselines, drift, outcome, policy
 from suite.errors import CannotJudgeError
-from suite.gate import job
-from suite.schema.baseline import Absence, Baseline
-from suite.schema.record import Record
+from suite.schema import storage
+from suite.schema.baseline import Baseline
+from suite.schema.record import Absence, Record
 from suite.schema.results import CaseFolder, Result
-from suite.schema.verdict import CaseVerdict, Origin, Verdict
+from suite.schema.verdict import Origin, Verdict
 from suite.store import links, promotions
 
 if TYPE_CHECKING:
     from suite.store.client import Store
 
 ARTIFACTS = "result.json", "record.json", "baseline.json"
+SWEEP_VERDICT, PARENT = "verdict.json", "mlflow.parentRunId"
 
 
 def recheck(store: Store, run_id: str, baseline_id: str | None, scratch: Path) -> tuple[Verdict, list[CaseFolder]]:
@@ -29,11 +30,22 @@ def recheck(store: Store, run_id: str, baseline_id: str | None, scratch: Path) -
     folders = [store.download(run, scratch / run.info.run_id, ARTIFACTS) for run in store.cases(run_id)]
     results = [_again(store, folder, given) for folder in folders]
     problems = [result.problem for result in results if result.problem]
+    swept = _sweep(store, asked, scratch)
+    if swept and (len(swept.cases) == len(results) or swept.lost):
+        problems = list(dict.fromkeys([*swept.problems, *problems]))
     if asked.info.status not in ("FINISHED", "FAILED"):
         problems.append(f"Run {run_id} is {asked.info.status.lower()}, not finished.")
     elif (planned := asked.data.tags.get("suite.cases")) not in (None, str(len(results))):
         problems.append(f"Run {run_id} had {planned} cases, and the store holds {len(results)}.")
-    return Verdict.of([result.verdict for result in results], problems), folders
+    verdict = Verdict.of([result.verdict for result in results], problems)
+    return replace(verdict, lost=swept.lost if swept else []), folders
+
+
+def _sweep(store: Store, asked: Any, scratch: Path) -> Verdict | None:
+    """What was found of the sweep as a whole, such as a case that the change lost. No case's record holds that."""
+    sweep = store.find(asked.data.tags.get(PARENT)) or asked
+    path = store.download(sweep, scratch / "sweep", (SWEEP_VERDICT,)).path / SWEEP_VERDICT
+    return storage.load(path, Verdict, name=f"{SWEEP_VERDICT} of run {sweep.info.run_id}") if path.exists() else None
 
 
 def _as_baseline(store: Store, run: Any) -> Baseline:
@@ -48,32 +60,28 @@ def _again(store: Store, folder: CaseFolder, given: list[Baseline]) -> Result:
         raise CannotJudgeError(f"Run {folder.run_id} holds no result: it was cut short, or is not the suite's.")
     if record is None and result.verdict.status == "pass":
         raise CannotJudgeError(f"Run {folder.run_id} has lost its record, so it cannot be judged again.")
-    if record is None or result.killed:
+    then = result.verdict
+    if record is None or then.status == "unsupported":
         return result
-    if given and not any(baseline.key == record.key for baseline in given):
-        with folder.judging():
-            return replace(result, verdict=_not_compared(result.verdict, record, given))
     baseline = _baseline(store, record, folder, given)
+    if given:  # it takes the place of whatever the run was to be compared with
+        nearest = min((drift.differing(record.settings, each.settings) for each in given), key=len)
+        unlike = Absence(f"the baseline was recorded under other settings: {', '.join(nearest)}")
+        asking = policy.applied(record.case, {"baseline.missing": "error"})
+        record = replace(record, case=asking, absence=unlike, other_absence=None if baseline else unlike)
     if baseline:
         folder.save(baseline)
     with folder.judging():
-        verdict = job.judged(result.verdict, record, baseline)
+        verdict = outcome.decide(record, baseline).stored_as(then.run_id)
     stored = baseline and store.find(baseline.origin.run_id)
     link = links.root(store) + links.case(store, str(folder.run_id), record, baseline, stored)
-    return replace(result, verdict=replace(verdict, link=link))
-
-
-def _not_compared(then: CaseVerdict, record: Record, given: list[Baseline]) -> CaseVerdict:
-    nearest = min((drift.differing(record.settings, baseline.settings) for baseline in given), key=len)
-    why = f"the baseline was recorded under other settings: {', '.join(nearest)}"
-    verdict = job.judged(then, record, None, Absence(why))
-    return replace(verdict, status="error", reason=f"Not compared: {why}") if verdict.status == "pass" else verdict
+    return replace(result, verdict=replace(verdict, command=then.command, variant=then.variant, link=link))
 
 
 def _baseline(store: Store, record: Record, folder: CaseFolder, given: list[Baseline]) -> Baseline | None:
     """The one asked for, else the file or version that the run was judged against, else today's promoted run."""
     if given:
-        return next(baseline for baseline in given if baseline.key == record.key)
+        return next((baseline for baseline in given if baseline.key == record.key), None)
     then = folder.baseline()
     if then and then.origin.source != "run":
         return then

@@ -4,41 +4,28 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from suite.checks import baselines, drift
-from suite.checks.drift import bits, dropout, kinds, spread
-from suite.errors import CannotJudgeError
+from suite.checks import drift, outcome
+from suite.checks.drift import bits, kinds, spread
 from suite.gate import verify
 from suite.gate.version import Machine, Version
 from suite.schema.baseline import MOVED, Baseline
 from suite.schema.record import Record, Trace
 
 
-def unfolded(record: Record, baseline: Baseline | None, ours: Version, machine: Machine) -> Record:
-    """With digests that a baseline in format 1 or 2 can be compared with, which takes one more launch of the ranks."""
-    if baseline is None or not record.trace.folded or bits.digests(record.trace, baseline.trace):
-        return record
-    if (again := verify.again(replace(ours, unfolded=True), machine, summarised=False)) is None:
-        raise CannotJudgeError("The baseline's older digests need a second launch, and that did not finish.")
-    # The second launch speaks only for the steps that it repeated bit for bit.
-    steps = zip(record.trace.digests, again.digests, again.unfolded, strict=False)
-    found = [whole if first == second else first for first, second, whole in steps]
-    return replace(record, trace=replace(record.trace, unfolded=found))
-
-
 def settle(
-    record: Record, baseline: Baseline | None, ours: Version, other: Version | None, machine: Machine, promoting: bool
+    record: Record, baseline: Baseline | None, ours: Version, other: Version | None, machine: Machine
 ) -> tuple[Record, Baseline | None]:
     """Both, with what is needed of their repeatability. A run that is meant to become a baseline must know its own."""
-    if record.trace.unfolded:
-        ours, other = replace(ours, unfolded=True), other and replace(other, unfolded=True)
-    if baseline and dropout.was_off(record, baseline) and drift.check(record, baseline)[0].status == "fail":
-        record = replace(record, without_dropout=_without_dropout(ours, machine))
-    if record.trace.loss_envelope or baselines.objection(record):
+    if record.trace.loss_envelope or outcome.objection(record):
         return record, baseline  # the suite draws its random numbers, or it is wrong in any case
     found = drift.check(record, baseline)[0]
     if found.brief == "identical":
         return replace(record, repeatable=True), baseline
-    owed = (found.status != "pass" or bool(baseline.spread)) if baseline else promoting
+    owed = (
+        (found.status != "pass" or bool(baseline.spread))
+        if baseline
+        else record.case.baseline.missing in ("error", "record")
+    )
     if not owed:
         return record, baseline
     # Most code repeats itself, and digests alone can show that.
@@ -50,15 +37,6 @@ def settle(
     if baseline and other and _is_owed(record, baseline, other):
         baseline = _of_other(baseline, other, machine)
     return record, baseline
-
-
-def _without_dropout(version: Version, machine: Machine) -> Trace:
-    setup = version.inspected.setup
-    setup = replace(setup, reference=replace(setup.reference, dropout=False, draws="reseeded"))
-    trace = verify.again(replace(version, inspected=replace(version.inspected, setup=setup)), machine)
-    if trace is None:
-        raise CannotJudgeError("The baseline was recorded with dropout off, and a launch made that way did not finish.")
-    return trace
 
 
 def _is_owed(record: Record, baseline: Baseline, other: Version) -> bool:

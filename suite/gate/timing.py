@@ -6,15 +6,18 @@ import contextlib
 import statistics
 import time
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from suite.checks import step_time, straggler
+from suite.errors import CannotJudgeError
 from suite.gate.version import Machine, Version
 from suite.runtime.launch import interrupt
+from suite.runtime.launch.claims import Claims
 from suite.runtime.launch.recorder import Recorder
 from suite.schema.baseline import Baseline
 from suite.schema.messages import Mode, Turn
 from suite.schema.record import Launched, Rank, Record, Timed
+from suite.store.tracker import Tracker
 
 LEAST_STEPS = 4
 PAIRS_IN_BUDGET = 40
@@ -24,6 +27,34 @@ STORED_LAUNCHES, STORED_SECONDS = 3, 0.3
 
 class TimingError(Exception):
     pass
+
+
+@dataclass(frozen=True)
+class Timer:
+    machine: Machine
+    claims: Claims
+    tracker: Tracker
+    cases: int
+    """In the sweep, whose allowance for false alarms they share."""
+
+    def timed(self, record: Record, baseline: Baseline | None, ours: Version, other: Version | None) -> Record:
+        """Beside the other version, or else against a baseline from this hardware. A slow rank is then confirmed."""
+        comparable = baseline is not None and baseline.hardware == record.hardware
+        suspect = None if straggler.obstacle(record) else straggler.suspect(record.ranks)
+        if not (other or comparable or suspect):
+            return record
+        recent: list[float] = []
+        with contextlib.suppress(CannotJudgeError):
+            # This also waits for earlier uploads, which would take a core from the timed steps.
+            recent = self.tracker.do(lambda store: store.recent_step_times(record.key, record.hardware))
+        record = replace(record, timed=replace(record.timed, recent=recent, cases=self.cases))
+        ours, machine = replace(ours, case=record.case), self.machine
+        with self.claims.cores(alone=True):
+            if other:
+                record = replace(record, timed=paired(ours, other, machine, record.timed))
+            elif baseline and comparable:
+                record = replace(record, timed=stored(ours, machine, record, baseline))
+            return replace(record, reruns=reruns(ours, machine, suspect.rank)) if suspect else record
 
 
 class Stepper:

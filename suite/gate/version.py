@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from suite.data import pools
 from suite.errors import UnsupportedError, UsageError
@@ -12,10 +12,14 @@ from suite.gate import devices
 from suite.runtime.launch import interrupt
 from suite.runtime.launch.launch import Launch, Listen
 from suite.runtime.launch.servers import Servers
+from suite.runtime.launch.worker import Worker
 from suite.runtime.sandbox.keeper import Sandboxes
 from suite.schema.case import Case
 from suite.schema.messages import Inspected, Mode, Role, Task
-from suite.schema.record import Build, Failure
+from suite.schema.record import Build, Failure, Step
+
+ATTEMPTS = 3
+L = TypeVar("L", bound=Listen)
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,6 @@ class Version:
     """The model's own code failed while it was inspected."""
     caches: bool = False
     """That code wrote files."""
-    unfolded: bool = False
-    """Its launches also give the digests that a baseline in format 1 or 2 has."""
 
     @property
     def hardware(self) -> str:
@@ -37,20 +39,66 @@ class Version:
 
     def task(self, mode: Mode) -> Task:
         pool = pools.pool(self.case, self.inspected.input_shape)
-        task = Task(self.case, self.inspected.setup, pool, mode, caches=self.caches, unfolded=self.unfolded)
+        task = Task(self.case, self.inspected.setup, pool, mode, caches=self.caches)
         return replace(task, spreads_updates=self.inspected.workload and self.case.nodes > 1)
+
+
+class Onlooker(Protocol):
+    """Shows a job's progress."""
+
+    def launched(self, case: Case, purpose: str) -> None: ...
+    def stepped(self, step: int) -> None: ...
 
 
 @dataclass(frozen=True)
 class Machine:
-    """The servers, and the devices that a job has claimed."""
+    """Where a job's launches run: the servers, the devices that it has claimed, and its sandboxes."""
 
     servers: Servers
     devices: Sequence[str] = ()
     sandboxes: Sandboxes | None = None
+    log: Callable[[str, str], None] = lambda name, text: None
+    onlooker: Onlooker | None = None
+    purpose: str = ""
+    prefix: str | None = None
+
+    def doing(self, purpose: str, logs: str | None = None) -> Machine:
+        """For one stage. The workers' logs are kept only if `logs` gives a prefix for their names."""
+        return replace(self, purpose=purpose, prefix=logs)
+
+    def save_log(self, name: str, text: str) -> None:
+        self.log(f"{self.prefix or ''}{name}", text)
 
     def launch(self, task: Task, roles: Sequence[Role], listen: Listen) -> Launch:
-        return Launch(self.servers.nodes(task.case), task, roles, listen, self.devices, self.sandboxes)
+        def shown(worker: Worker, message: Any) -> None:
+            listen(worker, message)
+            if self.onlooker and isinstance(message, Step) and worker.rank == 0:
+                self.onlooker.stepped(message.step)
+
+        if self.onlooker:
+            self.onlooker.launched(task.case, self.purpose)
+        return Launch(self.servers.nodes(task.case), task, roles, shown, self.devices, self.sandboxes)
+
+    def run(
+        self,
+        task: Task,
+        roles: Sequence[Role],
+        listener: Callable[[], L],
+        until: Callable[[L], bool] = lambda heard: False,
+        checkpoints: dict[int, bytes] | None = None,
+    ) -> tuple[Launch, L]:
+        """A port that another program took first says nothing about the case, so that is tried again."""
+        for _ in range(ATTEMPTS):
+            with self.launch(task, roles, heard := listener()) as launch:
+                launch.checkpoints = checkpoints or {}
+                launch.run(until=lambda: until(heard))
+            if not launch.port_was_taken:
+                break
+        else:
+            launch.failure = Failure("crashed", "launcher", None, "no free port could be had")
+        for name, worker in launch.everyone.items() if self.prefix is not None else ():
+            self.save_log(name if launch.ranks or name in launch.workers else f"{roles[0]}-{name}", worker.log.text())
+        return launch, heard
 
 
 def inspect(case: Case, servers: Servers, sandboxes: Sandboxes | None = None) -> Version:

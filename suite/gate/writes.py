@@ -10,9 +10,8 @@ from pathlib import Path
 from suite.runtime.launch.scratch import scratch
 from suite.runtime.sandbox.keeper import Sandboxes
 from suite.schema.case import Case
-from suite.schema.verdict import CaseVerdict
+from suite.schema.record import Effect, Note, Record
 
-MOST_LISTED = 200
 BY_FULL_PATH = (
     "by its full path. This system allows no mount namespace, so such a path cannot be diverted: "
     "make it relative, or give it in model.args."
@@ -30,33 +29,25 @@ def kept_apart(case: Case, *ours: Path) -> Iterator[Sandboxes | None]:
         yield Sandboxes(Path(case.tree.root), store, busy, case.discard_writes)
 
 
-def reported(verdict: CaseVerdict, case: Case, sandboxes: Sandboxes | None) -> CaseVerdict:
+def recorded(record: Record, sandboxes: Sandboxes | None) -> Record:
+    """With what the launches wrote, and what that means for the checks."""
     if sandboxes is None:
-        return verdict
-    writes, findings, notes, unmet = sandboxes.writes, list(verdict.findings), [], []
+        return record
+    writes, notes, unmet = sandboxes.writes, [], []
     if writes.carried_over:
-        notes.append(
-            f"It read {_some(writes.carried_over)}, left by an earlier run. To start every run afresh, "
-            "delete what it left and set discard_writes=true."
-        )
-        if findings and findings[0].status == "fail":
-            findings[0] = replace(findings[0], message=f"{findings[0].message.rstrip('.')}. {notes.pop()}")
+        read = f"It read {_some(writes.carried_over)}, left by an earlier run. To start afresh, delete what that left."
+        notes += [Note(Effect.REMARK, read), Note(Effect.REMARK, read, ("completion", "drift"))]
     if writes.leaked:
         unmet.append(f"Another launch read what the verified one wrote: it names {_some(writes.leaked)} {BY_FULL_PATH}")
-    reached = unmet if case.discard_writes else notes
+    reached = []
     if writes.escaped:
         reached.append(f"A write reached the working tree: the code names {_some(writes.escaped)} {BY_FULL_PATH}")
     if writes.unguarded:
         reached.append("The writes of ranks on other nodes reached the working tree. Put TMPDIR on a shared disk.")
-    if unmet and verdict.status == "pass":
-        verdict = replace(verdict, status="error", reason=unmet.pop(0))
-    return replace(
-        verdict,
-        findings=findings,
-        notes=[*verdict.notes, *notes, *unmet],
-        written=sorted(writes.written)[:MOST_LISTED],
-        writes_discarded=case.discard_writes,
-    )
+    unmet += reached if record.case.discard_writes else []
+    notes += [Note(Effect.REMARK, text) for text in reached if text not in unmet]
+    stopped = " ".join(filter(None, [record.stopped, *unmet]))
+    return replace(record, notes=[*record.notes, *notes], stopped=stopped, written=sorted(writes.written))
 
 
 def _some(names: set[str]) -> str:

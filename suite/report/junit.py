@@ -5,7 +5,7 @@ from __future__ import annotations
 from junitparser import Error, Failure, JUnitXml, Skipped, SystemOut, TestCase, TestSuite
 
 from suite.report import logs, remarks, wording
-from suite.schema.verdict import ADVISORY, CaseVerdict, Finding, Verdict
+from suite.schema.verdict import CaseVerdict, Finding, Verdict
 
 
 def _test(name: str, classname: str, kind: type | None = None, message: str = "", details: str = "") -> TestCase:
@@ -20,7 +20,7 @@ def _test(name: str, classname: str, kind: type | None = None, message: str = ""
 
 
 def _check(case: CaseVerdict, finding: Finding) -> TestCase:
-    undecided = Skipped if finding.check in ADVISORY else Error
+    undecided = Error if finding.correctness and finding.check not in case.accepted else Skipped
     kind = {"pass": None, "fail": Failure, "skipped": Skipped, "inconclusive": undecided}[finding.status]
     message = f"{wording.where(finding)}: {finding.message}" if kind is Failure else finding.message
     site = [*wording.site(case), wording.changes(case)] if finding.site or finding.layer is not None else []

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from suite.checks import step_time
 from suite.report import wording
-from suite.schema.baseline import MOVED, RECORDED, Absence
+from suite.schema.baseline import MOVED, RECORDED
+from suite.schema.record import Absence
 from suite.schema.verdict import WAIVABLE, CaseVerdict, Finding, Verdict
 
 MOST_NAMED = 5
@@ -56,9 +57,12 @@ def _moved(case: CaseVerdict) -> bool:
 
 def _not_run(case: CaseVerdict) -> list[str]:
     by_reason: dict[str, list[str]] = {}
-    for check, why in wording.unchecked(case).items():
+    for check, why in case.unchecked.items():
         by_reason.setdefault(why, []).append(check)
-    return [f"{_listed(checks)} did not run: {why}" for why, checks in by_reason.items()]
+    return [
+        f"{_listed(checks)} did not run{', as `accept` allows' if checks[0] in case.accepted else ''}: {why}"
+        for why, checks in by_reason.items()
+    ]
 
 
 def _listed(words: list[str]) -> str:
@@ -96,5 +100,5 @@ def _undecided(case: CaseVerdict, finding: Finding) -> str:
         case "drift", "skipped":
             telling = case.status == "pass" and RECORDED not in case.notes and finding.message != Absence.why
         case check, status:
-            telling = (check, status) == ("drift", "inconclusive")
+            telling = (check, status) == ("drift", "inconclusive") and case.status == "pass"
     return f"{finding.check}: {finding.message}" if telling else ""

@@ -58,27 +58,22 @@ def row(case: CaseVerdict) -> list[str]:
 
 
 def _correct(case: CaseVerdict) -> str:
-    findings = [finding for finding in case.findings if finding.check not in ADVISORY]
+    findings = [finding for finding in case.findings if finding.correctness]
     if failed := next((finding for finding in findings if finding.status == "fail"), None):
         return f"no: {failed.check}"
-    if any(finding.status == "inconclusive" for finding in findings):
+    if any(finding.status == "inconclusive" and finding.check not in case.accepted for finding in findings):
         return "inconclusive"
     if partly_checked(case):
-        return f"partly: {count(len(unchecked(case)), 'check')} not run"
+        return f"partly: {count(len(case.unchecked), 'check')} not run"
     errors = [f.observed for f in findings if f.check in ("gradients", "reduction") and f.observed is not None]
     if errors and errors[0]:
         return f"yes ({errors[0]:.0e})"
     return "yes" if findings else "-"
 
 
-def unchecked(case: CaseVerdict) -> dict[str, str]:
-    """The checks of correctness that did not run, and why. A verdict of release 1 says so only in its findings."""
-    skipped = [each for each in case.findings if each.status == "skipped" and each.check not in ADVISORY]
-    return {each.check: each.message for each in skipped} | case.unchecked
-
-
 def partly_checked(case: CaseVerdict) -> bool:
-    return not OCCASIONAL.issuperset(unchecked(case))
+    skipped = {each.check for each in case.findings if each.status == "skipped"} & OCCASIONAL
+    return not skipped.issuperset(case.unchecked)
 
 
 def _brief(case: CaseVerdict, *checks: str) -> str:
@@ -93,7 +88,7 @@ def red(cases: list[CaseVerdict]) -> list[CaseVerdict]:
 def headlines(case: CaseVerdict) -> list[Finding]:
     """One for each cause. After the first fault in correctness, the others and any drift are its effects."""
     failures = [finding for finding in case.findings if finding.status == "fail"]
-    wrong = [finding for finding in failures if finding.check not in ADVISORY]
+    wrong = [finding for finding in failures if finding.correctness]
     firsts = {finding.check: finding for finding in reversed(failures) if finding.check in ADVISORY}
     return wrong[:1] + [finding for check, finding in reversed(firsts.items()) if not (wrong and check == "drift")]
 
@@ -147,7 +142,7 @@ def explanation(case: CaseVerdict) -> list[str]:
     lines = [case.reason]
     for finding in headlines(case):
         lines += [f"{where(finding)}: {finding.message}", figures(finding)]
-    return [line(each) for each in [*lines, *site(case), effects(case)] if each]
+    return [line(each) for each in [*lines, *site(case), effects(case), *case.remedy] if each]
 
 
 def site(case: CaseVerdict) -> list[str]:

@@ -15,19 +15,6 @@ MOVED = "This change moves the baseline."
 
 
 @dataclass(frozen=True)
-class Absence:
-    """Why a case has no baseline."""
-
-    why: str = "there is no baseline"
-    new: bool = False
-    """The other version lacks the case, so no baseline is owed."""
-
-    @classmethod
-    def in_other(cls, cause: object) -> Absence:
-        return cls(f"the case is new: in the other version, {cause}", new=True)
-
-
-@dataclass(frozen=True)
 class Slowdown:
     """A paired slowdown that was accepted by promoting the run that showed it."""
 
@@ -83,14 +70,12 @@ class Baseline:
     waived: list[str] = field(default_factory=list)
     """The checks that the run failed, and that promoting it accepted."""
     limits: dict[str, Any] = field(default_factory=dict)
-    """The limits and switches under which the run was judged, by config key. Format 1 has none."""
+    """The policy under which the run was promoted, by config key."""
     forked: bool | None = None
     """Whether its ranks were forks, whose resident size leaves out the import of Paddle."""
     repeatable: bool | None = None
     """Whether another launch of the same code gave the same bits, if that is known."""
     spread: dict[str, list[Scatter]] = field(default_factory=dict)
-    inputs: dict[int, list[str]] = field(default_factory=dict)
-    """By rank and step, a digest of the data."""
     single_losses: list[float] = field(default_factory=list)
     """The perturbed runs' mean losses, from which an identical run takes its loss gap."""
     trace: Trace = Trace()

@@ -206,6 +206,11 @@ class Case(Settings):
         return self.amp_level == "O2" and self.precision in HALF
 
     @property
+    def asks_for_comparison(self) -> bool:
+        """Whether it cannot pass unless `drift` is decided."""
+        return bool(self.against or self.against_python) or self.baseline.missing == "error"
+
+    @property
     def resume_step(self) -> int:
         return self.steps // 2
 

@@ -57,8 +57,6 @@ class Task:
     """The model writes files when it is built or draws samples."""
     watched: tuple[int, ...] = ()
     """The steps in which every sublayer is recorded."""
-    unfolded: bool = False
-    """Large tensors are also hashed whole, for a baseline in format 1 or 2."""
     spreads_updates: bool = False
     """Each node checks the updates of its own share of the weights."""
 
@@ -98,8 +96,8 @@ class Digests:
     """By kind and name: the part that the rank holds, or None if no other rank need match it, and its digest."""
     folded: bool = False
     """Some were large enough to be folded before they were hashed."""
-    unfolded: dict[tuple[str, str], str] = field(default_factory=dict)
-    """Their digests without that, if the task asks for them."""
+    drew: bool = False
+    """The rank recorded random draws for the reference."""
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,22 @@ def any_3(content: Content) -> Content:
 
 
 def baseline_4(content: Content) -> Content:
-    return content
+    """A baseline does not say whether it is a script's. Of users' files, only a script has no perturbed runs."""
+    script = "model.file" in content["settings"] and not content.get("trace", {}).get("loss_envelope")
+    return content | {"trace": _trace_4(content.get("trace", {}), content.get("inputs", {}), script)}
+
+
+def _trace_4(trace: Content, inputs: dict[Any, Any], script: bool) -> Content:
+    """Format 3 left a script's learning rates out of its digests, so those equal no later one.
+
+    Format 1 digested data in its own way, summarised no buffer, and turned dropout off wherever the ranks' masks
+    are now recorded.
+    """
+    first = not trace.get("all_kinds", True)
+    hashing = ("folded" if trace.get("folded") else "whole") + (", without learning rates" if script else "")
+    masks = "off" if first and not script else "seeded"
+    unwatched = ["buffer"] if first else []
+    return trace | {"inputs": {} if first else inputs, "hashing": hashing, "masks": masks, "unwatched": unwatched}
 
 
 def record_4(record: Content) -> Content:
@@ -56,7 +71,25 @@ def record_4(record: Content) -> Content:
         "traits": traits | {"script": traits.get("exchanges_unaided", False)},
     }
     notes = [new for note in record.get("notes", []) for new in _with_three_effects(note, record)]
-    return baseline_4(record) | {"setup": setup, "notes": notes}
+    inputs = {number: [step["inputs"][:8] for step in rank["steps"]] for number, rank in enumerate(record["ranks"])}
+    trace = _trace_4(record.get("trace", {}), inputs, setup["traits"]["script"])
+    return record | {"setup": setup, "notes": notes, "trace": trace}
+
+
+def with_result(record: Content, result: Content) -> Content:
+    """Up to format 3, only a run's result said what it wrote, and why it exited 3 if its findings did not."""
+    verdict, case = result["verdict"], record["case"]
+    reason, found = verdict["reason"] if verdict["status"] == "error" else "", {"written": verdict.get("written", [])}
+    for finding in verdict["findings"]:
+        if (finding["check"], finding["status"]) == ("drift", "skipped") and finding.get("brief"):
+            found["absence"] = {"why": finding["message"], "new": finding["brief"] == "new"}
+    if reason.startswith("Not compared: "):
+        found["other_absence"] = {"why": reason.removeprefix("Not compared: ")}
+    elif reason.startswith("A baseline is required"):
+        found["case"] = case | {"baseline": case["baseline"] | {"missing": "error"}}
+    elif " is inconclusive: " not in reason:
+        found["stopped"] = reason
+    return record | found
 
 
 def _with_three_effects(note: Content, record: Content) -> list[Content]:

@@ -238,12 +238,14 @@ class Trace:
     loss_envelope: list[float] = field(default_factory=list)
     summaries: dict[str, list[Summary]] = field(default_factory=dict)
     """By kind and tensor, as in `gradient conv1.bias`."""
-    all_kinds: bool = True
-    """False in format 1, which summarised only gradients, updates and optimizer state."""
-    folded: bool = False
-    """Whether the digests cover large tensors that were folded first, as none were before format 3."""
-    unfolded: list[str] = field(default_factory=list)
-    """The digests without that, if an older baseline needed them."""
+    inputs: dict[int, list[str]] = field(default_factory=dict)
+    """By rank and step, a short digest of the data."""
+    hashing: str = "whole"
+    """How the digests were made, such as with large tensors `folded` first. Only those made alike are compared."""
+    masks: Literal["seeded", "recorded", "off"] = "seeded"
+    """Of dropout: any that there are follow from the seed, the ranks' were handed on, or it was off where they are."""
+    unwatched: list[str] = field(default_factory=list)
+    """The kinds that nobody looked for. That it has no summary of one says nothing about the run."""
 
 
 class Scatter(NamedTuple):
@@ -304,6 +306,19 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
+class Absence:
+    """Why a case has no baseline."""
+
+    why: str = "there is no baseline"
+    new: bool = False
+    """The other version lacks the case, so no baseline is owed."""
+
+    @classmethod
+    def in_other(cls, cause: object) -> Absence:
+        return cls(f"the case is new: in the other version, {cause}", new=True)
+
+
+@dataclass(frozen=True)
 class Record:
     case: Case
     build: Build
@@ -322,8 +337,6 @@ class Record:
     """What the ranks had replaced or wrapped in Paddle, by purpose: a shim's name, or `capture`."""
     rewrites: list[Rewrite] = field(default_factory=list)
     trace: Trace = Trace()
-    without_dropout: Trace | None = None
-    """Of another launch, for a baseline that was recorded with dropout off."""
     single_losses: list[float] = field(default_factory=list)
     """Mean losses of one free-running process."""
     resumed: Resumed | None = None
@@ -334,7 +347,19 @@ class Record:
     spread: dict[str, list[Scatter]] = field(default_factory=dict)
     """If it did not, how the launches scattered: by series, as in `loss 0` or `gradient`."""
     other_limits: dict[str, Any] | None = None
-    """The limits and switches that the other version gives this case, by config key."""
+    """The policy that was agreed before this change, by config key: the other version's, or a new baseline file's."""
+    own_limits: dict[str, Any] = field(default_factory=dict)
+    """Where the case's own policy is looser than the one that holds, which is in `case`."""
+    typed: tuple[str, ...] = ()
+    """The keys of the policy that were typed on the command line, and so are not the change's doing."""
+    absence: Absence = Absence()
+    """Why there was no baseline, if there was none."""
+    other_absence: Absence | None = None
+    """Why the other version was not compared with, if that was asked for."""
+    stopped: str = ""
+    """Why the case cannot pass, whatever the checks found: its job was cut short, or its launches met."""
+    written: list[str] = field(default_factory=list)
+    """The files that the verified launch wrote or removed."""
     reruns: list[list[Rank]] = field(default_factory=list)
     """Launches made to confirm a straggler."""
     timed: Timed = Timed()

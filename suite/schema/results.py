@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from suite.errors import UsageError
-from suite.schema import storage
+from suite.schema import migrations, storage
 from suite.schema.baseline import Baseline
 from suite.schema.record import Record
 from suite.schema.verdict import CaseVerdict
@@ -74,7 +74,10 @@ class CaseFolder:
         return self._load(Result)
 
     def record(self) -> Record | None:
-        record = self._load(Record)
+        def with_result(content: storage.Content) -> storage.Content:
+            return migrations.with_result(content, storage.plain(result)) if (result := self.result()) else content
+
+        record = self._load(Record, with_result)
         if record and not _plausible(record):
             raise UsageError(f"{self._name(Record)} is damaged: a count or a step time is impossible.")
         return record
@@ -91,8 +94,9 @@ class CaseFolder:
         except (ArithmeticError, LookupError, ValueError) as error:
             raise UsageError(f"{self._name(Record)} is damaged: its values do not fit together ({error!r}).") from None
 
-    def _load(self, kind: type[T]) -> T | None:
-        return storage.load(self._file(kind), kind, name=self._name(kind)) if self._file(kind).exists() else None
+    def _load(self, kind: type[T], *complete: Callable[[storage.Content], storage.Content]) -> T | None:
+        file = self._file(kind)
+        return storage.load(file, kind, name=self._name(kind), complete=complete) if file.exists() else None
 
     def _file(self, kind: type) -> Path:
         if kind is Record and (self.path / COMPRESSED_RECORD).exists():

@@ -7,7 +7,7 @@ import gzip
 import json
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import GenericAlias
 from typing import Any, TypeVar, cast
@@ -89,11 +89,17 @@ def _read(path: Path, max_bytes: int, name: str) -> bytes:
 
 
 def load(
-    path: Path, kind: type[T], max_bytes: int = 2**30, name: str = "", damage: Callable[[Content], str] = lambda _: ""
+    path: Path,
+    kind: type[T],
+    max_bytes: int = 2**30,
+    name: str = "",
+    damage: Callable[[Content], str] = lambda _: "",
+    complete: Sequence[Callable[[Content], Content]] = (),
 ) -> T:
     """Read a file, or refuse it by name: its path, unless that of a temporary copy would say nothing.
 
-    `damage` may object to the content as it was written, before any migration.
+    `damage` may object to the content as it was written, before any migration. `complete` are further steps of
+    migration, for an older file whose neighbours hold a part of it.
     """
     name = name or str(path)
     try:
@@ -105,7 +111,8 @@ def load(
             raise UsageError(f"{name} has format {version}, newer than this suite's {newest(kind)}. Upgrade the suite.")
         if objection := damage(content):
             raise UsageError(f"{name} is damaged: {objection}.")
-        for migrate in MIGRATIONS.get(kind.__name__, [])[version - 1 :]:
+        steps = MIGRATIONS.get(kind.__name__, [])[version - 1 :]
+        for migrate in [*steps, *complete] if steps else ():
             try:
                 content = migrate(content)
             except (LookupError, TypeError, AttributeError, ValueError) as error:

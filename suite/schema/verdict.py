@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from suite.schema.case import Case
 from suite.trace.site import Site
 
 Status = Literal["pass", "fail", "inconclusive", "skipped"]
@@ -13,7 +14,13 @@ Outcome = Literal["pass", "fail", "error", "unsupported"]
 WAIVABLE = frozenset({"drift", "step_time", "memory"})
 """Failures that promoting a run accepts."""
 ADVISORY = WAIVABLE | {"straggler"}
-"""Checks that do not block when they are inconclusive. All others judge correctness."""
+"""Checks of change and cost. All others judge correctness, and a case cannot pass while one is inconclusive."""
+CHECKS = (
+    *("completion", "data", "finite", "loss", "reduction", "gradients", "buffers", "update", "replicas", "inference"),
+    *("rewrite", "resume", *sorted(ADVISORY)),
+)
+RUN_ID = "RUN_ID"
+"""Stands in a remedy's commands until the store has given the run its ID."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,10 @@ class Finding:
     layer: str | None = None
     """The first sublayer that differs, by its name in the one-rank model. The case's first failure carries it."""
     site: Site | None = None
+
+    @property
+    def correctness(self) -> bool:
+        return self.check not in ADVISORY
 
 
 @dataclass(frozen=True)
@@ -79,6 +90,19 @@ class CaseVerdict:
     """The checks of correctness that did not run, each with the reason."""
     warnings: list[str] = field(default_factory=list)
     """What makes a pass mean less, such as a limit that was loosened. Reports put these right under the verdict."""
+    accepted: list[str] = field(default_factory=list)
+    """The inconclusive checks that `accept` names."""
+    remedy: list[str] = field(default_factory=list)
+    """How to get a blocked case through on purpose: sentences that end in a colon, each with its lines to type."""
+
+    @classmethod
+    def of(cls, case: Case) -> CaseVerdict:
+        """Of a case that has not been judged."""
+        return cls(case.model.name, case.strategy.name, case.world_size, case.device, "error", "")
+
+    def stored_as(self, run_id: str | None) -> CaseVerdict:
+        remedy = [line.replace(self.run_id or RUN_ID, run_id or RUN_ID) for line in self.remedy]
+        return replace(self, run_id=run_id, remedy=remedy)
 
     @property
     def title(self) -> str:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from suite.checks import policy
 from suite.checks.drift import packing
 from suite.errors import UsageError
 from suite.schema import storage
@@ -121,5 +122,5 @@ def _laid_out(value: Any, depth: int = 1) -> str:
 def _says_the_same(old: Baseline, new: Baseline) -> bool:
     same_numbers = (old.trace.digests, old.trace.losses) == (new.trace.digests, new.trace.losses)
     nothing_new = new.trace.summaries.keys() <= {*old.trace.summaries, *packing.labels(old.packed)}
-    same_limits = not old.limits or old.limits == new.limits
+    same_limits = policy.DEFAULTS | old.limits == new.limits
     return same_numbers and nothing_new and same_limits and (old.origin.run_id == new.origin.run_id or not new.waived)

@@ -14,7 +14,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from suite.checks import baselines
+from suite.checks import baselines, outcome
 from suite.errors import UsageError
 from suite.schema.baseline import Baseline
 from suite.schema.record import Record
@@ -82,7 +82,7 @@ def promotable(store: Store, run: Any) -> Record:
     """The run's record, or an error that says why it can never be a baseline."""
     _require_finished(run)
     with store.record(run) as record:
-        if record and not (objection := baselines.objection(record)):
+        if record and not (objection := outcome.objection(record)):
             return record
     why = objection if record else "it has no record of any training."
     raise UsageError(f"Run {run.info.run_id} cannot be a baseline: {why}")

@@ -14,7 +14,7 @@ from typing import Any
 import yaml
 from mlflow.entities import Metric, Param, RunTag
 
-from suite.checks import baselines
+from suite.checks import outcome
 from suite.report import description, sides, wording
 from suite.schema import storage
 from suite.schema.baseline import RECORDED, Baseline
@@ -76,7 +76,7 @@ def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
     run_id = _create(store, verdict.title, {PARENT: parent, "suite.kind": "case", NUMBER: folder.path.name}, started)
     stored = baseline and store.find(baseline.origin.run_id)
     link = links.case(store, run_id, record, baseline, stored)
-    verdict = replace(verdict, run_id=run_id, link=links.root(store) + link)
+    verdict = replace(verdict.stored_as(run_id), link=links.root(store) + link)
     first = bool(result.promote and record and _is_first(store, record))
     if result.promote:
         notes = [note for note in verdict.notes if note not in (RECORDED, NOT_RECORDED)]
@@ -138,7 +138,7 @@ def _tag(store: Store, run_id: str, tags: dict[str, str]) -> None:
 def _is_first(store: Store, record: Record) -> bool:
     """A run that could not reach the store found no baseline there, and must not displace one that it never met."""
     existing = promotions.choose(store, record.settings, record.hardware, record.case.tree.workdir)
-    return existing is None and baselines.objection(record) is None
+    return existing is None and outcome.objection(record) is None
 
 
 def _points(

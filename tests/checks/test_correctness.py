@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from suite import checks
 from suite.checks import data
+from suite.checks.outcome import decide
 from suite.schema import storage
 from suite.schema.record import Arithmetic, Divergence, Effect, Failure, Note, Resumed, Rewrite, Setup, Traits
 from tests.records import STEPS, baseline_of, comparison, healthy, with_comparison, with_step, with_steps
@@ -20,7 +21,7 @@ def first(record, check=None):
 
 
 def outcome(record):
-    return checks.outcome(checks.judge(record, None))[0]
+    return decide(record, None).status
 
 
 def where(finding):
@@ -141,7 +142,8 @@ def test_a_collective_in_the_loss_is_named_and_is_no_failure():
 
 
 def test_resume_and_rewrite_can_fail():
-    assert where(first(healthy(resumed=Resumed(5, [(5, 1, "moment1", "w")])))) == ("resume", "fail", 5, 1, "w")
+    resumed = healthy("verify.resume=true", resumed=Resumed(5, [(5, 1, "moment1", "w")]))
+    assert where(first(resumed)) == ("resume", "fail", 5, 1, "w")
     assert first(healthy(rewrites=[Rewrite("recompute", "operators", 0, 0)])).check == "rewrite"
 
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from suite.checks import drift
-from suite.checks.drift import bits, kinds
+from suite.checks.drift import kinds
 from suite.schema.record import Summary
 from suite.trace.arrays import sketch
-from tests.records import STEPS, baseline_of, healthy, with_step
+from tests.records import STEPS, baseline_of, healthy
 from tests.traces import LAST, SUMMARISED, Run, verdict, warned
 
 
@@ -33,23 +33,21 @@ def test_the_same_bits_are_identical():
 
 
 def folded(**trace):
-    return healthy(trace=replace(healthy().trace, digests=["folded"] * STEPS, folded=True, **trace))
+    return healthy(trace=replace(healthy().trace, digests=["folded"] * STEPS, hashing="folded", **trace))
 
 
-def test_a_baseline_from_before_folding_is_compared_by_its_own_digests():
-    old, whole = baseline_of(healthy()), healthy().trace.digests
-    assert drift.check(folded(unfolded=whole), old)[0].brief == "identical"
-    assert not drift.uncompared(folded(unfolded=whole), old)
-    moved = folded(unfolded=[*whole[:2], *["other"] * (STEPS - 2)])
-    assert drift.check(moved, old)[0].brief != "identical"
-    assert bits.first_difference(moved.trace, old.trace) == 2
+def test_a_baseline_made_with_dropout_off_cannot_judge_a_run_that_has_dropout():
+    old = baseline_of(healthy(trace=replace(healthy().trace, masks="off")))
+    assert judged(old, losses=losses(0.1, range(STEPS)), masks="recorded").status == "skipped"
+    assert judged(old, losses=losses(0.1, range(STEPS))).status == "fail"
+    assert judged(losses=losses(0.1, range(STEPS)), masks="recorded").status == "fail"
 
 
 def test_digests_that_were_made_another_way_are_neither_identical_nor_a_change():
     old = baseline_of(healthy())
     assert drift.check(folded(), old)[0].status == "pass"
     assert drift.check(folded(), old)[0].brief == "same losses"
-    assert drift.uncompared(folded(), old) == bits.UNCOMPARED
+    assert drift.RECORD_AGAIN in drift.uncompared(folded(), old)
     assert drift.check(folded(summaries=summaries(3, norm=1.5)), old)[0].status == "fail"
 
 
@@ -118,8 +116,8 @@ def test_a_running_mean_that_follows_a_noisy_bias_is_no_change():
     assert verdict(old.scaled("buffer", 1.1, start=3, other_bits=3), old).step == 4
 
 
-class TestAgainstFormat1:
-    old, new = Run(all_kinds=False), Run().with_("buffer norm._variance", "learning rate Adam")
+class TestAgainstABaselineWithoutBuffers:
+    old, new = Run(unwatched=("buffer",)), Run().with_("buffer norm._variance", "learning rate Adam")
 
     def test_unchanged_code_is_identical_without_a_warning(self):
         assert (verdict(self.new, self.old).brief, warned(self.new, self.old)) == ("identical", "")
@@ -127,16 +125,16 @@ class TestAgainstFormat1:
     def test_a_change_in_buffers_alone_fails(self):
         finding = verdict(self.new.other_bits(0), self.old)
         assert finding.status == "fail"
-        assert "a buffer probably differs" in finding.message
+        assert "a tensor has other bits" in finding.message
 
     def test_rounding_passes_and_says_what_it_could_not_see(self):
         assert verdict(self.new.rounded(), self.old).brief == "rounding only"
-        assert "did not compare buffers" in warned(self.new.rounded(), self.old)
+        assert "did not compare new buffers" in warned(self.new.rounded(), self.old)
 
     def test_what_lies_beside_training_is_identical_and_said_to_be_uncompared(self):
         new = self.new.with_("saved model.pdparams")
         assert verdict(new, self.old).brief == "identical"
-        assert "did not compare saved objects" in warned(new, self.old)
+        assert "did not compare new saved objects" in warned(new, self.old)
 
 
 @pytest.mark.parametrize("perturbed_run", [False, True])
@@ -189,11 +187,14 @@ def test_the_headline_is_the_earliest_thing_in_the_step(scaled, words):
 def test_other_data_leads_only_where_it_begins():
     record = Run().scaled("loss", 1.1, start=3, other_bits=3).record()
     baseline = baseline_of(Run().record())
-    assert (
-        "rank 1 was fed other data, and the loss"
-        in drift.check(with_step(record, 1, 3, inputs="x"), baseline)[0].message
-    )
-    assert "data" not in drift.check(with_step(record, 1, 0, inputs="x"), baseline)[0].message
+
+    def fed_otherwise(step):
+        inputs = {1: ["x" if number == step else "same" for number in range(STEPS)]}
+        return replace(record, trace=replace(record.trace, inputs=inputs))
+
+    baseline = replace(baseline, trace=replace(baseline.trace, inputs=fed_otherwise(None).trace.inputs))
+    assert "rank 1 was fed other data, and the loss" in drift.check(fed_otherwise(3), baseline)[0].message
+    assert "data" not in drift.check(fed_otherwise(0), baseline)[0].message
 
 
 @pytest.mark.parametrize(

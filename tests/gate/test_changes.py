@@ -66,6 +66,6 @@ def test_a_late_change_fails_at_its_step(cases):
     assert finding(cases["late"], "drift")["step"] == 16
 
 
-def test_a_pass_says_what_was_loosened_and_what_did_not_run(cases):
+def test_a_pass_says_what_was_loosened_in_vain_and_what_did_not_run(cases):
     assert any("by 1,000%" in each for each in cases["rounding"]["warnings"])
     assert "resume" in cases["rounding"]["unchecked"]

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from markdown_it import MarkdownIt
 
+from suite.checks import outcome
 from suite.report import description, html, junit, markdown, terminal
 from suite.schema.results import CaseFolder
 from suite.schema.verdict import CaseVerdict, Finding
@@ -30,6 +31,7 @@ ONE_CAUSE = [
 
 
 def case(status="pass", findings=PASSED, model="mnist_cnn", **fields):
+    fields = {"unchecked": outcome.unchecked(findings)} | fields
     return CaseVerdict(model, "data_parallel", 2, "cpu", status, "suite run", findings=findings, **fields)
 
 

@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from suite.checks import charted
-from suite.gate import job
+from suite.checks import charted, outcome
 from suite.report import html, plots
 from suite.report.charts import Chart, Curve
 from suite.report.grid import MOST_COLUMNS, MOST_ROWS, Grid
@@ -47,7 +46,7 @@ def baseline():
 
 
 def judged(record):
-    return job.judged(job.blank_verdict(record.case, []), record, baseline())
+    return outcome.decide(record, baseline())
 
 
 def page_of(tmp_path, *stored):

@@ -13,9 +13,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from suite import checks
-from suite.checks import baselines, drift
+from suite.checks import baselines, drift, outcome
 from suite.errors import UsageError
-from suite.gate import job
 from suite.report import junit, markdown
 from suite.schema import storage
 from suite.schema.baseline import Baseline
@@ -58,7 +57,7 @@ def mutations(name):
 
 
 def judge_and_report(record, baseline):
-    verdict = Verdict.of([job.judged(job.blank_verdict(RECORD.case, []), record, baseline)], [])
+    verdict = Verdict.of([outcome.decide(record, baseline)], [])
     json.dumps(storage.plain(verdict), allow_nan=False)
     assert verdict.status.upper() in markdown.render(verdict)
     assert "<testcase" in junit.render(verdict)
@@ -69,6 +68,18 @@ def within(old, new):
     if isinstance(old, dict):
         return all(key in new and within(value, new[key]) for key, value in old.items())
     return len(old) == len(new) and all(map(within, old, new)) if isinstance(old, list) else old == new
+
+
+def in_format_3(content):
+    """A record's or a baseline's values under the names that format 3 had for them."""
+    trace = content["trace"]
+    added = {"all_kinds": trace["masks"] != "off", "folded": trace["hashing"].startswith("folded"), "unfolded": []}
+    content = content | {"trace": trace | added, "inputs": trace["inputs"], "without_dropout": None}
+    if setup := content.get("setup"):
+        reference = setup["reference"] | {"twins": setup["reference"]["perturbs"]}
+        traits = setup["traits"] | {"exchanges_unaided": setup["traits"]["script"]}
+        content["setup"] = setup | {"reference": reference, "traits": traits}
+    return content
 
 
 def in_format_1(record):
@@ -104,7 +115,7 @@ def test_later_formats_open_whole(number, kind):
     written = json.loads(path.read_text())
     written.pop("digest", None)  # checked as the file is read
     assert written["format"] == number
-    assert within(written, storage.plain(storage.load(path, kind)))
+    assert within(written, in_format_3(storage.plain(storage.load(path, kind))))
 
 
 def test_a_baseline_of_format_3_fits_its_record():
@@ -112,7 +123,7 @@ def test_a_baseline_of_format_3_fits_its_record():
         CaseFolder(FOLDER.with_name("3")).record(),
         baseline_files.read(FOLDER.with_name("3") / "baseline.json"),
     )
-    assert baseline.trace.folded
+    assert baseline.trace.hashing == "folded"
     assert drift.check(record, baseline)[0].brief == "identical"
 
 
@@ -126,7 +137,7 @@ def test_format_1_is_still_judged():
 @pytest.mark.parametrize(
     ("old", "new", "why"),
     [
-        ('"format": 1', '"format": 4', "has format 4, newer than this suite's 3"),
+        ('"format": 1', '"format": 5', "has format 5, newer than this suite's 4"),
         ('"format": 1', '"format": "1"', "no format number"),
         ('"steps": 4', '"steps": 5', "does not cover its steps"),
         ('"slowdown": null', '"slowdown": {"ratio": Infinity, "against": null}', "out of range"),
@@ -171,7 +182,7 @@ def test_any_record_gives_a_result_or_a_refusal(folder, content):
         with stored.judging():
             record = stored.record()
             judge_and_report(record, BASELINE)
-            if baselines.objection(record) is None:
+            if outcome.objection(record) is None:
                 baselines.baseline(record, Origin("run", "it"))
     except UsageError as refusal:
         assert str(refusal).startswith("record.json of run 0123 ")

@@ -99,11 +99,12 @@ def gated(recorded):
 @pytest.mark.parametrize(
     ("source", "name"), [*(("file", name) for name in UNCHANGED), *(("run", name) for name in FROM_THE_STORE)]
 )
-def test_unchanged_code_is_identical(gated, source, name):
+def test_unchanged_code_passes(gated, source, name):
     case = gated[source, name]
     assert case["status"] == "pass", explained(case)
     assert case["baseline"]["source"] == source
-    assert finding(case, "drift")["brief"] == "identical"
+    identical = finding(case, "drift")["brief"] == "identical"
+    assert identical != ("Record the baseline again" in " ".join(case["warnings"]))
 
 
 def test_a_baseline_made_with_dropout_off_is_to_be_recorded_again(gated):

@@ -7,7 +7,7 @@ from urllib.parse import parse_qs
 
 import pytest
 
-from suite.gate import job
+from suite.checks import outcome
 from suite.schema.results import CaseFolder, Result
 from suite.schema.verdict import Origin
 from suite.store import links, marks, promotions, upload
@@ -26,7 +26,7 @@ def uploaded(store, sweep, number, baseline=None, record=None, **times):
     folder, record = CaseFolder.of(sweep, number), record or records.healthy()
     folder.path.mkdir()
     folder.config.write_text("data: {name: synthetic}")
-    verdict = job.judged(job.blank_verdict(record.case, []), record, baseline)
+    verdict = outcome.decide(record, baseline)
     for value in filter(None, [record, baseline, Result(verdict, **times)]):
         folder.save(value)
     upload.upload_case(store, upload.open_sweep(store, sweep), folder)

@@ -5,14 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 
 from suite.checks.common import complete, thinned
-from suite.checks.drift import bits, causes, differences, dropout, kinds, packing, spread
+from suite.checks.drift import bits, causes, differences, kinds, packing, spread
 from suite.checks.drift.allowance import Allowance, excess, onset
 from suite.checks.drift.differences import Difference
-from suite.schema.baseline import Absence, Baseline
+from suite.schema.baseline import Baseline
 from suite.schema.record import Record
 from suite.schema.verdict import Finding
 
 REMEDY = "Gate with against=, or promote this run, which knows its spread."
+RECORD_AGAIN = "Record the baseline again: promote this run, and export it if you keep files."
+NO_BASELINE = "no baseline"
+UNMEASURED = "a tensor has other bits, and nothing that was measured shows by how much, so it cannot pass as rounding"
 _UNCOMPARED = {
     "buffer": "buffers",
     "extra": "layers that no optimizer owns",
@@ -22,12 +25,29 @@ _UNCOMPARED = {
 }
 
 
-def check(record: Record, baseline: Baseline | None, absence: Absence = Absence()) -> list[Finding]:
+def check(record: Record, baseline: Baseline | None) -> list[Finding]:
     if not complete(record):
         return [Finding("drift", "skipped", "the run did not finish, and shared steps alone prove nothing")]
-    if baseline is None:
-        return [Finding("drift", "skipped", absence.why, brief="new" if absence.new else "no baseline")]
-    name, record = baseline.origin.name, dropout.comparable(record, baseline)
+    found = _against(record, baseline) if baseline else [_absent(record)]
+    if found[0].status != "fail" and (other := record.other_absence) and not other.new:
+        return [Finding("drift", "inconclusive", other.why, brief="not compared")]
+    lacks_dropout = baseline and (baseline.trace.masks, record.trace.masks) == ("off", "recorded")
+    if baseline and lacks_dropout and baseline.settings == record.settings and found[0].status == "fail":
+        message = f"drift compared nothing: the baseline was recorded with dropout off. {RECORD_AGAIN}"
+        return [Finding("drift", "skipped", message, brief="old baseline")]
+    return found
+
+
+def _absent(record: Record) -> Finding:
+    absence = record.absence
+    owed = record.case.baseline.missing == "error" and not absence.new
+    return Finding(
+        "drift", "inconclusive" if owed else "skipped", absence.why, brief="new" if absence.new else NO_BASELINE
+    )
+
+
+def _against(record: Record, baseline: Baseline) -> list[Finding]:
+    name = baseline.origin.name
     if settings := differing(record.settings, baseline.settings):
         return [_changed(f"changed: settings differ from {name}: {', '.join(settings)}")]
     first = bits.first_difference(record.trace, baseline.trace)
@@ -35,11 +55,11 @@ def check(record: Record, baseline: Baseline | None, absence: Absence = Absence(
     if any(each.excess > 1 for each in compared):
         failures = causes.findings(record, baseline, compared)
     elif first is not None and not any(map(_moved, compared)):
-        failures = [_changed(f"changed from {name}: {_unmeasured(record, baseline)}", first)]
+        failures = [_changed(f"changed from {name}: {UNMEASURED}", first)]
     elif any(each.observed for each in compared):
         closest = causes.finding(max(compared, key=lambda each: each.excess))
         return [replace(closest, message=f"rounding only, against {name}", brief="rounding only")]
-    elif not bits.digests(record.trace, baseline.trace):
+    elif not bits.comparable(record.trace, baseline.trace):
         return [Finding("drift", "pass", f"the losses and summaries of {name}", observed=0.0, brief="same losses")]
     else:
         return [Finding("drift", "pass", f"identical to {name}", observed=0.0, brief="identical")]
@@ -55,25 +75,22 @@ def differing(new: dict[str, object], old: dict[str, object]) -> list[str]:
 
 def measured(record: Record, baseline: Baseline) -> list[Finding]:
     """Every loss and tensor at every step that both sides have, within its limit or not."""
-    record = dropout.comparable(record, baseline)
     every = (each for each in _measure(record, baseline, undigested_only=False) if each.observed is not None)
     return [causes.finding(each) for each in every]
 
 
 def uncompared(record: Record, baseline: Baseline) -> str:
     """What a pass could not vouch for, because one side has no summary of it."""
-    new, old = dropout.comparable(record, baseline).trace, baseline.trace
+    new, old = record.trace, baseline.trace
     same_bits = bits.same(new, old)
     if not same_bits and not (new.summaries and (old.summaries or baseline.packed)):
         return "drift compared the losses alone: under verify.reference=none, tensors are not summarised."
     known = {*old.summaries, *packing.labels(baseline.packed)}
     arrived = {kinds.split(label)[0] for label in differences.renamed(new, old).summaries if label not in known}
     lacking = [words for kind, words in _UNCOMPARED.items() if kind in arrived and not (same_bits and kind == "buffer")]
-    if not lacking:
-        return "" if bits.digests(new, old) else bits.UNCOMPARED
-    listed = " or ".join(lacking)
-    said = f"new {listed}" if old.all_kinds else f"{listed}, of which a baseline in format 1 has no summaries"
-    return f"drift did not compare {said}. Promote this run to have them compared."
+    said = [f"drift did not compare new {' or '.join(lacking)}, which the baseline lacks."] if lacking else []
+    said += [] if bits.comparable(new, old) else ["drift did not compare digests, which the baseline made otherwise."]
+    return " ".join([*said, RECORD_AGAIN]) if said else ""
 
 
 def _changed(message: str, step: int | None = None) -> Finding:
@@ -96,13 +113,6 @@ def _measure(record: Record, baseline: Baseline, undigested_only: bool) -> list[
 def _moved(difference: Difference) -> bool:
     """Whether it can account for a digest. A projection alone cannot: another processor rounds that differently."""
     return difference.kind not in kinds.UNDIGESTED and difference.now != difference.then
-
-
-def _unmeasured(record: Record, baseline: Baseline) -> str:
-    buffers = any(label.startswith("buffer ") for label in record.trace.summaries)
-    if buffers and not baseline.trace.all_kinds:
-        return "a buffer probably differs: the digests do, and the baseline's older format has no measure of buffers"
-    return "a tensor has other bits, and nothing that was measured shows by how much, so it cannot pass as rounding"
 
 
 def _unrepeatable(

@@ -19,7 +19,7 @@ GROWTH, WIDEST = 2, 0.05
 
 def onset(new: Trace, old: Trace) -> int:
     """The step from which training can have amplified a difference. One in a buffer alone does not feed back."""
-    if (first := bits.first_difference(new, old) if bits.digests(new, old) else 0) is None:
+    if (first := bits.first_difference(new, old) if bits.comparable(new, old) else 0) is None:
         return len(old.digests)
     same: defaultdict[int, list[bool]] = defaultdict(list)
     for label, summaries in old.summaries.items():

@@ -21,11 +21,6 @@ _MEASURES = {
 }
 
 
-def inputs(record: Record) -> dict[int, list[str]]:
-    """By rank and step, a short digest of the data."""
-    return {number: [step.inputs[:8] for step in rank.steps] for number, rank in enumerate(record.ranks)}
-
-
 def findings(record: Record, baseline: Baseline, measured: list[Difference]) -> list[Finding]:
     """Of the differences that are beyond their limits, of which there is at least one."""
     failures = sorted(
@@ -99,4 +94,6 @@ def _fed_otherwise(record: Record, baseline: Baseline, step: int) -> list[int]:
         pairs = enumerate(zip(ours, theirs, strict=False))
         return next((number for number, (now, then) in pairs if now and then and now != then), None)
 
-    return [rank for rank, ours in inputs(record).items() if first(ours, baseline.inputs.get(rank, [])) == step]
+    return [
+        rank for rank, ours in record.trace.inputs.items() if first(ours, baseline.trace.inputs.get(rank, [])) == step
+    ]

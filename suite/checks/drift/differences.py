@@ -70,7 +70,7 @@ def presence(record: Record, new: Trace, old: Trace) -> Iterator[Difference]:
             lost = [each.step for each in summaries if each.step in steps and label not in new.summaries]
         if lost and name not in noise:
             yield Difference(kind, name, lost[0], "gone")
-    for label, summaries in new.summaries.items() if old.summaries and old.all_kinds else ():
+    for label, summaries in new.summaries.items() if old.summaries and "buffer" not in old.unwatched else ():
         if label not in old.summaries and label.startswith("buffer ") and summaries:
             yield Difference(*kinds.split(label), summaries[0].step, "new")
 

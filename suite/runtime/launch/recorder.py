@@ -45,8 +45,7 @@ class Recorder:
         """Timed ranks that wait for their turn."""
         self._positions = [Position() for _ in ranks]
         self._step_digests: list[str] = []
-        self._unfolded: list[str] = []
-        self._folded = False
+        self._folded = self._drew = False
         self._divergences: list[Divergence] = []
         self._replicated = self._compared = self._streamed = 0
         self._comparisons = Retention(Tolerance(task.case.precision, task.setup.arithmetic))
@@ -107,9 +106,9 @@ class Recorder:
         if digests.step >= 0:
             ranks = [by_rank[number] for number in range(case.world_size)]
             self._folded |= any(each.folded for each in ranks)
-            self._step_digests.append(fingerprint([_digested(each, {}) for each in ranks]))
-            if self._task.unfolded:
-                self._unfolded.append(fingerprint([_digested(each, each.unfolded) for each in ranks]))
+            self._drew |= any(each.drew for each in ranks)
+            # Without names, so that renaming a layer is no change.
+            self._step_digests.append(fingerprint([sorted(d for _, d in each.tensors.values()) for each in ranks]))
         if not (case.verify.resume and digests.step >= case.resume_step):
             del self.digests[digests.step]
 
@@ -164,19 +163,11 @@ class Recorder:
                 norm, first, second = (_rounded(value, 12) for value in sketch[:3])
                 summaries[label].append(Summary(step, norm, first, second, _rounded(strayed, 2)))
         reported = {rank: values for rank, values in losses.items() if values}
-        trace = Trace(self._step_digests, reported, envelope, dict(summaries))
-        return replace(trace, folded=True, unfolded=self._unfolded) if self._folded else trace
-
-
-def _digested(digests: Digests, instead: dict[tuple[str, str], str]) -> list[str]:
-    """Without names, so that renaming a layer is no change.
-
-    A script's learning rates, which have names, are left out: format 1's baselines were made without them.
-    """
-    covered = (
-        (key, value) for key, (_, value) in digests.tensors.items() if not (key[0] == "learning rate" and key[1])
-    )
-    return sorted(instead.get(key, value) for key, value in covered)
+        inputs = {number: [step.inputs[:8] for step in steps] for number, steps in enumerate(self.steps)}
+        trace = Trace(self._step_digests, reported, envelope, dict(summaries), inputs)
+        return replace(
+            trace, hashing="folded" if self._folded else "whole", masks="recorded" if self._drew else "seeded"
+        )
 
 
 def _apart(sketch: tuple[float, ...], other: tuple[float, ...]) -> float:

@@ -96,13 +96,13 @@ class Symptom:
     def answer(self, case: CaseVerdict) -> Answer:
         """`good` takes evidence: a case that was never checked for this symptom is skipped."""
         check = next((check for check in ADVISORY if KINDS[check] == self.kind), None)
-        fault = next((each for each in wording.headlines(case) if each.check not in ADVISORY), None)
+        fault = next((each for each in wording.headlines(case) if each.correctness), None)
         if fault and Symptom.of(fault) == self:
             return Answer("bad", describe(fault), case)
         if fault:
             return Answer("skip", f"it fails in another way: {describe(fault)}", case)
         if check is None:
-            undecided = [each for each in case.findings if each.status == "inconclusive" and each.check not in ADVISORY]
+            undecided = [each for each in case.findings if each.status == "inconclusive" and each.correctness]
             return Answer("skip", describe(undecided[0]), case) if undecided else Answer("good", "correct", case)
         if why := uncompared(case):
             return Answer("skip", why, case)
@@ -116,7 +116,7 @@ def symptoms(case: CaseVerdict) -> list[Symptom]:
     """The ways in which a case fails, causes only, the gravest first."""
     order = list(KINDS)
     causes = sorted(wording.headlines(case), key=lambda each: order.index(each.check) if each.check in ADVISORY else 0)
-    return [Symptom.of(each) for each in causes if each.check not in ADVISORY or not uncompared(case)]
+    return [Symptom.of(each) for each in causes if each.correctness or not uncompared(case)]
 
 
 def uncompared(case: CaseVerdict) -> str:

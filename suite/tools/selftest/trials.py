@@ -11,7 +11,7 @@ import yaml
 from suite.config.composer import Composer
 from suite.config.overrides import key_of
 from suite.schema.case import Case
-from suite.schema.verdict import ADVISORY, CaseVerdict, Finding
+from suite.schema.verdict import CaseVerdict, Finding
 
 UPSTREAM_LIMIT = 1e-5
 """Paddle's harness passes a run whose mean losses are this close to one process's."""
@@ -97,7 +97,7 @@ def score(trial: Trial, faulty: CaseVerdict, control: CaseVerdict) -> Row:
     # Upstream's harness also notices a rank that dies or hangs, and a loss that is not a number.
     obvious = any(each.check == "completion" or (each.check == "finite" and each.tensor is None) for each in failures)
     by_loss = obvious or (None if faulty.loss_gap is None else faulty.loss_gap > UPSTREAM_LIMIT)
-    wanted = [each for each in failures if (each.check == trial.check if trial.check else each.check not in ADVISORY)]
+    wanted = [each for each in failures if (each.check == trial.check if trial.check else each.correctness)]
     if wanted:
         assert trial.faulty[0].fault
         begins = trial.faulty[0].fault.options["step"]

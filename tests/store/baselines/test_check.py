@@ -42,11 +42,11 @@ def test_any_correct_run_can_be_named_as_the_baseline(stocked, runs):
 def test_a_baseline_under_other_settings_is_not_compared(stocked, runs):
     done = check(stocked, runs.other_lr, "--baseline", runs.good)
     assert done.status == 3, done
-    assert finding(done.case, "drift")["status"] == "skipped"
+    assert finding(done.case, "drift")["status"] == "inconclusive"
     assert done.case["reason"].endswith("other settings: optimizer.lr is 0.002, was 0.001")
 
 
-@pytest.mark.parametrize(("text", "why"), [("{", "is damaged"), ('{"format": 4}', "has format 4")])
+@pytest.mark.parametrize(("text", "why"), [("{", "is damaged"), ('{"format": 99}', "has format 99")])
 def test_a_record_that_cannot_be_read_is_refused_by_name(stocked, runs, text, why):
     promote(stocked, runs.good)
     (artifacts(stocked, runs.good) / "record.json").write_text(text)

@@ -69,7 +69,7 @@ def test_a_small_file_keeps_every_number(tmp_path):
         ("1e-06]", "1.0]"),
         ('"peak_memory": 3', '"peak_memory": 9'),
         ('"digest"', '"gone"'),
-        ('"format": 3', '"format": 1'),
+        ('"format": 4', '"format": 1'),
     ],
 )
 def test_a_file_whose_numbers_were_edited_is_refused_by_name(tmp_path, old, new):

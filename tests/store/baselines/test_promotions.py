@@ -135,7 +135,7 @@ def test_export_of_nothing_is_an_error(stocked):
     assert (done.status, done.stderr) == (3, "suite: No run has been promoted, so there is nothing to export.\n")
 
 
-@pytest.mark.parametrize(("text", "why"), [("<<<<<<< HEAD", "is damaged"), ('{"format": 4}', "Upgrade the suite")])
+@pytest.mark.parametrize(("text", "why"), [("<<<<<<< HEAD", "is damaged"), ('{"format": 99}', "Upgrade the suite")])
 def test_export_never_overwrites_a_file_that_it_cannot_read(stocked, runs, text, why):
     promote(stocked, runs.good)
     export(stocked)

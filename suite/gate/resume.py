@@ -1,0 +1,103 @@
+"""A launch that starts again from a checkpoint, and how it differs from the unbroken one."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterator
+from dataclasses import replace
+
+from suite.checks import resumption
+from suite.checks.common import complete
+from suite.config.resizing import resized
+from suite.errors import UsageError
+from suite.gate.verify import Finished, launched
+from suite.gate.version import Machine, inspect
+from suite.runtime.launch.recorder import Recorder
+from suite.schema.record import Effect, Note, Record, Resumed
+
+Difference = tuple[int, int, str, str]
+MOST = resumption.MOST_LISTED
+
+
+def resumed(record: Record, unbroken: Finished | None, machine: Machine) -> Record:
+    if not (unbroken and record.case.verify.resume and complete(record)):
+        return record
+    if any(unbroken.recorder.checkpoints.values()):
+        return (_on_other_ranks if record.case.verify.resume_world_size else _of_model)(record, unbroken, machine)
+    if unbroken.recorder.marks and not record.noted(Effect.UNVERIFIED, "resume"):
+        return _of_script(record, unbroken, machine)
+    return record
+
+
+def _unverified(record: Record, why: str) -> Record:
+    return replace(record, notes=[*record.notes, Note(Effect.UNVERIFIED, why, ("resume",))])
+
+
+def _of_model(record: Record, unbroken: Finished, machine: Machine) -> Record:
+    """It must go on with the same bits."""
+    start, order = record.case.resume_step, {"learning rate": 0, "gradient": 1, "weight": 3}
+    again = launched(unbroken.version, machine, "resumed", ["rank"], unbroken.recorder.checkpoints)
+    found: list[Difference] = []
+    for step in range(start, record.case.steps) if not again.launch.failure else ():
+        for rank, digests in sorted(unbroken.recorder.digests[step].items()):
+            then, now = digests.tensors, again.recorder.digests[step][rank].tensors
+            found += [(step, rank, *key) for key in then | now if then.get(key) != now.get(key)]
+        if found:
+            break
+    found.sort(key=lambda difference: order.get(difference[2], 2))
+    return replace(record, resumed=Resumed(start, found[:MOST], again.launch.failure))
+
+
+def _of_script(record: Record, unbroken: Finished, machine: Machine) -> Record:
+    """The script loads its own checkpoint, whichever step that is from, and is stopped after one update."""
+    ranks = range(record.case.world_size)
+    whole = {step: marks for step, marks in sorted(unbroken.recorder.marks.items()) if len(marks) == len(ranks)}
+    saves = {step: sum(mark.saves for mark in marks.values()) for step, marks in whole.items()}
+    saved_before = min(step for step, count in saves.items() if count == max(saves.values()))
+    if not saved_before and not (machine.sandboxes and machine.sandboxes.writes.written):
+        return _unverified(record, "the script saved no checkpoint. Raise steps, or have it save sooner")
+    again = launched(unbroken.version, machine, "resumed", ["rank"])
+    if again.launch.failure:
+        return replace(record, resumed=Resumed(saved_before, failure=again.launch.failure))
+    if len(first := again.recorder.marks[0]) < len(ranks):
+        return _unverified(record, "with model.resume_args the script took no step. Leave it some to take")
+    then = {step: [marks[rank].digests for rank in ranks] for step, marks in whole.items()}
+    found, notes = resumption.compare(then, [first[rank].digests for rank in ranks], saved_before)
+    return replace(record, resumed=found, notes=[*record.notes, *notes])
+
+
+def _on_other_ranks(record: Record, unbroken: Finished, machine: Machine) -> Record:
+    """It rounds otherwise, so it must load the same bits, and then only keep its data and its schedule."""
+    case, start = resized(record.case), record.case.resume_step
+    try:
+        version = inspect(case, machine.servers, machine.sandboxes)
+        obstacle = version.failure.message if version.failure else version.inspected.unsupported
+    except UsageError as error:
+        obstacle = str(error)
+    if obstacle:
+        return _unverified(record, f"the case cannot run on {case.world_size} ranks. {obstacle}")
+    everything = dict.fromkeys(range(case.world_size), pickle.dumps(list(unbroken.recorder.checkpoints.values())))
+    again = launched(version, machine, "resumed", ["rank"], everything)
+    if again.launch.failure:
+        return replace(record, resumed=Resumed(start, failure=again.launch.failure))
+    found = [(start, rank, *tensor) for rank, tensors in sorted(again.recorder.lost.items()) for tensor in tensors]
+    found += sorted(_astray(unbroken.recorder, again.recorder, again.record()), key=lambda difference: difference[0])
+    return replace(record, resumed=Resumed(start, [each for each in found if each[0] == found[0][0]][:MOST]))
+
+
+def _astray(unbroken: Recorder, resumed: Recorder, record: Record) -> Iterator[Difference]:
+    for by_rank in zip(*resumed.steps, strict=True):
+        step, rate = by_rank[0].step, ("learning rate", "")
+        unread = {sample for steps in unbroken.steps for sample in steps[step].samples or ()}
+        leaders = {rank.position.shard: number for number, rank in reversed(list(enumerate(record.ranks)))}
+        for rank in sorted(leaders.values()):
+            read = set(by_rank[rank].samples or ())
+            yield from [] if read <= unread else [(step, rank, "place in the data", "")]
+            unread -= read
+        yield from [(step, 0, "place in the data", "")] if unread else []
+        for rank, digests in sorted(resumed.digests[step].items()):
+            if digests.tensors.get(rate) != unbroken.digests[step][0].tensors.get(rate):
+                yield step, rank, rate[0], rate[1]
+            if not by_rank[rank].overflow:
+                yield from ((step, rank, kind, name) for kind, name in by_rank[rank].non_finite)
+    yield from ((each.step, each.groups[-1][0], each.kind, each.tensor) for each in record.divergences)
