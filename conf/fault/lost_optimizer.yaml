@@ -1,6 +1,6 @@
 # @package _global_
 fault:
-  _target_: suite.tools.faults.update.LostOnResume
+  _target_: suite.tools.faults.resume.LostOnResume
   enabled: true
   step: ${suite.half:${steps}}
   selftest:

@@ -4,7 +4,7 @@ defaults:
   - override /strategy: tensor_parallel
 
 fault:
-  _target_: suite.tools.faults.resharding.MisplacedShard
+  _target_: suite.tools.faults.resume.MisplacedShard
   enabled: true
   step: ${suite.half:${steps}}
   selftest:

@@ -4,7 +4,7 @@ defaults:
   - override /strategy: data_parallel
 
 fault:
-  _target_: suite.tools.faults.resharding.WrongPlaceInData
+  _target_: suite.tools.faults.resume.WrongPlaceInData
   enabled: true
   step: ${suite.half:${steps}}
   selftest:

@@ -1,4 +1,4 @@
-_target_: suite.programs.${suite.if:${.to_static},semi_auto_static.SemiAutoStatic,semi_auto.SemiAuto}
+_target_: suite.programs.strategies.semi_auto.${suite.if:${.to_static},SemiAutoStatic,SemiAuto}
 dp: 1
 mp: ${suite.rest:${world_size},${.dp}}
 stage: 0 # what shard_optimizer cuts along dp: 1 the optimizer's state, 2 gradients too, 3 weights too

@@ -10,9 +10,9 @@ from suite.devices.virtual import plugin
 
 ranks, script = sys.argv[1:]
 if "PADDLE_TRAINER_ID" in os.environ:
-    from suite.devices import local
+    from suite.devices.virtual import like_gpu
 
-    local.supply_virtual()
+    like_gpu.supply()
     runpy.run_path(script, run_name="__main__")
 else:
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -17,7 +17,7 @@ NAMES = (
     *("all_reduce", "all_gather", "all_gather_object", "broadcast", "reduce", "reduce_scatter"),
     *("alltoall", "alltoall_single"),
 )
-NOT_THE_MODEL = "paddle.", "suite.compat.", "suite.devices.", "suite.programs.", "suite.faults."
+NOT_THE_MODEL = "paddle.", "suite.shims.", "suite.devices.", "suite.programs.", "suite.tools.faults."
 
 
 def watch(patches: Patches, report: Callable[[str], None]) -> None:

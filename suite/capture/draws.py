@@ -13,6 +13,7 @@ from paddle.distributed.fleet import meta_parallel
 
 from suite.capture import layers
 from suite.capture.random_kernels import Dropout, RandomTaps, generator_kept, output
+from suite.devices.survey import PADDLE_2
 from suite.patches import Function, Patches
 from suite.schema.record import Effect, Note
 from suite.trace.steps import OUTSIDE, Draw
@@ -67,7 +68,7 @@ class DrawRecorder(RandomTaps[Draw]):
 
     def fused(self, kernel: str, x: paddle.Tensor, run: Callable[[], Any]) -> Any:
         # cuDNN has a generator of its own, and Paddle 2 does not pickle all of its state.
-        if not (kernel == "rnn" and x.place.is_gpu_place()) and not paddle.__version__.startswith("2."):
+        if not (kernel == "rnn" and x.place.is_gpu_place()) and not PADDLE_2:
             self._add(Draw(kernel, tuple(x.shape), "state", pickle.dumps(paddle.get_rng_state())))
         return run()
 

@@ -74,11 +74,8 @@ class Holdings:
         ranges = {name: spans[each._rank] for each in wrappers for name, spans in each._param2buffer.items()}
         for name, weight in named.items():
             if weight.name in ranges and weight.fw_storage is not None:
-                yield (
-                    weight,
-                    weight.fw_storage,
-                    _stretch(name, weight, ranges[weight.name][0], ranges[weight.name][1], at=0),
-                )
+                start, stop = ranges[weight.name]
+                yield weight, weight.fw_storage, _stretch(name, weight, start, stop, at=0)
             else:
                 yield weight, weight, Part(name, groups.placements(weight))
 

@@ -73,7 +73,7 @@ class Lines:
             return LIBRARY, installed[1]
         if path.is_relative_to(MACHINERY[1]):
             return None
-        for spelling in path, given.parent.resolve() / given.name:  # in a view, a file may be a link to the real one
+        for spelling in path, given.parent.resolve() / given.name:  # in a sandbox, a file may be a link to the real one
             with contextlib.suppress(ValueError):
                 return USER, str(spelling.relative_to(self._root))
         return USER, str(path)

@@ -6,9 +6,7 @@ import contextlib
 import functools
 import importlib
 import itertools
-import os
 import sys
-import threading
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -17,6 +15,7 @@ from typing import Any, Generic, TypeVar
 
 import paddle
 
+from suite.capture.taps import Hooks
 from suite.patches import Function, Patches
 
 VALUES = (
@@ -64,11 +63,11 @@ def _initialising() -> bool:
     return any(frame.f_globals.get("__name__", "").startswith("paddle.nn.initializer") for frame, _ in frames)
 
 
-class RandomTaps(ABC, Generic[Item]):
+class RandomTaps(Hooks, ABC, Generic[Item]):
     """A subclass says what becomes of each draw, and leaves an `Item` for the pass that recomputes it."""
 
     def __init__(self) -> None:
-        self._owner = os.getpid(), threading.get_ident()
+        super().__init__()
         self._first_passes: list[list[Item]] = []
         self._repeating: Iterator[Item] | None = None
 
@@ -84,11 +83,6 @@ class RandomTaps(ABC, Generic[Item]):
     @abstractmethod
     def chosen(self, scores: paddle.Tensor, axis: int, best: Any) -> Any:
         """`best` is the values and indices that `topk` gave. They are not random, but rounding decides a tie."""
-
-    @property
-    def listening(self) -> bool:
-        """Not in a data loader's workers, and not while a function is traced into a program."""
-        return (os.getpid(), threading.get_ident()) == self._owner and paddle.in_dynamic_mode()
 
     def item(self, fresh: Callable[[], Item]) -> Item:
         """That of this draw: a fresh one or, in a recomputed pass, the one that the first pass had."""

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
-import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -17,6 +15,7 @@ from paddle import nn
 from suite.capture import layers
 from suite.capture.inventory import Inventory
 from suite.capture.lines import Lines
+from suite.capture.taps import Hooks
 from suite.patches import Patches
 from suite.schema.case import Tree
 from suite.schema.messages import Progress
@@ -196,17 +195,17 @@ def _names(networks: Names) -> tuple[dict[str, nn.Layer], dict[int, str]]:
     return named, names
 
 
-class SublayerTap:
+class SublayerTap(Hooks):
     """Made before the model is, so that it sees where layers are constructed. With no steps, it does nothing."""
 
     def __init__(
         self, steps: tuple[int, ...], tree: Tree, send: Callable[[Any], None], inventory: Inventory | None = None
     ) -> None:
         """With an inventory, calls count once it has an optimizer: a script may first try its network out."""
+        super().__init__()
         self._steps, self.send, self._inventory = steps, send, inventory
         self._recorder: StepRecorder | None = None
         self._taken: set[tuple[int, int]] = set()
-        self._owner = os.getpid(), threading.get_ident()
         if steps:
             self._lines = Lines(tree)
             self._install(Patches("watching sublayers"))
@@ -228,10 +227,8 @@ class SublayerTap:
         yield
         self.finish(lambda: [("", network)], Position(shard), loss_scale)
 
-    def _listening(self) -> StepRecorder | None:
-        """Not in a data loader's workers, and not while a function is traced into a program."""
-        here = (os.getpid(), threading.get_ident()) == self._owner and paddle.in_dynamic_mode()
-        return self._recorder if here and (self._inventory is None or self._inventory.optimizers) else None
+    def _active(self) -> StepRecorder | None:
+        return self._recorder if self.listening and (self._inventory is None or self._inventory.optimizers) else None
 
     def _install(self, patches: Patches) -> None:
         @patches.around(nn.Layer, "__init__")
@@ -241,7 +238,7 @@ class SublayerTap:
 
         @patches.around(nn.Layer, "__call__")
         def _(call: Any, layer: nn.Layer, /, *arguments: Any, **options: Any) -> Any:
-            if (recorder := self._listening()) is None:
+            if (recorder := self._active()) is None:
                 return call(layer, *arguments, **options)
             views: dict[int, paddle.Tensor] = {}
             arguments = tuple(_own_view(each, views) for each in arguments)
@@ -252,14 +249,9 @@ class SublayerTap:
 
             @patches.around(owner, "backward")
             def _(backward: Any, /, *arguments: Any, **options: Any) -> Any:
-                with self._backward():
+                recorder = self._active()
+                with recorder.backward() if recorder else contextlib.nullcontext():
                     return backward(*arguments, **options)
-
-    @contextlib.contextmanager
-    def _backward(self) -> Iterator[None]:
-        recorder = self._listening()
-        with recorder.backward() if recorder else contextlib.nullcontext():
-            yield
 
 
 def _own_view(given: Any, views: dict[int, paddle.Tensor]) -> Any:

@@ -67,17 +67,24 @@ class TapListener:
         """Within `receive`: any clipping is done."""
 
 
-class Taps:
+class Hooks:
+    """Patches that listen only in the thread that made them."""
+
     def __init__(self) -> None:
-        self.patches = Patches("capture")
         self._owner = os.getpid(), threading.get_ident()
-        self._inside: set[str] = set()
-        self._tapped: set[tuple[Any, str, str]] = set()
 
     @property
     def listening(self) -> bool:
         """Not in a data loader's workers, and not while a function is traced into a program."""
         return (os.getpid(), threading.get_ident()) == self._owner and paddle.in_dynamic_mode()
+
+
+class Taps(Hooks):
+    def __init__(self) -> None:
+        super().__init__()
+        self.patches = Patches("capture")
+        self._inside: set[str] = set()
+        self._tapped: set[tuple[Any, str, str]] = set()
 
     @contextlib.contextmanager
     def inside(self, event: str) -> Iterator[None]:

@@ -16,8 +16,7 @@ from suite.runtime.launch import interrupt
 from suite.runtime.launch.scratch import scratch
 from suite.store import location
 from suite.tools.bisect import commits, probe
-from suite.tools.bisect.hunt import Candidates, Found, Hunt
-from suite.tools.bisect.interpreters import Interpreters
+from suite.tools.bisect.search import Bisection, Candidates, Found, Interpreters
 
 USAGE = """suite bisect [--for KIND] GOOD BAD [OVERRIDE ...]
        suite bisect [--for KIND] python=GOOD,...,BAD [OVERRIDE ...]"""
@@ -49,7 +48,8 @@ def main(arguments: list[str]) -> int:
     try:
         with scratch() as folder, _candidates(refs, typed, passed_on, workdir, folder) as candidates:
             kept = typed.get("out") and Path(typed["out"]).expanduser() / f"bisect_{datetime.now():%Y-%m-%d_%H-%M-%S}"
-            found = Hunt(candidates, typed, location.uri(workdir), workdir / (kept or folder), _say).run(given.kind)
+            bisection = Bisection(candidates, typed, location.uri(workdir), workdir / (kept or folder), _say)
+            found = bisection.run(given.kind)
             _show(found, candidates)
     except interrupt.Interrupted as error:
         raise CannotJudgeError(str(error)) from None

@@ -13,11 +13,10 @@ from paddle.base import core
 
 from suite.devices import cuda, mkl
 from suite.devices.kinds import VIRTUAL
-from suite.devices.virtual import experts, names, transport
-from suite.patches import Patches
+from suite.devices.virtual import like_gpu
 from suite.schema.case import Case
+from suite.trace.formats import HALF
 
-HALVES = {"fp16": "float16", "bf16": "bfloat16"}
 _libc = ctypes.CDLL(None)
 _SCHEDULER = Path("/proc/thread-self/schedstat")
 
@@ -34,14 +33,8 @@ def select(case: Case, exact: bool) -> None:
     if case.device == "gpu" and exact:
         cuda.make_exact()
     if case.device == VIRTUAL:
-        supply_virtual()
+        like_gpu.supply()
     paddle.set_device(case.device)  # with no number, the name means the one that this process was given
-
-
-def supply_virtual() -> None:
-    """What Paddle gives a GPU, and not a custom device."""
-    for supply in names.admit, transport.supply, experts.supply:
-        supply(Patches("the virtual device"))
 
 
 def place(case: Case) -> Any:
@@ -53,9 +46,9 @@ def synchronize(case: Case) -> None:
         paddle.device.synchronize(place(case))
 
 
-def half_precision_problem(case: Case) -> str | None:
+def lacks_half_precision(case: Case) -> str | None:
     """Why the device cannot compute in the case's precision. Paddle would only warn, and go on in float32."""
-    if (dtype := HALVES.get(case.precision)) is None:
+    if (dtype := HALF.get(case.precision)) is None:
         return None
     if case.device == "cpu":
         return f"precision={case.precision} needs an accelerator: autocast does nothing on CPU. Try device={VIRTUAL}."

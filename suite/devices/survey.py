@@ -12,6 +12,8 @@ import paddle
 from suite.devices import cuda
 from suite.schema.record import Build
 
+PADDLE_2 = paddle.__version__.startswith("2.")
+
 
 def build() -> Build:
     models = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]

@@ -34,7 +34,7 @@ STOP = "stop"
 
 
 def launch(composer: Composer, jobs: list[Job], servers: Servers, tracker: Tracker, progress: Display) -> None:
-    task = Task(jobs, servers, tracker, progress)
+    task = TaskFunction(jobs, servers, tracker, progress)
     start = composer.launcher([each.case.overrides for each in jobs], task.sweep / HYDRA, task)
     with task.threads, contextlib.suppress(Abandoned):
         try:
@@ -52,7 +52,7 @@ class Abandoned(BaseException):
     """Leaves Hydra's launcher, which would catch any `Exception` and go on to the next job."""
 
 
-class Task:
+class TaskFunction:
     """Runs the job that Hydra names.
 
     One small job leaves a third of two cores idle, as its processes start, wait for each other and end. So the call

@@ -12,11 +12,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import paddle
-
+from suite.devices.survey import PADDLE_2
 from suite.patches import Patches
 from suite.schema.case import Case
-from suite.shims import any_device, batch_norm, distributed_tensors, engine, gloo, old_ir, slices, static_gloo
+from suite.shims import any_device, auto_parallel, batch_norm, gloo, old_ir, static_gloo, tensor_parallel
 
 
 @dataclass(frozen=True)
@@ -29,28 +28,28 @@ class Shim:
 
     def applies(self, device: str) -> bool:
         reaches = self.on in (device, "every device") or (self.on == "the host" and device in ("cpu", "virtual"))
-        return reaches and not (self.since > 2 and paddle.__version__.startswith("2."))
+        return reaches and not (self.since > 2 and PADDLE_2)
 
 
 SHIMS = {
     "gloo_groups": Shim(gloo.groups),
     "gloo_p2p": Shim(gloo.point_to_point),
-    "checkpoint_place": Shim(distributed_tensors.checkpoint_place),
-    "reshard_partial": Shim(distributed_tensors.reduce_scatter),
-    "engine_barrier": Shim(distributed_tensors.no_barrier),
+    "checkpoint_place": Shim(auto_parallel.checkpoint_place),
+    "reshard_partial": Shim(auto_parallel.reduce_scatter),
+    "engine_barrier": Shim(auto_parallel.no_barrier),
     "gloo_all_to_all": Shim(gloo.all_to_all),
     "moe_routing": Shim(any_device.moe_routing, on="every device"),
     "moe_scatter": Shim(any_device.scatter_gradient, on="every device"),
     "gloo_fp16_sum": Shim(static_gloo.fp16_sum, since=3),
     "static_gloo": Shim(static_gloo.gloo_ring),
     "old_ir_operators": Shim(old_ir.operators, on="every device", since=3),
-    "engine_gloo": Shim(engine.gloo_groups),
-    "engine_p2p": Shim(engine.point_to_point),
-    "engine_iterable": Shim(engine.iterable_datasets),
+    "engine_gloo": Shim(auto_parallel.gloo_groups),
+    "engine_p2p": Shim(auto_parallel.point_to_point),
+    "engine_iterable": Shim(auto_parallel.iterable_datasets),
     "sync_batch_norm": Shim(batch_norm.sync_batch_norm),
     "uneven_batch_norm": Shim(batch_norm.uneven_batch_norm, on="every device"),
-    "tensor_parallel": Shim(slices.tensor_parallel),
-    "embedding_fp64": Shim(slices.embedding_fp64, on="the host"),
+    "tensor_parallel": Shim(tensor_parallel.kernels),
+    "embedding_fp64": Shim(tensor_parallel.embedding_fp64, on="the host"),
     "mark_tied": Shim(any_device.mark_tied, on="every device"),
     "scaler_overflow": Shim(any_device.scaler_overflow, on="every device"),
     "stage2_scaling": Shim(any_device.stage2_scaling, on="every device"),

@@ -162,6 +162,6 @@ def all_to_all(patches: Patches) -> None:
     ) -> Any:
         return exchange((group or dist.get_group()).process_group, out_tensor, in_tensor, in_split_sizes)
 
-    patches.set(paddle.base.core.ProcessGroupGloo, "alltoall", exchange)
+    patches.set(GLOO, "alltoall", exchange)
     patches.set(dist, "alltoall_single", single)
     experts.supply(patches)

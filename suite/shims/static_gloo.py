@@ -13,6 +13,7 @@ import paddle
 import paddle.distributed as dist
 from paddle.distributed.fleet import meta_optimizers
 
+from suite.devices.survey import PADDLE_2
 from suite.patches import Patches
 
 core = paddle.base.core
@@ -27,7 +28,7 @@ def operators(program: Any, *types: str) -> Iterator[tuple[Any, int, Any]]:
 @functools.cache
 def gloo_context(ring: int, rank: int, size: int) -> None:
     core.CommContextManager.create_gloo_comm_context(core.create_or_get_global_tcp_store(), str(ring), rank, size)
-    if paddle.__version__.startswith("2.") and ring == 0:  # its c_allreduce_sum has a Gloo context of its own
+    if PADDLE_2 and ring == 0:  # its c_allreduce_sum has a Gloo context of its own
         workdir, temporary = Path.cwd(), tempfile.gettempdir()
         os.chdir(temporary)  # it leaves an http.log
         tempfile.tempdir = "/proc/self/cwd"  # it makes a Unix socket there, whose path cannot exceed 107 bytes

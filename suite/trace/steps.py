@@ -136,7 +136,7 @@ class Held(NamedTuple):
 
 @dataclass(frozen=True)
 class RankStep:
-    """One rank's account of one step; of the evaluation, if `step` is None."""
+    """One rank's report of one step; of the evaluation, if `step` is None."""
 
     step: int | None
     position: Position
@@ -156,7 +156,7 @@ class RankStep:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Every rank's account of one step, with the arrays by digest."""
+    """Every rank's report of one step, with the arrays by digest."""
 
     ranks: list[RankStep]
     arrays: dict[str, Array]

@@ -137,7 +137,7 @@ class Inbox:
             self.close()
             self._snapshots.put(None)
 
-    def _accounts(self, channels: list[Channel]) -> Iterable[tuple[int, RankStep]]:
+    def _reports(self, channels: list[Channel]) -> Iterable[tuple[int, RankStep]]:
         steps = (channel.receive() for channel in channels)
         if (selection := self._selection) is None:
             return enumerate(steps)
@@ -145,7 +145,7 @@ class Inbox:
 
     def _gather(self, channels: list[Channel], previous: dict[str, Array]) -> Snapshot:
         ranks, arrays, received = {}, {}, 0
-        for rank, step in self._accounts(channels):
+        for rank, step in self._reports(channels):
             ranks[rank], digests = step, {held.digest for held in step.tensors.values()}
             arrays.update({digest: previous[digest] for digest in digests & previous.keys()})
             channels[rank].send(digests - arrays.keys())

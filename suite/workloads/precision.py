@@ -9,8 +9,8 @@ from typing import Any
 import paddle
 
 from suite.schema.case import Case
+from suite.trace.formats import HALF
 
-MIXED = {"fp16": "float16", "bf16": "bfloat16"}
 INITIAL_LOSS_SCALE, GOOD_STEPS = 2.0**15, 2000
 """The scale halves at each overflow, and doubles after that many steps without one."""
 
@@ -31,15 +31,15 @@ def default_dtype(name: str) -> Iterator[None]:
 
 
 def autocast(case: Case) -> contextlib.AbstractContextManager[Any]:
-    if case.precision in MIXED:
-        return paddle.amp.auto_cast(level=case.amp_level, dtype=MIXED[case.precision])
+    if case.precision in HALF:
+        return paddle.amp.auto_cast(level=case.amp_level, dtype=HALF[case.precision])
     return contextlib.nullcontext()
 
 
 def decorate(case: Case, network: paddle.nn.Layer, optimizer: Any) -> None:
     """Under O2, cast the weights to half precision in place, and have the optimizer keep master weights."""
     if case.master_weights:
-        paddle.amp.decorate(network, optimizer, level="O2", dtype=MIXED[case.precision])
+        paddle.amp.decorate(network, optimizer, level="O2", dtype=HALF[case.precision])
 
 
 def scaler(case: Case) -> Any:

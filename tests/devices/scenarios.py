@@ -17,8 +17,8 @@ from paddle.distributed.fleet import meta_parallel
 from paddle.distributed.fleet.utils import mix_precision_utils, sequence_parallel_utils
 
 from suite.devices import local
-from suite.devices.virtual import collective_proofs, conformance
-from suite.devices.virtual.kernel_proofs import on_cpu, values
+from suite.devices.virtual import conformance
+from suite.devices.virtual.conformance import on_cpu, values
 
 LAYERS, WIDTH = 8, 8
 BATCHES = values(3, 8, WIDTH).astype("float32")
@@ -180,7 +180,7 @@ def moe_layer():
 
 def proofs():
     dist.init_parallel_env()
-    for proof in collective_proofs.PROOFS.values():
+    for proof in conformance.OF_COLLECTIVES.values():
         proof()
     odd = dist.new_group([1, 3])
     total = paddle.to_tensor([dist.get_rank()])
@@ -244,7 +244,7 @@ def memory():
 def half_precision_problems():
     def problems(device):
         return [
-            local.half_precision_problem(SimpleNamespace(device=device, precision=p)) for p in ("fp32", "fp16", "bf16")
+            local.lacks_half_precision(SimpleNamespace(device=device, precision=p)) for p in ("fp32", "fp16", "bf16")
         ]
 
     found = {"cpu": problems("cpu"), "virtual": problems("virtual")}

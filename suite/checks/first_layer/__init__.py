@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from suite.checks import limits
 from suite.checks.common import ranks
-from suite.checks.first_layer import gaps, sites, weights
+from suite.checks.first_layer import gaps, sites
 from suite.checks.first_layer.gaps import Gap, Pair
 from suite.schema.record import Record
 from suite.schema.verdict import Finding
@@ -112,7 +112,7 @@ class Search:
     def _by_weights(self, gap: Gap, layer: str) -> Found | None:
         """A layer whose weights differ by about as much as its output is not at fault for how it computes."""
         pair, name = gap.pair, layer or "the model"
-        error = 0.0 if gap.backward else weights.at_start(pair, layer)
+        error = 0.0 if gap.backward else gaps.of_weights(pair, layer)
         if not error or error * limits.ROUNDING_MARGIN < min(gap.error, 1.0):
             return None
         how = self._how(error, pair)
@@ -129,9 +129,9 @@ class Search:
                     own = pair.ours.gradients.get(weight)
                     error = math.inf if own and own.non_finite else 0.0
                 else:
-                    error = weights.gradient(self.pairs, pair, weight) or 0.0
+                    error = gaps.of_gradient(self.pairs, pair, weight) or 0.0
                 if error > max(self._backward_limit, self._explains(weight)):
-                    layer, how = weights.owner(pair, weight), self._how(error, pair)
+                    layer, how = gaps.layer_of(pair, weight), self._how(error, pair)
                     evidence = f"The gradient that reaches it {self._fine}, and the one that it gives {weight} {how}."
                     return layer, sites.of(pair, layer, "backward", evidence)
         return None

@@ -4,9 +4,11 @@ that begins to be more than the rounding, and the slices, of a healthy run.
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -199,3 +201,35 @@ def without_partial_sums(gaps: list[Gap], limit: float) -> list[Gap]:
         return number is not None
 
     return [gap for gap in gaps if gap.error < BLIND or not put_right(gap)]
+
+
+def layer_of(pair: Pair, weight: str) -> str:
+    """The innermost layer round a weight that is called."""
+    called, name = {call.layer for call in (*pair.ours.calls, *pair.theirs.calls)}, weight
+    while name and name not in called:
+        name = name.rpartition(".")[0]
+    return name
+
+
+def of_weights(pair: Pair, layer: str) -> float:
+    """The relative distance of a layer's own weights, taken together: a bias near zero would say little alone."""
+    ours, theirs = pair.ours.weights, pair.theirs.weights
+    own = [name for name in ours.keys() & theirs.keys() if name.startswith(layer) and layer_of(pair, name) == layer]
+    measured = [(pair.apart(ours[name], theirs[name]) or 0.0, max(ours[name].size, theirs[name].size)) for name in own]
+    distance = math.hypot(*(error * size for error, size in measured if size))
+    return distance / math.hypot(*(size for _, size in measured)) if distance else 0.0
+
+
+def of_gradient(pairs: list[Pair], pair: Pair, weight: str) -> float | None:
+    """A rank's own gradient may be all of its counterpart's, or a term of it: stages and shards add theirs up."""
+    theirs = pair.theirs.gradients.get(weight)
+    if theirs is None or weight not in pair.ours.gradients:
+        return None
+    peers = [each for each in pairs if each.theirs is pair.theirs and weight in each.ours.gradients]
+    same_slice = [each for each in peers if each.ours.position["mp"] == pair.ours.position["mp"]]
+
+    def summed(terms: Iterable[Pair]) -> float | None:
+        shape, parts = pair.ours.gradients[weight].shape, [t.ours.gradients[weight] * t.factor for t in terms]
+        return pair.apart(functools.reduce(operator.add, (each for each in parts if each.shape == shape)), theirs)
+
+    return min((error for error in map(summed, ([pair], same_slice, peers)) if error is not None), default=None)

@@ -15,7 +15,7 @@ from suite.capture import collectives
 from suite.errors import UnsupportedError
 from suite.patches import Patches
 from suite.programs.paddle_tests import outside
-from suite.programs.paddle_tests.test_file import RunnerFile
+from suite.programs.paddle_tests.runner_file import RunnerFile
 from suite.programs.program import Strategy
 from suite.programs.strategies.data_parallel import DataParallel, SyncBatchNorm, synchronised
 from suite.schema.case import Case

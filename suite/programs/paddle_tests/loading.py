@@ -11,9 +11,9 @@ import paddle
 
 from suite.errors import UsageError
 from suite.programs import user_file
-from suite.programs.paddle_tests import datasets, harness, loops, outside
+from suite.programs.paddle_tests import datasets, harness, outside, runner_file
 from suite.programs.paddle_tests.eager_file import EagerFile
-from suite.programs.paddle_tests.static_file import OwnProgram, StaticFile
+from suite.programs.paddle_tests.static_file import SelfDistributed, StaticFile
 from suite.programs.program import Program
 from suite.programs.script import Script
 from suite.schema.case import Case
@@ -35,7 +35,7 @@ class Runner:
         entry = self._entry(case, path)
         if issubclass(entry, harness.TestDistRunnerBase):
             paddle.enable_static()
-            return OwnProgram(StaticFile(case, entry(), made_up))
+            return SelfDistributed(StaticFile(case, entry(), made_up))
         if issubclass(entry, harness.TestParallelDyGraphRunnerBase):
             paddle.disable_static()
             return EagerFile(case, entry(), made_up).strategy()
@@ -50,8 +50,8 @@ class Runner:
 
     def _as_script(self, case: Case, path: Path, loop: str) -> Program:
         if not outside.is_rank():
-            loops.check(self._entry(case, path), loop)
-        harness.start = functools.partial(loops.run, case, loop)
+            runner_file.check_loop(self._entry(case, path), loop)
+        harness.start = functools.partial(runner_file.run_loop, case, loop)
         return Script(self._file).program(case)
 
 

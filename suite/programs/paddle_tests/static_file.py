@@ -11,22 +11,23 @@ import paddle.distributed as dist
 
 from suite import shims
 from suite.capture import scopes
-from suite.capture.reporter import Reporter, StepResult
+from suite.capture.reporter import Reporter
 from suite.devices import kinds
 from suite.errors import UnsupportedError, UsageError
 from suite.programs.paddle_tests import outside
 from suite.programs.paddle_tests.graph import RESULTS, Graph, Variant
-from suite.programs.paddle_tests.test_file import RunnerFile
-from suite.programs.program import Strategy, scored
+from suite.programs.paddle_tests.runner_file import RunnerFile
+from suite.programs.program import Strategy
+from suite.programs.strategies.static import take_step
 from suite.schema.case import Case
 from suite.schema.record import Arithmetic, Setup, Traits
 from suite.shims import old_ir
-from suite.trace.arrays import Array, Named, Tensors, keyed
-from suite.trace.kinds import LEARNING_RATE, Kind
+from suite.trace.arrays import Array, Named, Tensors
+from suite.trace.kinds import Kind
 from suite.trace.mesh import Position
 from suite.trace.steps import Local, Sparse
 from suite.workloads import optimizer
-from suite.workloads.base import Batch, BoundWorkload, fed, mean_loss
+from suite.workloads.base import Batch, BoundWorkload
 
 
 class PlainProgram:
@@ -103,7 +104,7 @@ class StaticFile(RunnerFile):
 
 
 @dataclass
-class OwnProgram(Strategy):
+class SelfDistributed(Strategy):
     workload: StaticFile
 
     def setup(self) -> Setup:
@@ -128,9 +129,8 @@ class OwnProgram(Strategy):
         shims = tuple(name for name, needed in wanted.items() if needed)
         arithmetic = Arithmetic(wire="fp16" if program.has_float16 else None)
         notes = [BY_HARNESS] if program.by_harness else []
-        notes += [f"A step is {program.merge.runs} runs of the program, as it merges gradients."] * (
-            self.workload.runs > 1
-        )
+        if program.merge.runs > 1:
+            notes.append(f"A step is {program.merge.runs} runs of the program, as it merges gradients.")
         return Setup(arithmetic=arithmetic, traits=Traits(evaluates=program.evaluates), shims=shims, notes=(*notes,))
 
     def _of_a_rank(self) -> Graph:
@@ -155,6 +155,12 @@ class OwnProgram(Strategy):
         graph.initialise(self.case.seed, rank)  # apart, so that a missing broadcast shows
         reporter.follow(Position(rank, {"dp": rank}), lambda: Local(graph.tensors()))
         schedule = optimizer.schedule(graph.optimizer)
+
+        def run(batch: Batch) -> Named:
+            if reporter.verifying:
+                self.workload.reseed(batch)
+            return graph.run(graph.main, batch, "loss", "accuracy")
+
         with graph.entered():
             if reporter.task.checkpoint is not None:
                 scopes.restore(reporter.task.checkpoint, graph.main, schedule, graph.place)
@@ -162,23 +168,8 @@ class OwnProgram(Strategy):
                 batches = self.workload.shard(step, rank)
                 reporter.offer_checkpoint(step, lambda: scopes.checkpoint(graph.main, schedule))
                 reporter.begin(step)
-                reporter.end(self._step(graph, batches, reporter))
+                take_step(reporter, graph.optimizer, batches, run, graph.gradients)
         if reporter.task.mode == "verified" and graph.evaluates:
             test = self.workload.batch(self.workload.ids(0), test=True)
             self.workload.reseed(test)
             reporter.evaluated(graph.run(graph.inference, test, *RESULTS))
-
-    def _step(self, graph: Graph, batches: list[Batch], reporter: Reporter) -> StepResult:
-        rate = {LEARNING_RATE: np.array(optimizer.learning_rate(graph.optimizer))}
-        runs = []
-        for batch in batches:
-            if reporter.verifying:
-                self.workload.reseed(batch)
-            runs.append(graph.run(graph.main, batch, "loss", "accuracy"))
-        optimizer.advance(graph.optimizer)
-        with reporter.clock.paused():
-            values = {name: [run[name].item() for run in runs] for name in runs[0]}
-            losses = values.pop("loss")
-            metrics = {name: mean_loss(each, batches) for name, each in values.items()}
-            result = StepResult(tensors=Local(rate | keyed(Kind.GRADIENT, graph.gradients())), metrics=metrics)
-            return scored(result, batches, losses, fed(batches) if reporter.verifying else "")

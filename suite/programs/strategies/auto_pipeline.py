@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import io
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,10 @@ from paddle.static import InputSpec
 
 from suite.capture import scopes
 from suite.capture.reporter import Reporter, StepResult
+from suite.devices.survey import PADDLE_2
 from suite.errors import UnsupportedError
 from suite.programs.program import scored
 from suite.programs.strategies import stages
-from suite.programs.strategies.engine_data import Indexed, Positional, Stream
 from suite.programs.strategies.static import STATIC, Static, feed
 from suite.schema.record import Setup
 from suite.trace import nests
@@ -32,7 +33,6 @@ from suite.workloads.model import are_classes
 NOT_READY_BATCHED = "Paddle 2 cannot fit a ready-batched data set, so an indexed one served."
 
 
-@dataclass
 class AutoPipeline(Static):
     def setup(self) -> Setup:
         case = self.case
@@ -45,13 +45,9 @@ class AutoPipeline(Static):
         if case.optimizer.weight_decay and case.optimizer.name not in ("AdamW", "Momentum"):
             raise UnsupportedError("The Engine cannot place the operators that weight decay adds. AdamW needs none.")
         self._first_layers(self.model_workload().network())
-        notes = () if self._ready_batched else (NOT_READY_BATCHED,)
+        notes = (NOT_READY_BATCHED,) if PADDLE_2 else ()
         shims = ("engine_gloo", "engine_p2p", "engine_iterable", *self.examine())
         return replace(STATIC, shims=shims, notes=notes)
-
-    @property
-    def _ready_batched(self) -> bool:
-        return not paddle.__version__.startswith("2.")
 
     def _first_layers(self, network: paddle.nn.Layer) -> list[paddle.nn.Layer]:
         """The layer that is put on each mesh. The Engine places the rest."""
@@ -110,7 +106,7 @@ class AutoPipeline(Static):
 
         self._fit(reporter, first, Stream(batch_at, first, size) if iterable else Indexed(batch_at, first, size), size)
         if second:
-            unbatched = None if self._ready_batched else size
+            unbatched = size if PADDLE_2 else None
             self._fit(reporter, second, Indexed(batch_at, second, unbatched), unbatched)
 
     def _fit(self, reporter: Reporter, steps: range, data: paddle.io.Dataset, batch_size: int | None) -> None:
@@ -118,10 +114,8 @@ class AutoPipeline(Static):
 
         class Steps(paddle.callbacks.Callback):
             def on_train_batch_begin(self, number: int, logs: Any = None) -> None:
-                self.batches, self.rate = (
-                    program.workload.shard(steps[number], 0),
-                    optimizer.learning_rate(program.inner),
-                )
+                self.batches = program.workload.shard(steps[number], 0)
+                self.rate = optimizer.learning_rate(program.inner)
                 self.inputs = fed(self.batches)
                 program.begin(reporter, steps[number])
 
@@ -178,3 +172,44 @@ def _packed(arrays: Named) -> str:
 
 def _unpacked(packed: bytes) -> Named:
     return dict(np.load(io.BytesIO(bytes.fromhex(packed.decode()))))
+
+
+BatchAt = Callable[[int], Batch]
+
+
+class Stream(paddle.io.IterableDataset):
+    """Samples as the Engine takes them: flat tuples of arrays, the inputs before the labels."""
+
+    def __init__(self, batch_at: BatchAt, steps: range, batch_size: int) -> None:
+        self._batch_at, self._steps, self.samples = batch_at, steps, len(steps) * batch_size
+
+    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+        for batch in map(self._batch_at, self._steps):
+            yield from zip(*feed(batch).values(), strict=True)
+
+
+class Indexed(paddle.io.Dataset):
+    """Whole batches, or with `size` their samples one by one."""
+
+    def __init__(self, batch_at: BatchAt, steps: range, size: int | None = None) -> None:
+        self._batch_at, self._steps, self._size = batch_at, steps, size
+
+    def __len__(self) -> int:
+        return len(self._steps) * (self._size or 1)
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        number, row = divmod(index, self._size or 1)
+        return tuple(
+            array[row] if self._size else array for array in feed(self._batch_at(self._steps[number])).values()
+        )
+
+
+class Positional(paddle.nn.Layer):
+    """A network that takes the leaves of its inputs in order."""
+
+    def __init__(self, network: paddle.nn.Layer, example: Batch) -> None:
+        super().__init__()
+        self.network, self._example = network, example
+
+    def forward(self, *leaves: Any) -> Any:
+        return nests.call(self.network, nests.refilled(self._example.inputs, leaves))

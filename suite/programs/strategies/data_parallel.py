@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,21 +13,12 @@ from suite.capture import layers
 from suite.errors import UnsupportedError
 from suite.programs.strategies.eager import Eager, start_apart
 from suite.schema.record import Setup, Traits
-from suite.workloads.optimizer import advance
 
 
 class Single(Eager):
     def train(self) -> None:
         model, optimizer = self.build()
-        scaler = self.scaler()
-
-        for batches in self.loader(layers.parameters(model), model, optimizer, scaler):
-            for batch in batches:
-                scaler.scale(self.loss(model, optimizer, batch)).backward()
-            scaler.step(optimizer)
-            scaler.update()
-            optimizer.clear_grad()
-            advance(optimizer)
+        self.fit(layers.parameters(model), model, optimizer, self.scaler())
 
 
 @dataclass
@@ -41,22 +31,12 @@ class DataParallel(Eager):
         named = self.named(network)
         start_apart(named, dist.get_rank())
         model = paddle.DataParallel(network, find_unused_parameters=self.find_unused_parameters)
-        scaler = self.scaler()
-
-        for batches in self.loader(named, model, optimizer, scaler):
-            for batch in batches:
-                with contextlib.nullcontext() if batch is batches[-1] else model.no_sync():
-                    scaler.scale(self.loss(model, optimizer, batch)).backward()
-            scaler.step(optimizer)
-            scaler.update()
-            optimizer.clear_grad()
-            advance(optimizer)
+        self.fit(named, model, optimizer, self.scaler())
 
     def named(self, network: paddle.nn.Layer) -> layers.Parameters:
         return layers.parameters(network)
 
 
-@dataclass
 class SyncBatchNorm(DataParallel):
     def setup(self) -> Setup:
         network = self.model_workload().network()

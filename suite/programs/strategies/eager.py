@@ -1,7 +1,8 @@
-"""What the eager training loops share: their loader, their loss and their checkpoints."""
+"""What the eager strategies share: the training loop, its loader, its loss and its checkpoints."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 from abc import abstractmethod
@@ -17,6 +18,7 @@ from suite.capture import groups, layers, taps
 from suite.capture.reporter import Reporter
 from suite.capture.watch import Watch
 from suite.devices import local
+from suite.devices.survey import PADDLE_2
 from suite.errors import UnsupportedError
 from suite.programs.program import Strategy, apart, scored
 from suite.programs.strategies.resharding import Resharded
@@ -25,6 +27,9 @@ from suite.trace.kinds import Kind
 from suite.workloads import plan, precision
 from suite.workloads.base import Batch, fed
 from suite.workloads.network import EagerWorkload
+from suite.workloads.optimizer import advance
+
+ONE_RANK = "There is nothing to split over one rank. strategy=single runs the model whole."
 
 
 @dataclass
@@ -39,8 +44,8 @@ class Eager(Strategy):
         return replace(setup, shims=(*setup.shims, "scaler_overflow")) if self.case.precision == "fp16" else setup
 
     def setup(self) -> Setup:
-        if self.case.precision in precision.MIXED and (workload := local.half_precision_problem(self.case)):
-            raise UnsupportedError(workload)
+        if why := local.lacks_half_precision(self.case):
+            raise UnsupportedError(why)
         if self.case.master_weights:
             self.model_workload()  # a user's file makes its own optimizer
         network, _ = self.workload.seeded()
@@ -53,7 +58,7 @@ class Eager(Strategy):
     @property
     def _restores_generator(self) -> bool:
         """For a recomputed pass. Paddle 2 refuses to on CPU."""
-        return self.case.device != "cpu" or not paddle.__version__.startswith("2.")
+        return self.case.device != "cpu" or not PADDLE_2
 
     def unseeded(self, method: Method) -> Method:
         return replace(method, draws="recorded")
@@ -71,7 +76,23 @@ class Eager(Strategy):
 
     @abstractmethod
     def train(self) -> None:
-        """The training loop."""
+        """Build and distribute the model, and `fit` it."""
+
+    def fit(self, named: layers.Parameters, model: nn.Layer, optimizer: Any, scaler: Any) -> None:
+        """The training loop. `named` is what this rank holds, as the whole model names it."""
+        for batches in self.loader(named, model, optimizer, scaler):
+            self.accumulate(model, optimizer, scaler, batches)
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.clear_grad()
+            advance(taps.unwrapped(optimizer))
+
+    def accumulate(self, model: nn.Layer, optimizer: Any, scaler: Any, batches: list[Batch]) -> None:
+        """Of Paddle's wrappers, only `DataParallel` has to be told to exchange gradients in the last pass alone."""
+        for batch in batches:
+            early = isinstance(model, paddle.DataParallel) and batch is not batches[-1]
+            with model.no_sync() if early else contextlib.nullcontext():
+                scaler.scale(self.loss(model, optimizer, batch)).backward()
 
     def build(self) -> tuple[nn.Layer, Any]:
         """The network with its seeded weights, and its optimizer."""
@@ -93,7 +114,7 @@ class Eager(Strategy):
         return Checkpointed(model, optimizer, scaler)
 
     def loader(self, named: layers.Parameters, model: nn.Layer, optimizer: Any, scaler: Any) -> Iterator[list[Batch]]:
-        """This rank's micro-batches for each step. `named` is what it holds, as the whole model names it."""
+        """This rank's micro-batches for each step."""
         watch, reporter = self.watch, self.watch.reporter
         resized = self.case.verify.resume_world_size
         saved = Resharded(watch, named, optimizer, scaler) if resized else self.checkpointed(model, optimizer, scaler)
@@ -150,6 +171,12 @@ class Checkpointed:
         self.optimizer.set_state_dict(saved["optimizer"])
         if saved["scaler"]:  # one that is switched off saves nothing, and refuses to load that
             self.scaler.load_state_dict(saved["scaler"])
+
+
+def kept_in(part: nn.Layer, whole: layers.Parameters) -> layers.Parameters:
+    """Those of the whole model's tensors that this rank's part of it has."""
+    held = set(map(id, layers.parameters(part).values()))
+    return {name: each for name, each in whole.items() if id(each) in held}
 
 
 def start_apart(named: layers.Parameters, distance: int) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-from dataclasses import dataclass
 from typing import Any
 
 import paddle
@@ -13,15 +11,16 @@ from paddle.distributed import fleet
 from paddle.incubate.distributed.models import moe
 
 from suite.capture import layers
+from suite.devices.survey import PADDLE_2
 from suite.errors import UnsupportedError, UsageError
-from suite.programs.strategies.eager import Eager, start_apart
+from suite.programs.strategies.eager import Eager, kept_in, start_apart
 from suite.programs.strategies.splitting import replace_layer
 from suite.schema.record import Arithmetic, Setup
 from suite.workloads import plan, precision
-from suite.workloads.optimizer import advance, create
+from suite.workloads.base import Batch
+from suite.workloads.optimizer import create
 
 
-@dataclass
 class ExpertParallel(Eager):
     def setup(self) -> Setup:
         planned, parts = self._planned(self.model_workload().network()), self.case.mesh["ep"]
@@ -29,7 +28,7 @@ class ExpertParallel(Eager):
             raise UnsupportedError("The model has no plan.experts to spread.")
         if parts == 1:
             raise UnsupportedError("There is nothing to spread over one rank. strategy=single runs the model whole.")
-        if paddle.__version__.startswith("2."):
+        if PADDLE_2:
             raise UnsupportedError("Paddle 2's DataParallel cannot leave the experts out of its exchange.")
         if self.case.precision == "fp64":
             raise UnsupportedError("Paddle's MoELayer rounds its tokens to float32.")
@@ -51,34 +50,25 @@ class ExpertParallel(Eager):
         strategy = fleet.DistributedStrategy()
         strategy.hybrid_configs = {"dp_degree": self.case.mesh["dp"], "sharding_degree": self.case.mesh["ep"]}
         fleet.init(is_collective=True, strategy=strategy)
-        topology = fleet.get_hybrid_communicate_group()
-        peers, copies = topology.get_sharding_parallel_group(), topology.get_data_parallel_group()
-
+        peers = fleet.get_hybrid_communicate_group().get_sharding_parallel_group()
         network = self.build()[0]
         whole = layers.parameters(network)
         for name, experts in self._planned(network).items():
             replace_layer(network, name, SpreadExperts(experts, peers))
-        held = set(map(id, layers.parameters(network).values()))
-        named = {name: each for name, each in whole.items() if id(each) in held}
+        named = kept_in(network, whole)
         start_apart({name: each for name, each in named.items() if not is_expert(each)}, dist.get_rank())
 
         optimizer = create(
             self.case.optimizer, network.parameters(), lambda norm: moe.ClipGradByGlobalNorm(norm, is_expert, peers)
         )
         precision.decorate(self.case, network, optimizer)
-        model = paddle.DataParallel(network)
-        scaler = fleet.distributed_scaler(self.scaler())
+        self.fit(named, paddle.DataParallel(network), optimizer, fleet.distributed_scaler(self.scaler()))
 
-        for batches in self.loader(named, model, optimizer, scaler):
-            for batch in batches:
-                with contextlib.nullcontext() if batch is batches[-1] else model.no_sync():
-                    scaler.scale(self.loss(model, optimizer, batch)).backward()
-            with paddle.no_grad():
-                self.average_experts(network, copies, self.case.world_size)
-            scaler.step(optimizer)
-            scaler.update()
-            optimizer.clear_grad()
-            advance(optimizer)
+    def accumulate(self, model: nn.Layer, optimizer: Any, scaler: Any, batches: list[Batch]) -> None:
+        super().accumulate(model, optimizer, scaler, batches)
+        copies = fleet.get_hybrid_communicate_group().get_data_parallel_group()
+        with paddle.no_grad():
+            self.average_experts(model, copies, self.case.world_size)
 
     def average_experts(self, network: nn.Layer, copies: Any, shards: int) -> None:
         """Between them, the copies of an expert hold the sum of the gradients of every shard's loss."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,21 +15,14 @@ from paddle.distributed.fleet.utils.mix_precision_utils import MixPrecisionLayer
 
 from suite.capture import groups, layers
 from suite.errors import UnsupportedError
-from suite.programs.strategies import routes, splitting, stages, switches
-from suite.programs.strategies.eager import Eager, start_apart
+from suite.programs.strategies import splitting, stages, switches
+from suite.programs.strategies.eager import ONE_RANK, Eager, kept_in, start_apart
 from suite.schema.record import Arithmetic, Setup
 from suite.trace import nests
+from suite.trace.formats import HALF
 from suite.workloads import precision
 from suite.workloads.base import Batch
-from suite.workloads.optimizer import advance, schedule
-
-
-def _as_read(model: Any, batch: Batch) -> Batch:
-    """Fleet broadcasts the inputs of a group's first rank. The others have zeros, so that a missing broadcast shows."""
-    receives = isinstance(model, meta_parallel.TensorParallel) and groups.position()["mp"] > 0
-    if receives and model._strategy.hybrid_configs["mp_configs"].need_broadcast_data:
-        return replace(batch, inputs=nests.mapped(np.zeros_like, batch.inputs))
-    return batch
+from suite.workloads.optimizer import schedule
 
 
 @dataclass
@@ -52,7 +44,7 @@ class Hybrid(Eager):
         mesh, network = self.case.mesh, self.model_workload().network()
         self._fleet_strategy()
         if self.case.world_size == 1:
-            raise UnsupportedError("There is nothing to split over one rank. strategy=single runs the model whole.")
+            raise UnsupportedError(ONE_RANK)
         shims = ["gloo_groups"]
         if mesh["mp"] > 1:
             splitting.chosen(network, self.case)
@@ -67,7 +59,7 @@ class Hybrid(Eager):
         if mesh["pp"] > 1:
             users = stages.tied_weight(stages.split(network, self.case, self._chunks))[1]
             shims += ["mark_tied"] if users and self.mark_tied else []
-            routes.learn(self.model_workload())
+            stages.learn_routes(self.model_workload())
             self.workload.shard(0, 0)
             shims.append("gloo_p2p")
         setup = super().setup()
@@ -91,44 +83,32 @@ class Hybrid(Eager):
         if self.case.mesh["pp"] > 1:
             self._train_in_stages(network, named)
         else:
-            self._train_whole(network, named)
+            self.fit(named, *self._distributed(network, self.workload.optimizer_for(network)))
 
     def split(self, network: nn.Layer) -> None:
         splitting.apply(network, self.case)
 
-    def _distributed(self, network: nn.Layer, inner: Any) -> tuple[Any, Any]:
+    def _distributed(self, network: nn.Layer, inner: Any) -> tuple[Any, Any, Any]:
+        """Fleet's model, optimizer and loss scaler."""
         if self.main_grad:  # gradients then add up in float32, beside their weights
-            MixPrecisionLayer(network, precision.MIXED.get(self.case.precision, "float16"))
+            MixPrecisionLayer(network, HALF.get(self.case.precision, "float16"))
             inner = MixPrecisionOptimizer(inner)
-        return fleet.distributed_model(network), fleet.distributed_optimizer(inner)
+        model, optimizer = fleet.distributed_model(network), fleet.distributed_optimizer(inner)
+        return model, optimizer, fleet.distributed_scaler(self.scaler())
 
-    def _train_whole(self, network: nn.Layer, named: layers.Parameters) -> None:
-        inner = self.workload.optimizer_for(network)
-        model, optimizer = self._distributed(network, inner)
-        scaler = fleet.distributed_scaler(self.scaler())
-        # Of fleet's wrappers, only plain data parallelism exchanges gradients during the backward pass.
-        no_sync = model.no_sync if isinstance(model, paddle.DataParallel) else contextlib.nullcontext
-
-        for batches in self.loader(named, model, optimizer, scaler):
-            for batch in batches:
-                with contextlib.nullcontext() if batch is batches[-1] else no_sync():
-                    scaler.scale(self.loss(model, optimizer, _as_read(model, batch))).backward()
-            scaler.step(optimizer)
-            scaler.update()
-            optimizer.clear_grad()
-            advance(inner)
+    def accumulate(self, model: nn.Layer, optimizer: Any, scaler: Any, batches: list[Batch]) -> None:
+        """Fleet broadcasts the inputs of a group's first rank. The others get zeros, so that a lost broadcast shows."""
+        receives = isinstance(model, meta_parallel.TensorParallel) and groups.position()["mp"] > 0
+        if receives and model._strategy.hybrid_configs["mp_configs"].need_broadcast_data:
+            batches = [replace(batch, inputs=nests.mapped(np.zeros_like, batch.inputs)) for batch in batches]
+        super().accumulate(model, optimizer, scaler, batches)
 
     def _train_in_stages(self, network: nn.Layer, named: layers.Parameters) -> None:
-        self._feed = routes.StageInputs(routes.learn(self.model_workload()))
+        self._feed = stages.StageInputs(stages.learn_routes(self.model_workload()))
         pipeline = self._pipeline(network, named)
-        held = set(map(id, layers.parameters(pipeline).values()))
-        inner = self.workload.optimizer_for(pipeline)
-        model, optimizer = self._distributed(pipeline, inner)
-        scaler = fleet.distributed_scaler(self.scaler())
-
-        for batches in self.loader(
-            {n: each for n, each in named.items() if id(each) in held}, model, optimizer, scaler
-        ):
+        held, inner = kept_in(pipeline, named), self.workload.optimizer_for(pipeline)
+        model, optimizer, scaler = self._distributed(pipeline, inner)
+        for batches in self.loader(held, model, optimizer, scaler):
             if self.watch.verifying:
                 self.reseed(batches[0])
             with precision.autocast(self.case):
@@ -136,7 +116,7 @@ class Hybrid(Eager):
 
     def micro_loss(self, output: Any, labels: Any) -> paddle.Tensor:
         batch = self._feed.batches[len(self.losses)]
-        loss = self.model_workload().definition.loss(self._feed.output(output), routes.restored(labels, batch.labels))
+        loss = self.model_workload().definition.loss(self._feed.output(output), stages.restored(labels, batch.labels))
         self.losses.append(loss.detach())
         # Paddle divides by the number of micro-batches, in float32, and sends any other dtype as float16.
         share = float(np.float32(1 / self.case.passes))
@@ -168,7 +148,7 @@ class Hybrid(Eager):
         tied, users = stages.tied_weight(sequences)
         for stage in set(own) & set(users):
             start_apart({name: each for name, each in named.items() if each is tied}, users.index(stage))
-        described = stages.describe(sequences, self._feed)[1]
+        described = stages.describe(sequences, self._feed)
         # With num_stages in place of topology, a hybrid puts layers on the wrong ranks.
         topology = fleet.get_hybrid_communicate_group().topology()
         chunks = {"num_virtual_pipeline_stages": self._chunks, "seg_method": "layer:Stage"} if self._chunks > 1 else {}

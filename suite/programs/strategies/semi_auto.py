@@ -21,9 +21,10 @@ from suite.devices import kinds
 from suite.errors import UnsupportedError
 from suite.programs.program import scored
 from suite.programs.strategies import splitting
-from suite.programs.strategies.eager import Eager
+from suite.programs.strategies.eager import ONE_RANK, Eager
 from suite.schema.record import Arithmetic, Method, Setup
 from suite.trace import nests
+from suite.trace.formats import HALF
 from suite.trace.kinds import LEARNING_RATE
 from suite.workloads import precision
 from suite.workloads.base import Batch, fed
@@ -51,7 +52,7 @@ class SemiAuto(Eager):
         if kinds.is_custom(case.device):
             raise UnsupportedError("Paddle cannot reshard a distributed tensor on a custom device. Use device=cpu.")
         if case.world_size == 1:
-            raise UnsupportedError("There is nothing to split over one rank. strategy=single runs the model whole.")
+            raise UnsupportedError(ONE_RANK)
         if case.batch_size % (case.mesh["dp"] * case.passes):
             raise UnsupportedError("Paddle cannot cut a batch unevenly: batch_size must divide by dp and accumulate.")
         if self.stage and (case.mesh["dp"] == 1 or case.optimizer.name not in SHARDABLE):
@@ -66,17 +67,14 @@ class SemiAuto(Eager):
 
     def train(self) -> None:
         dist.init_parallel_env()
-        model, inner, optimizer = self.parallelized()
+        model, _, optimizer = self.parallelized()
         scaler = self.scaler()
         scaler = dist.shard_scaler(scaler) if scaler.is_enable() else scaler
+        self.fit(layers.parameters(model), model, optimizer, scaler)
 
-        for _ in self.loader(layers.parameters(model), model, optimizer, scaler):
-            for batch in self.workload.shard(self.watch.reporter.step, None):
-                scaler.scale(self.loss(model, optimizer, batch)).backward()
-            scaler.step(optimizer)
-            scaler.update()
-            optimizer.clear_grad()
-            advance(inner)
+    def accumulate(self, model: nn.Layer, optimizer: Any, scaler: Any, batches: list[Batch]) -> None:
+        """Every rank is given the global batch, and Paddle cuts it."""
+        super().accumulate(model, optimizer, scaler, self.workload.shard(self.watch.reporter.step, None))
 
     def parallelized(self) -> tuple[nn.Layer, Any, Any]:
         """The model, its optimizer, and that optimizer as it is to be called."""
@@ -113,7 +111,6 @@ class SemiAuto(Eager):
             return self.model_workload().definition.loss(output, self.distributed(batch.labels))
 
 
-@dataclass
 class SemiAutoStatic(SemiAuto):
     reshards: ClassVar[bool] = False
 
@@ -125,7 +122,7 @@ class SemiAutoStatic(SemiAuto):
             "recompute": case.recompute,
             "verify.resume": case.verify.resume,
             "strategy.stage": self.stage > 0,
-            "mixed precision": case.precision in precision.MIXED,
+            "mixed precision": case.precision in HALF,
             f"the optimizer {optimizer.name}": f"pd_op.{optimizer.name.lower()}_" not in UPDATES,
             "weight decay, except under AdamW": optimizer.weight_decay and optimizer.name != "AdamW",
             "batches of varying shapes": not workload.fixed_shapes,

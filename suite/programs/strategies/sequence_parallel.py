@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-from dataclasses import dataclass
 from typing import Any
 
 import paddle
@@ -23,7 +22,6 @@ from suite.trace import nests
 from suite.workloads import plan
 
 
-@dataclass
 class SequenceParallel(Hybrid):
     """Its loop is that of `Hybrid`. Only the way in which the network is cut differs."""
 

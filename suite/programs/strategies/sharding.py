@@ -15,7 +15,6 @@ from suite.errors import UnsupportedError
 from suite.programs.strategies import switches
 from suite.programs.strategies.eager import Checkpointed, Eager, start_apart
 from suite.schema.record import Setup
-from suite.workloads.optimizer import advance
 
 CAN_RESUME = hasattr(GroupShardedStage3, "init_slice_param")
 
@@ -93,13 +92,7 @@ class Sharding(Eager):
                 network, inner, LEVELS[self.stage], self.scaler(), offload=bool(self.offload), **slicing
             )
 
-        for batches in self.loader(named, model, optimizer, scaler):
-            for batch in batches:
-                scaler.scale(self.loss(model, optimizer, batch)).backward()
-            scaler.step(optimizer)
-            scaler.update()
-            optimizer.clear_grad()
-            advance(inner)
+        self.fit(named, model, optimizer, scaler)
 
     def checkpointed(self, model: nn.Layer, optimizer: Any, scaler: Any) -> Checkpointed:
         return (Gathered if self.stage == 3 else Checkpointed)(model, optimizer, scaler)

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import paddle
 from paddle import nn
 
 from suite import shims
-from suite.capture import layers, scopes
-from suite.capture.reporter import Reporter
+from suite.capture import borrowing, layers, scopes
+from suite.capture.reporter import Reporter, StepResult
 from suite.devices import kinds, local
 from suite.errors import UnsupportedError
-from suite.programs.program import Strategy
+from suite.programs.program import Strategy, scored
 from suite.schema.record import Arithmetic, Method, Setup, Traits
 from suite.trace import nests
-from suite.trace.arrays import Named
+from suite.trace.arrays import Named, keyed
+from suite.trace.formats import HALF
+from suite.trace.kinds import LEARNING_RATE, Kind
 from suite.trace.mesh import Position
 from suite.trace.steps import Local
-from suite.workloads import optimizer, precision
-from suite.workloads.base import Batch
+from suite.workloads import optimizer
+from suite.workloads.base import Batch, fed, mean_loss
 from suite.workloads.network import EagerWorkload
 
 STATIC = Setup(Method(dropout=False), Arithmetic(float32_scalars=True), Traits(evaluates=True))
@@ -41,7 +45,7 @@ class Static(Strategy):
         """Refuse a model that only runs eagerly, and return the shims that building it needs."""
         if kinds.is_custom(self.case.device):
             raise UnsupportedError("Paddle cannot join a static program's ranks on a custom device. Use device=cpu.")
-        if self.case.precision in precision.MIXED:
+        if self.case.precision in HALF:
             raise UnsupportedError("A static program's mixed precision is its own, and the reference cannot repeat it.")
         workload = self.model_workload()
         if not workload.fixed_shapes:
@@ -84,6 +88,22 @@ class Static(Strategy):
     def begin(self, reporter: Reporter, step: int) -> None:
         reporter.offer_checkpoint(step, lambda: scopes.checkpoint(self.main, optimizer.schedule(self.inner)))
         reporter.begin(step)
+
+
+def take_step(
+    reporter: Reporter, inner: Any, batches: list[Batch], run: Callable[[Batch], Named], gradients: Callable[[], Named]
+) -> None:
+    """`run` gives a micro-batch's loss and metrics. Under gradient merge, the program counts the runs itself."""
+    result = StepResult()
+    result.tensors.add(LEARNING_RATE, np.array(optimizer.learning_rate(inner)))
+    runs = list(map(run, batches))
+    optimizer.advance(inner)
+    with reporter.clock.paused(), borrowing.allowed():
+        values = {name: [each[name].item() for each in runs] for name in runs[0]}
+        scored(result, batches, values.pop("loss"), fed(batches) if reporter.verifying else "")
+        result.metrics = {name: mean_loss(each, batches) for name, each in values.items()}
+        result.tensors |= Local(keyed(Kind.GRADIENT, gradients()))
+    reporter.end(result)
 
 
 def feed(batch: Batch) -> Named:

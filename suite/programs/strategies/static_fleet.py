@@ -1,31 +1,31 @@
-"""Static programs through `fleet.distributed_optimizer`, with gradients that cross the wire whole or as float16."""
+"""Static programs through `fleet.distributed_optimizer`, with the evidence that each option really rewrote them."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import paddle
 import paddle.distributed as dist
-from paddle.distributed import fleet
+from paddle.distributed import fleet, passes
 
-from suite.capture import borrowing, layers, scopes
-from suite.capture.reporter import Reporter, StepResult
-from suite.errors import UnsupportedError
+from suite.capture import layers, scopes
+from suite.capture.reporter import Reporter
+from suite.errors import UnsupportedError, UsageError, suggestion
 from suite.patches import Patches
-from suite.programs.program import apart, scored
-from suite.programs.strategies import rewrites
-from suite.programs.strategies.static import STATIC, Static, feed, placeholders
-from suite.schema.record import Setup
+from suite.programs.program import apart
+from suite.programs.strategies.static import STATIC, Static, feed, placeholders, take_step
+from suite.schema.record import Rewrite, Setup
 from suite.trace import nests
 from suite.trace.arrays import Named
-from suite.trace.kinds import LEARNING_RATE, Key, Kind
+from suite.trace.kinds import Kind
 from suite.trace.mesh import Position
-from suite.workloads import optimizer, plan, precision
-from suite.workloads.base import Batch, fed, mean_loss
+from suite.workloads import plan, precision
+from suite.workloads.base import Batch
 from suite.workloads.model import are_classes
 
 
@@ -51,7 +51,7 @@ class StaticFleet(Static):
             with paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()):
                 network = self.model_workload().network()
                 self.workload.optimizer_for(network).minimize(self._forward(network))
-                rewrites.try_passes(self.passes)
+                try_passes(self.passes)
         arithmetic = replace(STATIC.arithmetic, wire="fp16" if self.fp16_allreduce else None)
         return replace(STATIC, arithmetic=arithmetic, shims=("static_gloo", *shims))
 
@@ -59,10 +59,11 @@ class StaticFleet(Static):
         rank = dist.get_rank()
         self._build(reporter)
         self.attach(reporter, Position(rank, {"dp": rank}))
+        scores = [name for name in self._fetched if name != "prediction"]
         for step in reporter.steps:
             batches = self.workload.shard(step, rank)
             self.begin(reporter, step)
-            reporter.end(self._step(batches, reporter))
+            take_step(reporter, self.inner, batches, lambda batch: self._run(self.main, batch, scores), self._gradients)
         if reporter.task.mode == "verified":
             test = self.workload.batch(self.workload.ids(0), test=True)
             reporter.evaluated(self._run(self._inference, test, list(self._fetched)))
@@ -78,9 +79,9 @@ class StaticFleet(Static):
             self._copies = stack.enter_context(scopes.keeping_gradients()) if reporter.verifying else {}
             fleet.distributed_optimizer(self.wrap(self.inner), strategy).minimize(objective)
         for option in self.options() if reporter.task.mode == "verified" else ():
-            reporter.control.send(rewrites.of_option(option, self._without(option), self.main))
+            reporter.control.send(rewrite_by(option, self._without(option), self.main))
             reporter.progress()
-        for rewrite in rewrites.apply_passes(self.passes):
+        for rewrite in apply_passes(self.passes):
             reporter.control.send(rewrite)
         weights = {name: array for name, array in initial.items() if layers.kind(self.named[name]) is Kind.WEIGHT}
         scopes.preset(startup, self.named, initial | apart(weights, dist.get_rank()), self.device)
@@ -146,20 +147,9 @@ class StaticFleet(Static):
             fleet.distributed_optimizer(given, strategy).minimize(objective)
         return main
 
-    def _step(self, batches: list[Batch], reporter: Reporter) -> StepResult:
-        names, result = [name for name in self._fetched if name != "prediction"], StepResult()
-        result.tensors.add(LEARNING_RATE, np.array(optimizer.learning_rate(self.inner)))
-        # Under gradient merge, the program itself counts the runs and updates on the last.
-        runs = [self._run(self.main, batch, names) for batch in batches]
-        optimizer.advance(self.inner)
-        with reporter.clock.paused(), borrowing.allowed():
-            values = {name: [run[name].item() for run in runs] for name in names}
-            scored(result, batches, values.pop("loss"), fed(batches) if reporter.verifying else "")
-            result.metrics = {name: mean_loss(each, batches) for name, each in values.items()}
-            for name, parameter in self.named.items():
-                if parameter.name in self._copies:
-                    result.tensors.add(Key(Kind.GRADIENT, name), scopes.read(self._copies[parameter.name]))
-        return result
+    def _gradients(self) -> Named:
+        kept = {name: each for name, each in self.named.items() if each.name in self._copies}
+        return {name: scopes.read(self._copies[each.name]) for name, each in kept.items()}
 
     def _run(self, program: Any, batch: Batch, names: list[str]) -> Named:
         given = feed(batch) | {"scale": np.full(1, batch.scale, precision.dtype(self.case))}
@@ -167,7 +157,6 @@ class StaticFleet(Static):
         return dict(zip(names, fetched, strict=True))
 
 
-@dataclass
 class Fp16AllReduce(StaticFleet):
     def setup(self) -> Setup:
         if self.case.precision == "fp64":
@@ -182,3 +171,67 @@ class Fp16AllReduce(StaticFleet):
 
     def options(self) -> list[str]:
         return ["fp16_allreduce"] if self.case.world_size > 1 else []
+
+
+ALL_REDUCE = "all_reduce", "c_allreduce_sum", "all_gather"
+UPSTREAM_PASSES = "fuse_all_reduce", "fuse_elewise_add_act", "build_cinn"
+
+
+def _reductions(program: Any) -> list[Any]:
+    return [op for op in scopes.operators(program) if op.type in ALL_REDUCE]
+
+
+def _repeated(program: Any) -> int:
+    return sum(any(".subprog_" in name for name in op.output_arg_names) for op in scopes.operators(program))
+
+
+def _conditional(program: Any) -> int:
+    return sum(op.type == "conditional_block" for op in scopes.operators(program))
+
+
+def _in_float16(program: Any) -> int:
+    types = [op.block._var_recursive(op.input_arg_names[0]).dtype for op in _reductions(program)]
+    return types.count(paddle.base.core.VarDesc.VarType.FP16)
+
+
+COUNTED: dict[str, tuple[str, Callable[[Any], int]]] = {
+    "fuse_all_reduce": ("all-reduce operators", lambda program: len(_reductions(program))),
+    "gradient_merge": ("conditional blocks", _conditional),
+    "recompute": ("repeated forward operators", _repeated),
+    "fp16_allreduce": ("float16 exchanges", _in_float16),
+}
+"""By option, what it adds to a program or takes away."""
+
+
+def rewrite_by(option: str, without: Any, within: Any) -> Rewrite:
+    """From the program as it is built without the option, and with it."""
+    what, count = COUNTED[option]
+    return Rewrite(option, what, count(without), count(within))
+
+
+def apply_passes(names: list[str]) -> Iterator[Rewrite]:
+    """To the default programs."""
+    main, startup = paddle.static.default_main_program(), paddle.static.default_startup_program()
+    for name in names:
+        before = len(scopes.operators(main))
+        passes.new_pass(name).apply([main], [startup], passes.PassContext())
+        yield Rewrite(name, "operators", before, len(scopes.operators(main)))
+
+
+def try_passes(names: list[str]) -> None:
+    """Refuse a pass that this build lacks, or that would leave the default program as it is."""
+    known = {*passes.pass_base.PassBase._REGISTERED_PASSES, *UPSTREAM_PASSES}
+    for name in names:
+        if name not in known:
+            raise UsageError(f"strategy.passes names {name}, which is no pass.{suggestion(str(name), known)}")
+        if name == "fuse_all_reduce":
+            raise UnsupportedError(
+                "That pass needs NCCL's operators. strategy.fuse_all_reduce=true is fleet's own fusion."
+            )
+        try:
+            rewrite = next(apply_passes([name]))
+        except Exception as error:
+            cause = " ".join(str(error).split())[:160]
+            raise UnsupportedError(f"Paddle {paddle.__version__} cannot apply the pass {name}: {cause}") from None
+        if rewrite.within == rewrite.without:
+            raise UnsupportedError(f"The pass {name} finds nothing to rewrite in this model.")

@@ -22,7 +22,7 @@ MAIN = "import sys; sys.path[:] = filter(None, sys.path); from suite.cli.main im
 
 
 @dataclass(frozen=True)
-class Bisection:
+class Invocation:
     """Where and how one candidate is run against the good one."""
 
     workdir: Path
@@ -36,11 +36,12 @@ class Unjudged:
     why: str
 
 
-def run(site: Bisection, overrides: list[str], store: str, out: Path) -> CaseVerdict | Unjudged:
+def run(invocation: Invocation, overrides: list[str], store: str, out: Path) -> CaseVerdict | Unjudged:
     # A baseline file would take the good version's place, and one probe's checkpoint would reach the next.
     fixed = ["baseline.dir=null", "baseline.missing=ignore", "discard_writes=true", f"out={out}"]
-    command = [sys.executable, "-c", MAIN, "run", *site.arguments, *overrides, *fixed]
-    status, errors = _wait(command, site.workdir, os.environ | site.environment | {"MLFLOW_TRACKING_URI": store})
+    command = [sys.executable, "-c", MAIN, "run", *invocation.arguments, *overrides, *fixed]
+    environment = os.environ | invocation.environment | {"MLFLOW_TRACKING_URI": store}
+    status, errors = _wait(command, invocation.workdir, environment)
     if status == 2 or not (out / "verdict.json").exists():
         complaint = errors.rpartition("suite: ")[2].strip()
         return Unjudged(status, complaint or f"`suite run` ended with status {status}")

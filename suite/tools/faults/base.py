@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -11,10 +12,11 @@ import paddle
 from suite.capture.layers import Parameters
 from suite.capture.reporter import Reporter
 from suite.errors import UnsupportedError, UsageError
-from suite.patches import Patches
+from suite.patches import Function, Patches
 from suite.programs.program import Program
 
-_patches = Patches("the injected fault")
+INJECTED = "the injected fault"
+_patches = Patches(INJECTED)
 around, before, after, put = _patches.around, _patches.before, _patches.after, _patches.set
 SCALER = paddle.amp.GradScaler
 """Every built-in eager loop updates through one, so its `step` and `update` stand on either side of the update."""
@@ -44,6 +46,16 @@ class Fault(ABC):
 
     @abstractmethod
     def inject(self) -> None: ...
+
+    def once_begun(self, owner: Any, name: str) -> Callable[[Function], None]:
+        """Like `around`, from the fault's step on."""
+
+        def install(faulty: Function) -> None:
+            @around(owner, name)
+            def _(original: Function, /, *arguments: Any, **options: Any) -> Any:
+                return faulty(original, *arguments, **options) if self.begun else original(*arguments, **options)
+
+        return install
 
     @property
     def begun(self) -> bool:

@@ -15,7 +15,7 @@ from suite.programs.program import Strategy
 from suite.programs.strategies.data_parallel import DataParallel, SyncBatchNorm
 from suite.programs.strategies.eager import Eager
 from suite.shims import batch_norm
-from suite.tools.faults.base import SCALER, Fault, after, around, before, put
+from suite.tools.faults.base import INJECTED, SCALER, Fault, after, around, before, put
 from suite.workloads.base import Batch
 
 
@@ -24,12 +24,11 @@ def _exchanging(decide: Callable[[bool], bool]) -> None:
 
     @around(paddle.DataParallel, "forward")
     def _(forward: Any, wrapper: Any, /, *inputs: Any, **options: Any) -> Any:
-        with Patches("the injected fault") as patches:
+        with Patches(INJECTED) as patches:
             patches.set(wrapper, "grad_need_sync", decide(wrapper.grad_need_sync))
             return forward(wrapper, *inputs, **options)
 
 
-@dataclass
 class Summed(Fault):
     needs = Eager
 
@@ -67,17 +66,15 @@ class LeftOut(Fault):
             init_reducer(wrapper)
 
 
-@dataclass
 class Bypassed(Fault):
     needs = DataParallel
 
     def inject(self) -> None:
-        @around(paddle.DataParallel, "forward")
+        @self.once_begun(paddle.DataParallel, "forward")
         def _(forward: Any, wrapper: Any, /, *inputs: Any, **options: Any) -> Any:
-            return wrapper._layers(*inputs, **options) if self.begun else forward(wrapper, *inputs, **options)
+            return wrapper._layers(*inputs, **options)
 
 
-@dataclass
 class NoBroadcast(Fault):
     needs = DataParallel
 
@@ -85,7 +82,6 @@ class NoBroadcast(Fault):
         put(dist.parallel, "sync_params_buffers", lambda *arguments, **options: None)
 
 
-@dataclass
 class SameSamples(Fault):
     needs = Strategy
 
@@ -95,7 +91,6 @@ class SameSamples(Fault):
             return shard(step, 0 if step >= self.step else number)
 
 
-@dataclass
 class LateMicroBatch(Fault):
     needs = DataParallel
 
@@ -103,7 +98,6 @@ class LateMicroBatch(Fault):
         _exchanging(lambda last: last != self.begun)
 
 
-@dataclass
 class MeanOfMeans(Fault):
     needs = Strategy
 
@@ -114,7 +108,6 @@ class MeanOfMeans(Fault):
             return [replace(batch, scale=1 / len(batches)) for batch in batches] if step >= self.step else batches
 
 
-@dataclass
 class HalfSumOverflows(Fault):
     """The gradients' mean fits in float16, and their sum does not."""
 
@@ -132,7 +125,6 @@ class HalfSumOverflows(Fault):
                 parameter.grad = paddle.to_tensor(total / len(parts)).astype(parameter.dtype)
 
 
-@dataclass
 class LocalBatchNorm(Fault):
     needs = SyncBatchNorm
 
@@ -140,11 +132,10 @@ class LocalBatchNorm(Fault):
         put(paddle.nn.SyncBatchNorm, "convert_sync_batchnorm", lambda network: network)
 
 
-@dataclass
 class UnweightedBatchNorm(Fault):
     """Each rank's statistics count the same, whatever the size of its shard."""
 
     needs = SyncBatchNorm
 
     def inject(self) -> None:
-        batch_norm.sync_batch_norm(Patches("the injected fault"))  # over the shim that mends just this
+        batch_norm.sync_batch_norm(Patches(INJECTED))  # over the shim that mends just this

@@ -14,7 +14,7 @@ from suite.errors import UsageError, suggestion
 from suite.patches import Patches
 from suite.programs.program import Program
 from suite.programs.strategies.eager import Eager
-from suite.tools.faults.base import Fault, after, put
+from suite.tools.faults.base import INJECTED, Fault, after, put
 
 KINDS = (
     *("epsilon", "momentum", "output", "not_a_number", "softmax", "gelu", "unreduced_output"),
@@ -60,7 +60,7 @@ class InLayer(Fault):
         if self.kind == "input_gradient":
             x = x.clone()
             x.register_hook(self._scaled)
-        with Patches("the injected fault") as patches:
+        with Patches(INJECTED) as patches:
             if self.kind in ("softmax", "gelu"):  # the layer's own code, between its sublayers
                 patches.around(nn.functional, self.kind)(lambda function, given: self._bent(function(given)))
             elif self.kind in ("unreduced_output", "unreduced_gradient"):

@@ -21,77 +21,59 @@ from suite.programs.strategies.expert_parallel import ExpertParallel
 from suite.programs.strategies.hybrid import Hybrid
 from suite.programs.strategies.sequence_parallel import SequenceParallel
 from suite.programs.strategies.sharding import Sharding
-from suite.tools.faults.base import Fault, around, before
+from suite.tools.faults.base import INJECTED, Fault, before
 
 
-@dataclass
 class LocalNormClip(Fault):
     needs = Hybrid, Sharding
 
     def inject(self) -> None:
-        @around(hybrid_parallel_optimizer.HybridParallelClipGrad, "_global_norm")
-        def _(add_up: Any, *arguments: Any) -> None:
-            if not self.begun:
-                add_up(*arguments)
+        self.once_begun(hybrid_parallel_optimizer.HybridParallelClipGrad, "_global_norm")(lambda *arguments: None)
 
 
-@dataclass
 class WrongOwner(Fault):
     """Each rank updates its neighbour's shard, from gradients that were reduced to that neighbour."""
 
     needs = Sharding
 
     def inject(self) -> None:
-        @around(dygraph_sharding_optimizer.DygraphShardingOptimizer, "step")
+        @self.once_begun(dygraph_sharding_optimizer.DygraphShardingOptimizer, "step")
         def _(step: Any, optimizer: Any) -> None:
             shards = optimizer._rank2params
-            if self.begun:
-                optimizer._rank2params = {rank: shards[(rank + 1) % len(shards)] for rank in shards}
+            optimizer._rank2params = {rank: shards[(rank + 1) % len(shards)] for rank in shards}
             step(optimizer)
             optimizer._rank2params = shards
 
 
-@dataclass
 class RowNotReduced(Fault):
     needs = Hybrid
 
     def inject(self) -> None:
-        @around(meta_parallel.RowParallelLinear, "forward")
+        @self.once_begun(meta_parallel.RowParallelLinear, "forward")
         def _(forward: Any, layer: Any, x: Any) -> Any:
-            with Patches("the injected fault") as patches:
-                if self.begun:
-                    patches.set(mp_ops, "_mp_allreduce", lambda partial, *arguments, **options: partial)
+            with Patches(INJECTED) as patches:
+                patches.set(mp_ops, "_mp_allreduce", lambda partial, *arguments, **options: partial)
                 return forward(layer, x)
 
 
-@dataclass
 class DroppedMicroBatch(Fault):
     """The last one's loss is reported, and adds nothing to the gradients."""
 
     needs = Hybrid
 
     def inject(self) -> None:
-        calls = 0
-
-        @around(self.program, "micro_loss")
+        @self.once_begun(self.program, "micro_loss")
         def _(micro_loss: Any, output: Any, label: Any) -> Any:
-            nonlocal calls
-            calls += 1
-            return micro_loss(output, label) * (0 if self.begun and calls % self.reporter.case.passes == 0 else 1)
+            return micro_loss(output, label) * (0 if len(self.program.losses) == self.reporter.case.passes else 1)
 
 
-@dataclass
 class UntiedWeights(Fault):
     needs = Hybrid
 
     def inject(self) -> None:
-        @around(meta_parallel.PipelineLayer, "allreduce_shared_weight_gradients")
-        def _(reduce: Any, pipeline: Any) -> None:
-            if not self.begun:
-                reduce(pipeline)
+        self.once_begun(meta_parallel.PipelineLayer, "allreduce_shared_weight_gradients")(lambda *arguments: None)
 
 
-@dataclass
 class DriftingReplicas(Fault):
     """One tensor-parallel rank rounds the gradient of a weight that all hold whole otherwise than the rest."""
 
@@ -105,28 +87,26 @@ class DriftingReplicas(Fault):
                     next(each for each in self.named.values() if not each.is_distributed).grad.scale_(1 + 2**-20)
 
 
-@dataclass
 class UnnormalisedSequence(Fault):
     """Every rank takes the loss of the whole sequence, and their gradients are added up as if each had taken a part."""
 
     needs = SequenceParallel
 
     def inject(self) -> None:
-        @around(sequence_parallel_utils.GatherOp, "apply")
+        @self.once_begun(sequence_parallel_utils.GatherOp, "apply")
         def _(gather: Any, x: Any) -> Any:
-            return sequence_parallel_utils.AllGatherOp.apply(x) if self.begun else gather(x)
+            return sequence_parallel_utils.AllGatherOp.apply(x)
 
 
-@dataclass
 class ExpertsTooLarge(Fault):
     """Their gradients are averaged over their own copies, though they come from every rank's tokens."""
 
     needs = ExpertParallel
 
     def inject(self) -> None:
-        @around(self.program, "average_experts")
+        @self.once_begun(self.program, "average_experts")
         def _(average: Any, network: Any, copies: Any, shards: int) -> None:
-            average(network, copies, copies.nranks if self.begun else shards)
+            average(network, copies, copies.nranks)
 
 
 @dataclass
@@ -144,9 +124,8 @@ class WrongAuxiliaryLoss(Fault):
     def inject(self) -> None:
         factor = 0 if self.detached else self.reporter.case.mesh["ep"]
 
-        @around(self.program.workload.definition, "loss")
+        @self.once_begun(self.program.workload.definition, "loss")
         def _(loss: Any, output: Any, label: Any) -> Any:
             logits, auxiliary = output
-            if self.begun:
-                auxiliary = auxiliary.detach() + factor * (auxiliary - auxiliary.detach())
+            auxiliary = auxiliary.detach() + factor * (auxiliary - auxiliary.detach())
             return loss((logits, auxiliary), label)

@@ -37,7 +37,6 @@ class Ends(Fault):
             os.kill(os.getpid(), signal.SIGKILL if self.how == "kill" else signal.SIGSEGV)
 
 
-@dataclass
 class FewerBatches(Fault):
     """One rank runs out of data and waits for the end of an epoch that the others are still in."""
 
@@ -85,7 +84,6 @@ class Slow(Fault):
                 pass  # work, not sleep: a sleep overshoots, and frees the core
 
 
-@dataclass
 class Leaks(Fault):
     """Keeps a copy of every step's gradients."""
 
@@ -100,7 +98,6 @@ class Leaks(Fault):
                 kept.extend(p.grad.detach().clone() for p in self.named.values() if p.grad is not None)
 
 
-@dataclass
 class InScript(Fault):
     """The script makes the mistake itself, as its arguments tell it to."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +14,6 @@ from suite.programs.strategies.eager import Eager
 from suite.tools.faults.base import SCALER, Fault, after, around
 
 
-@dataclass
 class SkippedUpdate(Fault):
     needs = Eager
 
@@ -25,7 +23,6 @@ class SkippedUpdate(Fault):
             return None if self.here_and_now else update(*arguments, **options)
 
 
-@dataclass
 class LoneOverflow(Fault):
     """One rank's loss scaler finds an overflow that the others do not."""
 
@@ -39,7 +36,6 @@ class LoneOverflow(Fault):
                 scaler._found_inf = paddle.ones([1], "bool")
 
 
-@dataclass
 class SchedulerPerRank(Fault):
     def inject(self) -> None:
         @around(paddle.optimizer.lr.LRScheduler, "step")
@@ -47,24 +43,6 @@ class SchedulerPerRank(Fault):
             # The extra steps at the end of one update first show in the next.
             for _ in range(self.reporter.case.world_size if self.reporter.step >= max(self.step - 1, 0) else 1):
                 step(scheduler)
-
-
-@dataclass
-class LostOnResume(Fault):
-    scheduler: bool = False
-    """Lose the schedule's position, and not the moments."""
-    needs = Eager
-
-    def inject(self) -> None:
-        @around(paddle, "load")
-        def _(load: Any, source: io.BytesIO) -> Any:
-            saved = load(source)
-            state = saved["optimizer"]
-            if self.scheduler:
-                state["LR_Scheduler"] = self.program.workload.seeded()[1].state_dict()["LR_Scheduler"]
-            else:
-                state |= {name: paddle.zeros_like(value) for name, value in state.items() if "moment" in name}
-            return saved
 
 
 @dataclass

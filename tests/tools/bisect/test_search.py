@@ -8,8 +8,8 @@ import pytest
 from suite.errors import UsageError
 from suite.schema.verdict import CaseVerdict, Finding, Origin
 from suite.tools.bisect import commits
-from suite.tools.bisect.interpreters import Interpreters
 from suite.tools.bisect.probe import Symptom, symptoms
+from suite.tools.bisect.search import Interpreters
 from tests.support import Project, wait_for
 
 SEARCHES = [
@@ -63,7 +63,9 @@ def test_a_culprit_on_a_merged_branch(repository, tmp_path):
     project.git("switch", "--quiet", "main")
     project.git("merge", "--quiet", "--no-edit", "side")
     with commits.between(made[0], "HEAD", [], project.path, tmp_path) as candidates:
-        found = candidates.search(lambda each: "bad" if (candidates.site(each).workdir / "fault").exists() else "good")
+        found = candidates.search(
+            lambda each: "bad" if (candidates.prepare(each).workdir / "fault").exists() else "good"
+        )
     assert found == [culprit]
 
 
@@ -73,7 +75,7 @@ def test_gits_own_variables_do_not_turn_it_on_the_users_tree(repository, tmp_pat
     monkeypatch.setenv("GIT_DIR", str(project.path / ".git"))
     monkeypatch.setenv("GIT_WORK_TREE", str(project.path))
     with commits.between(made[0], "HEAD", [], project.path, tmp_path) as candidates:
-        candidates.site(made[3])
+        candidates.prepare(made[3])
     assert project.git("rev-parse", "HEAD") == made[-1] and (project.path / "notes").exists()
 
 
@@ -89,17 +91,17 @@ def test_each_probe_gets_its_commits_submodule_and_absolute_paths(repository, tm
     typed = f"model.args=--config={project.path}/lib/old.txt {project.path}/untracked"
     with commits.between(*made, [typed], project.path, tmp_path) as candidates:
         for commit, names in (made[1], ["new.txt", "old.txt"]), (made[0], ["old.txt"]):
-            site = candidates.site(commit)
-            assert sorted(path.name for path in (site.workdir / "lib").iterdir()) == names
-        assert site.arguments[0] == f"model.args=--config={site.workdir}/lib/old.txt {project.path}/untracked"
+            probe = candidates.prepare(commit)
+            assert sorted(path.name for path in (probe.workdir / "lib").iterdir()) == names
+        assert probe.arguments[0] == f"model.args=--config={probe.workdir}/lib/old.txt {project.path}/untracked"
 
 
 def test_a_killed_search_leaves_no_worktree(repository, tmp_path):
     project, made = repository
     code = f"""
 import os, pathlib
-from suite.bisect import worktree
-with worktree.added(pathlib.Path.cwd(), "{made[1]}", pathlib.Path("{tmp_path}/bisect")):
+from suite.tools.bisect import commits
+with commits.added(pathlib.Path.cwd(), "{made[1]}", pathlib.Path("{tmp_path}/bisect")):
     print(os.listdir(".git/worktrees"), flush=True)
     os.kill(os.getpid(), 9)
 """

@@ -186,7 +186,7 @@ void AllReduce(C_CCLComm group, std::vector<double>& values, C_CCLReduceOp op) {
   ReduceToAll(values.data(), values.data(), values.size(), FLOAT64, op, group, nullptr);
 }
 
-// For transport.py, which cannot catch an exception. The end of a batch returns the error's text, or null.
+// For like_gpu.py, which cannot catch an exception. The end of a batch returns the error's text, or null.
 extern "C" void VirtualAverage(bool on) { averaging = on; }
 extern "C" void VirtualStartBatch() { ++group_depth; }
 extern "C" const char* VirtualEndBatch() try { return GroupEnd(), nullptr; } catch (const std::exception& error) {

@@ -11,8 +11,8 @@ from paddle.distributed.fleet.meta_parallel import tensor_parallel as wrapper
 from paddle.distributed.fleet.utils import hybrid_parallel_util
 
 from suite.patches import Function, Patches
+from suite.shims.gloo import GLOO
 
-GLOO = paddle.base.core.ProcessGroupGloo
 HAVE_STREAM_FORMS = "all_reduce", "all_gather", "all_gather_into_tensor", "broadcast", "reduce", "reduce_scatter_tensor"
 
 
@@ -29,7 +29,7 @@ class _Concatenate(paddle.autograd.PyLayer):
         return _split(gradient, context.group.rank, context.group.nranks)
 
 
-class _Total(paddle.autograd.PyLayer):
+class _SumOfSlices(paddle.autograd.PyLayer):
     """Every rank goes on alike from the sum, so each holds its whole gradient."""
 
     @staticmethod
@@ -59,9 +59,11 @@ def _cross_entropy(
     largest = logits.detach().max(-1, keepdim=True)
     dist.all_reduce(largest, dist.ReduceOp.MAX, group)
     shifted = logits - largest
-    total = _Total.apply(shifted.exp().sum(-1, keepdim=True), group)
+    total = _SumOfSlices.apply(shifted.exp().sum(-1, keepdim=True), group)
     is_label = paddle.arange(rank * width, (rank + 1) * width, dtype=label.dtype) == label
-    picked = _Total.apply(paddle.where(is_label, shifted, paddle.zeros_like(shifted)).sum(-1, keepdim=True), group)
+    picked = _SumOfSlices.apply(
+        paddle.where(is_label, shifted, paddle.zeros_like(shifted)).sum(-1, keepdim=True), group
+    )
     return (shifted.exp() / total).detach(), (total.log() - picked) * (label != ignore_index).astype(logits.dtype)
 
 
@@ -94,16 +96,16 @@ def _past_the_device_check(broadcast: Function, /, *arguments: Any, **options: A
         return broadcast(*arguments, **options)
 
 
-def tensor_parallel(patches: Patches) -> None:
+def kernels(patches: Patches) -> None:
     patches.set(GLOO, "reduce_scatter_tensor", _reduce_scatter)
     for name in HAVE_STREAM_FORMS:
         patches.set(GLOO, f"{name}_on_calc_stream", _synchronous(name))
-    kernels: dict[str, tuple[Function, int]] = {
+    supplied: dict[str, tuple[Function, int]] = {
         "c_concat": (_concatenate, 1),
         "c_split": (_split, 1),
         "c_softmax_with_cross_entropy": (_cross_entropy, 2),
     }
-    for name, (kernel, tensors) in kernels.items():
+    for name, (kernel, tensors) in supplied.items():
         patches.set(paddle._C_ops, name, kernel)
         patches.set(paddle._legacy_C_ops, name, _with_named_attributes(kernel, tensors))
     for interface in paddle._C_ops, paddle._legacy_C_ops:

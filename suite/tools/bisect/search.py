@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Protocol
 from suite.errors import CannotJudgeError, UsageError
 from suite.schema.verdict import CaseVerdict
 from suite.tools.bisect import probe
-from suite.tools.bisect.probe import TIMED, Answer, Bisection, Mark, Symptom, Unjudged, symptoms, uncompared
+from suite.tools.bisect.probe import TIMED, Answer, Invocation, Mark, Symptom, Unjudged, symptoms, uncompared
 
 UNTIMED = ["timing.enabled=false"]
 
@@ -25,7 +26,7 @@ class Candidates(Protocol):
 
     def label(self, candidate: str) -> str: ...
 
-    def site(self, candidate: str) -> Bisection:
+    def prepare(self, candidate: str) -> Invocation:
         """Make a candidate ready to run."""
 
     def search(self, mark: Callable[[str], Mark]) -> list[str]:
@@ -40,7 +41,7 @@ class Found:
     """As it failed at the last suspect."""
 
 
-class Hunt:
+class Bisection:
     def __init__(
         self, candidates: Candidates, typed: dict[str, str], store: str, out: Path, say: Callable[[str], None]
     ) -> None:
@@ -103,10 +104,43 @@ class Hunt:
 
     def _probe(self, candidate: str, overrides: list[str]) -> CaseVerdict | Unjudged:
         self._probes += 1
-        return probe.run(self._candidates.site(candidate), overrides, self._store, self._out / f"{self._probes:02}")
+        return probe.run(self._candidates.prepare(candidate), overrides, self._store, self._out / f"{self._probes:02}")
 
     def _note(self, candidate: str, answer: Answer) -> Answer:
         self._answers[candidate] = answer
         why = answer.why.partition("\n")[0]
         self._say(f"{answer.mark:<4}  {self._candidates.label(candidate)}  ({why})")
         return answer
+
+
+class Interpreters:
+    """Candidates that each have their own Paddle build. The code is the working tree's throughout."""
+
+    noun = "interpreter"
+
+    def __init__(self, pythons: list[str], arguments: list[str], workdir: Path) -> None:
+        """`pythons` run from good to bad."""
+        if len(set(pythons)) != len(pythons) or len(pythons) < 2:
+            raise UsageError("python= must list at least two interpreters, each once, from good to bad.")
+        for python in pythons:  # or a slip of the finger would pass for a build that cannot be judged
+            if not shutil.which(Path(python).expanduser() if python.startswith("~/") else python):
+                raise UsageError(f"python={python} is not an interpreter that can be run.")
+        self._pythons, self._arguments, self._workdir = pythons, arguments, workdir
+        self.good, self.bad = pythons[0], pythons[-1]
+
+    def label(self, candidate: str) -> str:
+        return candidate
+
+    def prepare(self, candidate: str) -> Invocation:
+        return Invocation(self._workdir, [*self._arguments, f"python={candidate}", f"against_python={self.good}"])
+
+    def search(self, mark: Callable[[str], Mark]) -> list[str]:
+        suspects, skipped = self._pythons[1:], set()
+        while untried := [each for each in suspects[:-1] if each not in skipped]:
+            middle = untried[len(untried) // 2]
+            answer, after = mark(middle), suspects.index(middle) + 1
+            if answer == "skip":
+                skipped.add(middle)
+            else:
+                suspects = suspects[:after] if answer == "bad" else suspects[after:]
+        return suspects

@@ -1,10 +1,12 @@
-"""Faults of resuming on another number of ranks."""
+"""Faults of resuming, on the same ranks or on another number of them."""
 
 from __future__ import annotations
 
+import io
 from dataclasses import dataclass
 from typing import Any
 
+import paddle
 import paddle.distributed as dist
 
 from suite.errors import UnsupportedError
@@ -14,6 +16,23 @@ from suite.tools.faults.base import Fault, around
 
 
 @dataclass
+class LostOnResume(Fault):
+    scheduler: bool = False
+    """Lose the schedule's position, and not the moments."""
+    needs = Eager
+
+    def inject(self) -> None:
+        @around(paddle, "load")
+        def _(load: Any, source: io.BytesIO) -> Any:
+            saved = load(source)
+            state = saved["optimizer"]
+            if self.scheduler:
+                state["LR_Scheduler"] = self.program.workload.seeded()[1].state_dict()["LR_Scheduler"]
+            else:
+                state |= {name: paddle.zeros_like(value) for name, value in state.items() if "moment" in name}
+            return saved
+
+
 class Resharding(Fault):
     needs = Eager
 
@@ -23,7 +42,6 @@ class Resharding(Fault):
             raise UnsupportedError("This fault needs verify.resume_world_size.")
 
 
-@dataclass
 class MisplacedShard(Resharding):
     """Each rank loads its slices from where the rank opposite it should."""
 
@@ -36,7 +54,6 @@ class MisplacedShard(Resharding):
             load(state, *arguments, **options)
 
 
-@dataclass
 class WrongPlaceInData(Resharding):
     """Every resumed rank reads on from where the first one was."""
 

@@ -1,14 +1,18 @@
-"""What eager and static files share. A file's reader is the stream of samples that ranks and reference share out."""
+"""What eager and static files share: a reader, whose samples ranks and reference share out, and their own loops."""
 
 from __future__ import annotations
 
+import argparse
+import inspect
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from suite.errors import UsageError
-from suite.programs.paddle_tests import loops
+import paddle.distributed as dist
+
+from suite.errors import UsageError, suggestion
+from suite.programs.paddle_tests import harness
 from suite.schema.case import Case
 from suite.schema.record import Setup
 from suite.workloads import seeding
@@ -76,4 +80,57 @@ class RunnerFile(BoundWorkload):
             raise UsageError(f"The file's reader gives batches of {size}, too few to share out {shares} ways.")
         notes = [f"{name} gave synthetic samples." for name in sorted(self._made_up)]
         setup = replace(setup, traits=replace(setup.traits, batch_size=len(self.ids(0))))
-        return replace(setup, notes=(*setup.notes, *notes), warnings=loops.left_out(type(self.runner)))
+        return replace(setup, notes=(*setup.notes, *notes), warnings=left_out(type(self.runner)))
+
+
+SWITCHES = (
+    *("find_unused_parameters", "accumulate_gradient", "diff_batch", "use_dgc", "use_reduce", "use_local_sgd"),
+    *("use_fleet_api", "use_fleet_api_20", "use_pipeline", "sync_batch_norm", "save_model"),
+)
+"""The harness's command-line switches that loops read. All are off by default."""
+
+
+def loops_of(entry: type) -> list[str]:
+    """Its methods that upstream would call to train, each with the parsed command line."""
+    return [
+        name
+        for name, _ in inspect.getmembers(entry, inspect.isfunction)
+        if name.startswith("run_") and "trainer" in name
+    ]
+
+
+def check_loop(entry: type, loop: str) -> None:
+    if loop not in (known := loops_of(entry)):
+        raise UsageError(f"model.loop={loop} is no training loop of {entry.__name__}.{suggestion(loop, known)}")
+    if issubclass(entry, harness.TestDistRunnerBase):
+        raise UsageError("model.loop needs an eager file: a static loop cannot be watched.")
+
+
+def left_out(entry: type) -> tuple[str, ...]:
+    """Warnings about what the harness's loop does not call."""
+    found = []
+    if names := loops_of(entry):
+        remedy = "" if issubclass(entry, harness.TestDistRunnerBase) else f" To run it, add model.loop={names[0]}."
+        found.append(f"The file's own loop was not run: {', '.join(names)}. The harness's served.{remedy}")
+    if getattr(entry, "_get_data", None) not in (None, harness.TestParallelDyGraphRunnerBase._get_data):
+        found.append("The file's _get_data was not called: rank r of n took every n-th sample from r.")
+    return tuple(found)
+
+
+def run_loop(case: Case, loop: str, entry: type) -> None:
+    rank, size = dist.get_rank(), dist.get_world_size()
+    environment = dist.ParallelEnv()
+    arguments = argparse.Namespace(
+        **dict.fromkeys(SWITCHES, False),
+        role="trainer",
+        update_method="local" if size == 1 else "gloo" if case.device == "cpu" else "nccl2",
+        trainer_id=rank,
+        trainers=size,
+        endpoints=",".join(environment.trainer_endpoints),
+        current_endpoint=environment.current_endpoint,
+        batch_size=case.batch_size,
+        lr=harness.TestDistRunnerBase.lr,
+        use_cuda=case.device == "gpu",
+        use_reader_alloc=True,
+    )
+    getattr(entry(), loop)(arguments)
