@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -85,7 +85,7 @@ class Reporter:
     def note(self, note: Note) -> None:
         if self.verifying and note not in self._notes:
             self._notes.add(note)
-            self.control.send(note)
+            self.control.send(replace(note, step=max(self.step, 0)))
 
     def offer_checkpoint(self, step: int, checkpoint: Callable[[], bytes]) -> None:
         """Before each step. `verify.resume` restarts from the one that it takes."""

@@ -52,7 +52,8 @@ def check(record: Record, name: str) -> list[Finding]:
     steps = 1 if name == "inference" else min(record.compared_steps, len(asked))
     if not comparisons or record.compared_steps < record.case.verified_steps:
         message = f"the reference repeated {record.compared_steps} of {count(record.case.verified_steps, 'step')}"
-        return [Finding(name, "inconclusive", message if comparisons or not steps else "no rank reported any")]
+        message = message if record.compared_steps < len(asked) else "no rank reported any"
+        return [Finding(name, "inconclusive", f"{message}: {record.failure.message}" if record.failure else message)]
     if not real:
         return [Finding(name, "inconclusive", "the loss gives no tensor a gradient, so a fault could not show")]
     widest, limit = max(limited, key=lambda pair: pair[1])
@@ -107,10 +108,10 @@ def _step(record: Record, comparison: Comparison) -> int:
 def _unverified(record: Record, name: str, note: Note, wrong: list[tuple[Comparison, float]]) -> Finding:
     """A difference that was measured is shown, though it proves no fault."""
     if not wrong:
-        return Finding(name, "inconclusive", note.why, note.step or None)
+        return Finding(name, "inconclusive", note.why, note.step or None, log=note.log or None)
     comparison, limit = min(wrong, key=lambda pair: _step(record, pair[0]))
     seen = _headline(record, _finding(comparison, limit, "inconclusive", _wrong(record, comparison)))
-    return replace(seen, message=f"{note.why.rstrip('.')}. As measured, {seen.message}")
+    return replace(seen, message=f"{note.why.rstrip('.')}. As measured, {seen.message}", log=note.log or None)
 
 
 def _subject(comparison: Comparison) -> str:

@@ -24,7 +24,7 @@ def completion(record: Record) -> list[Finding]:
     if failure is None:
         message = f"rank {rank} reported {missing} of {count(record.case.steps, 'step')}"
         return [Finding("completion", "fail", message, step, rank)]
-    if failure.kind == "killed" or failure.role != "rank":
+    if not failure.is_regression:
         return [Finding("completion", "inconclusive", failure.message, step, log=failure.log or None)]
     return [Finding("completion", "fail", failure.message, step, rank, log=failure.log or None)]
 
@@ -105,7 +105,7 @@ def resume(record: Record) -> list[Finding]:
     restart = f"restarted{where} from the checkpoint before step {resumed.step}"
     if failure := resumed.failure:
         message = f"{restart}, {failure.message}"
-        if failure.kind == "killed":
+        if not failure.is_regression:
             return [Finding("resume", "inconclusive", message)]
         return [Finding("resume", "fail", message, resumed.step, failure.rank, log=failure.log or None)]
     failures = [

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from suite.checks.common import complete
+from suite.errors import CannotJudgeError
 from suite.gate.version import Machine, Version
 from suite.runtime.launch.launch import Launch
 from suite.runtime.launch.recorder import Recorder
@@ -57,6 +58,8 @@ def with_perturbed_runs(record: Record, finished: Finished | None, machine: Mach
 def again(version: Version, machine: Machine, summarised: bool = True) -> Trace | None:
     """The trace of one more launch. None if it did not finish. Summaries need the reference beside the ranks."""
     record = launched(version, machine, "verified", _roles(version) if summarised else ["rank"]).record()
+    if record.failure and not record.failure.is_regression:  # or the first launch would stand for code that repeats
+        raise CannotJudgeError(f"In a further launch, {record.failure.message}")
     return record.trace if complete(record) else None
 
 

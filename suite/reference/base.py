@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from suite.capture.sublayers import SublayerTap
 from suite.schema.case import Case
 from suite.schema.messages import PerturbedStep
-from suite.schema.record import Note, Setup
+from suite.schema.record import Failure, Note, Setup
 from suite.trace.channel import Address
 
 if TYPE_CHECKING:
@@ -26,12 +26,14 @@ class Connections:
     case: Case
     setup: Setup
     tolerance: Tolerance
-    """The reference knows no limit. It asks this whether a step is worth more passes."""
+    """Says whether a step is worth more passes. Only the checks turn a distance into a finding."""
     alive: Callable[[], None]
     """Tells the controller that slow work is going on."""
     note: Callable[[Note], None]
     summon: Callable[[Address, int], None]
     """Has this many copies of a script started, which then call the address."""
+    inquire: Callable[[Address, bool], Failure | None]
+    """What has become of those copies, if the controller knows of anything; or, once they are overdue, in any case."""
     perturbed_step: Callable[[PerturbedStep], None] = lambda step: None
     sublayers: SublayerTap | None = None
     """Set when a red step is repeated to find the first layer that differs."""

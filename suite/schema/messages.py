@@ -149,6 +149,15 @@ class Summon:
 
 
 @dataclass(frozen=True)
+class Inquiry:
+    """From the reference: what became of the copies that were to call this address? A Failure answers, or None."""
+
+    address: Address
+    overdue: bool
+    """If none has ended, they have hung."""
+
+
+@dataclass(frozen=True)
 class Marked:
     """Digests, by kind and name, of what a script held as an update began, and how often it had saved by then."""
 
@@ -181,3 +190,5 @@ class Ended:
     """The error only says that a peer went away."""
     unsupported: str = ""
     """What the device lacks, if that is the cause."""
+    wanting: Literal["", "memory", "disk"] = ""
+    """What the machine had too little of, through no fault of the code under test."""

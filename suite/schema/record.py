@@ -93,6 +93,8 @@ class Note:
     checks: tuple[str, ...] = ()
     step: int = field(default=0, compare=False)
     """From which it holds. Of equal notes, the first is kept."""
+    log: str = field(default="", compare=False)
+    """The last output of the process that it tells of."""
 
     @property
     def why(self) -> str:
@@ -163,11 +165,17 @@ class Rank:
 class Failure:
     """Why a launch ended early."""
 
-    kind: Literal["crashed", "hung", "left", "killed", "unsupported"]
+    kind: Literal["crashed", "hung", "left", "killed", "starved", "unsupported"]
+    """`killed` is the whole command, from outside. `starved` is a process for which the machine had no room."""
     role: str
     rank: int | None
     message: str
     log: str = ""
+
+    @property
+    def is_regression(self) -> bool:
+        """Not where the machine, or one of the suite's own processes, is what broke."""
+        return self.role == "rank" and self.kind not in ("killed", "starved")
 
 
 @dataclass(frozen=True)

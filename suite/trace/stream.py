@@ -97,15 +97,17 @@ class Inbox:
         self._selection, self._others = selection, list(others)
         self._channels: dict[int, Channel] = {}
         self._joined, self._closed = threading.Semaphore(0), False
-        self._snapshots: queue.SimpleQueue[Snapshot | None] = queue.SimpleQueue()
+        self._snapshots: queue.SimpleQueue[Snapshot | Exception] = queue.SimpleQueue()
         self._room = threading.Semaphore(1)
         self.listener = Listener(host, self._join)
         threading.Thread(target=self._read, args=[world_size], daemon=True).start()
 
     def __iter__(self) -> Iterator[Snapshot]:
-        while (snapshot := self._snapshots.get()) is not None:
+        while isinstance(snapshot := self._snapshots.get(), Snapshot):
             self._room.release()
             yield snapshot
+        if not isinstance(snapshot, EOFError):  # such as a want of memory, which must not look like the trace's end
+            raise snapshot
 
     def close(self) -> None:
         """Let the ranks go on alone. They would otherwise wait for a reference that has failed."""
@@ -131,11 +133,9 @@ class Inbox:
                 snapshot = self._gather(channels, previous)
                 previous = snapshot.arrays
                 self._snapshots.put(snapshot)
-        except EOFError:
-            pass
-        finally:
+        except Exception as error:
             self.close()
-            self._snapshots.put(None)
+            self._snapshots.put(error)
 
     def _reports(self, channels: list[Channel]) -> Iterable[tuple[int, RankStep]]:
         steps = (channel.receive() for channel in channels)

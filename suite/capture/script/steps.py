@@ -185,9 +185,8 @@ class ScriptWatch(Watch):
             self.reporter.note(Note(Effect.NOT_APPLICABLE, "the weights are in half precision", ("reduction",)))
         try:
             step.recipes.append(copy.deepcopy(recipes.write(optimizer, self.inventory.arguments(optimizer), named)))
-        except UnsupportedError as error:
+        except UnsupportedError:  # its copy takes the step
             step.all_written = False
-            self.reporter.note(Note(Effect.NOT_APPLICABLE, str(error), ("update",)))
         if mistake := self._exchange.mistake({name: named[name] for name in gradients}):
             self.reporter.note(Note(Effect.REMARK, mistake, ("reduction", "gradients", "replicas")))
 

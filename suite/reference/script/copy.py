@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -22,7 +21,7 @@ from suite.capture.script.steps import Cutter, Losses
 from suite.capture.sublayers import SublayerTap
 from suite.reference import draws
 from suite.reference.script.feeding import Feeding
-from suite.reference.script.protocol import Anchor, CannotRepeatError, Feed, Own, Repeated, Shapes
+from suite.reference.script.protocol import ARGUMENTS, Anchor, CannotRepeatError, Feed, Own, Repeated, Shapes
 from suite.schema.case import Tree
 from suite.trace import nests, stream
 from suite.trace.activations import Recording
@@ -72,17 +71,12 @@ class Copy(taps.TapListener):
             script()
         except SystemExit as leaving:
             if leaving.code:
-                self.give_up(f"the script cannot run alone: it left with {leaving.code!r}", needs_arguments=True)
-        except BaseException as error:
-            traceback.print_exc()
-            said = str(error).strip().partition("\n")[0][:200]
-            self.give_up(f"the script cannot run alone: it raised {type(error).__name__}: {said}", needs_arguments=True)
+                raise
         self._cutter.close_if_updated()
-        self.give_up("alone, the script ends before it has taken the run's steps", needs_arguments=True)
+        self.give_up(f"alone, the script ends before it has taken the run's steps. {ARGUMENTS}")
 
-    def give_up(self, why: str, needs_arguments: bool = False) -> NoReturn:
-        remedy = ". Give it arguments with which it trains on one rank, as model.reference_args"
-        self._send(CannotRepeatError(why + remedy * needs_arguments))
+    def give_up(self, why: str) -> NoReturn:
+        self._send(CannotRepeatError(why))
         self._leave()
 
     def _send(self, message: Any) -> None:

@@ -7,11 +7,13 @@ import math
 from dataclasses import replace
 
 from suite.reference import compare
-from suite.reference.base import Connections
+from suite.reference.base import PASSES, Connections
 from suite.reference.expected import Expected, measure
 from suite.reference.rounding import Again, Noise, Rounding
+from suite.reference.script.protocol import CannotRepeatError
 from suite.reference.script.repetition import Outcome, RankSteps, Repetition
-from suite.schema.record import Comparison
+from suite.reference.script.team import CopyLostError
+from suite.schema.record import Comparison, Effect, Note
 from suite.trace.arrays import Named
 from suite.trace.kinds import Kind
 
@@ -34,7 +36,19 @@ class Measuring:
             found = measure(step.now, _comparable(step, expected, outcome), noise, last)
             return self._rescaled(step, [replace(each, precision=half) for each in found], expected)
 
-        nudged = functools.lru_cache(1)(functools.partial(self.repetition.nearby, step, plain))
+        probed: list[int] = []
+
+        @functools.lru_cache(1)
+        def nudged(seed: int, size: float) -> Expected | None:
+            try:
+                probe = self.repetition.nearby(step, plain, seed, size)
+            except CannotRepeatError as error:
+                if not probed or isinstance(error, CopyLostError):  # rounding may be all that is wrong with the step
+                    plain.notes.append(Note(Effect.UNVERIFIED, f"rounding could not be measured: {error}", PASSES))
+                return None
+            probed.append(seed)
+            return probe
+
         return self._rounding.search(plain, against, Again(nudged, SEEDS), tolerance), outcome
 
     def _rescaled(self, step: RankSteps, comparisons: list[Comparison], expected: Expected) -> list[Comparison]:

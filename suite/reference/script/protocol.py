@@ -9,9 +9,11 @@ from suite.trace.activations import Recording
 from suite.trace.arrays import Array, Named, Tensors
 from suite.trace.steps import ForwardPass, LoadedBatch, LoaderId, Snapshot
 
+ARGUMENTS = "Give it arguments with which it trains on one rank, as model.reference_args"
+
 
 class CannotRepeatError(Exception):
-    """The script alone does not take the run's step. Its text completes "skipped: "."""
+    """The script alone does not take the run's step. Its text completes "inconclusive: "."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from suite.reference.script.modes import Modes
 from suite.reference.script.protocol import CannotRepeatError, Repeated
 from suite.reference.script.remarks import Remarks
 from suite.reference.script.repetition import RankSteps
+from suite.reference.script.team import CopyLostError
 from suite.schema.messages import Compared
 from suite.schema.record import Comparison, Effect, Note
 from suite.trace.arrays import differences, norm, sketches
@@ -30,13 +31,15 @@ ALTERED = (
 )
 DREW = "the model draws random numbers that a copy of the script cannot be given"
 MOVED_AGAIN = "alone, the script accumulates more batches, and each moves them"
+SUMMED = "the ranks sum their gradients, which is right only if the loss was divided first, and no copy shows that"
 EACH_SHARDS = "they are each shard's own, and the script was repeated on all at once"
 
 
 class ScriptReference(Reference):
     def __init__(self, connections: Connections) -> None:
         super().__init__(connections)
-        self._modes, self._remarks, self._gave_up = Modes(connections), Remarks(), False
+        self._modes, self._remarks = Modes(connections), Remarks()
+        self._gave_up: Note | None = None
         self._run = RankSteps(Snapshot([], {}))
         self._updater: tuple[Repeated, Matching] | None = None
         """The copy that has taken the open step's update."""
@@ -67,10 +70,12 @@ class ScriptReference(Reference):
 
     def _give_up(self, error: CannotRepeatError) -> None:
         self.close()
-        self._gave_up, checks = True, PASSES if self._run.is_written_down else (*PASSES, "update")
-        if isinstance(error, CutByHandError):
-            self._note(Effect.UNVERIFIED, str(error), ("replicas", "data", "reduction"))
-        self._note(Effect.UNVERIFIED, str(error), checks)
+        has_buffers = any(key.kind is Kind.BUFFER for rank in self._run.now.ranks for key in rank.tensors)
+        checks = tuple(check for check in PASSES if check != "buffers" or has_buffers)
+        checks += ("replicas", "data", "reduction") if isinstance(error, CutByHandError) else ()
+        log = error.log if isinstance(error, CopyLostError) else ""
+        self._gave_up = Note(Effect.UNVERIFIED, str(error), checks, self._run.now.step or 0, log)
+        self._connections.note(self._gave_up)
 
     def _repeated(self, step: RankSteps) -> tuple[list[Comparison], list[Note]]:
         way, (comparisons, outcome) = self._modes.repeat(step)
@@ -86,15 +91,17 @@ class ScriptReference(Reference):
             self._note(Effect.NOT_APPLICABLE, EACH_SHARDS, ("buffers",))
         for remark in self._remarks.on_rates(step, first):
             self._note(Effect.REMARK, remark)
-        return comparisons, [doubt for copy in outcome.copies for doubt in _doubts(copy)]
+        return comparisons, [*(doubt for copy in outcome.copies for doubt in _doubts(copy)), *outcome.expected.notes]
 
     def exchange(self, now: Snapshot, passes: list[Comparison]) -> list[Comparison]:
         """Gradients that are right may be a sum, of losses that were divided first."""
         mean, right = list(self._reduction(now, len(now.ranks))), self._tolerance.within_limits
         verified = [each for each in passes if each.check == "gradients"]
-        if verified and right(verified) and not right(mean) and right(summed := list(self._reduction(now, 1))):
-            return summed
-        return mean
+        if right(mean) or not right(summed := list(self._reduction(now, 1))):
+            return mean
+        if not verified:
+            self._note(Effect.UNVERIFIED, SUMMED, ("reduction",))
+        return summed if verified and right(verified) else mean
 
     def _reduction(self, now: Snapshot, divisor: int) -> Iterator[Comparison]:
         """Each gradient after the exchange, against the sum of the ranks' own over `divisor`."""
@@ -110,6 +117,8 @@ class ScriptReference(Reference):
             yield replace(measured, kind="gradient", parts=parts, noise=noise)
 
     def update(self, now: Snapshot) -> list[Comparison]:
+        if self._gave_up and not self._run.is_written_down:
+            self._connections.note(replace(self._gave_up, checks=("update",), step=now.step or 0))
         found = list(updates.by_copy(now, self._run.old, *self._updater)) if self._updater else []
         return found or updates.by_recipes(now)
 

@@ -13,7 +13,7 @@ from suite.reference.base import Connections
 from suite.reference.expected import Expected
 from suite.reference.script.matching import Layout, Matching
 from suite.reference.script.protocol import Anchor, CannotRepeatError, Feed, Repeated, Shapes
-from suite.reference.script.team import Team
+from suite.reference.script.team import CopyLostError, Team
 from suite.trace.arrays import Named, equal, norm, nudged
 from suite.trace.kinds import Kind
 from suite.trace.steps import RankStep, Snapshot
@@ -91,10 +91,10 @@ class Repetition:
             raise CannotRepeatError("alone, the script takes another number of batches for a step than its ranks do")
         return outcome
 
-    def nearby(self, step: RankSteps, plain: Expected, seed: int, size: float) -> Expected | None:
+    def nearby(self, step: RankSteps, plain: Expected, seed: int, size: float) -> Expected:
         """The step again from nudged weights, by copies of their own, since a script cannot take a step back."""
         if self._probes is None and self._probe_teams == MOST_PROBE_TEAMS:
-            return None
+            raise CannotRepeatError("the script ends too soon to take the step often enough. Have it train for longer")
         weights = nudged({name: step.starts[0][name] for name in sorted(step.trained)}, seed, size)
         feeds, starts = self._feeds(step), [start | weights for start in step.starts]
         if self._probes is None:
@@ -103,11 +103,15 @@ class Repetition:
             found = self._taken(self._probes, step, feeds, starts).expected
             while not _is_same_step(found, plain) and self._probes.steps <= (step.now.step or 0):
                 found = self._taken(self._probes, step, feeds, starts).expected  # until its own count is the run's
-        except CannotRepeatError:  # it may have reached its last step
+        except CannotRepeatError as error:  # it may have reached its last step
             self._probes.close()
             self._probes = None
+            if isinstance(error, CopyLostError) and error.by_machine:
+                raise
             return self.nearby(step, plain, seed, size)
-        return found if _is_same_step(found, plain) else None
+        if not _is_same_step(found, plain):
+            raise CannotRepeatError("the script's loss is another when it takes the step again")
+        return found
 
     def _feeds(self, step: RankSteps) -> list[Feed]:
         first, scripts = step.now.ranks[0], [reader.script for reader in step.readers]

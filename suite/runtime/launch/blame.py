@@ -10,6 +10,11 @@ from suite.runtime.launch.worker import LOST, Worker
 from suite.schema.messages import STREAMING, Progress
 from suite.schema.record import BEFORE_TRAINING, Failure
 
+REMEDIES = {
+    "memory": "Give the run more memory, or make its model or batch smaller",
+    "disk": "Make room on the disk, or point TMPDIR at a larger one",
+}
+
 
 def broken(workers: Iterable[Worker]) -> list[Worker]:
     """Those that ended badly, the likeliest cause first."""
@@ -20,9 +25,12 @@ def broken(workers: Iterable[Worker]) -> list[Worker]:
 def crash(worker: Worker, status: int | None, server_log: str) -> Failure:
     """For a worker that was lost, its exit status and its server's output speak, where they are known."""
     assert worker.ended
-    how, log = worker.ended.error, worker.log.last(60)
+    how, log, wanting = worker.ended.error, worker.log.last(60), worker.ended.wanting
     if worker.ended is LOST:
         how, log = _describe(status), worker.log.last(50) or server_log
+        wanting = "memory" if status == -signal.SIGKILL and worker.role != "rank" else ""
+    if wanting:
+        return Failure("starved", *_who(worker), f"{worker.title} {how.rstrip('.')}. {REMEDIES[wanting]}", log)
     return Failure("left" if how.startswith("left") else "crashed", *_who(worker), f"{worker.title} {how}", log)
 
 
@@ -37,9 +45,10 @@ def hang(stuck: list[Worker], stacks: dict[str, str], how: str) -> Failure:
 
     ranks = [w for w in stuck if w.role == "rank" and not (w.position and w.position.stage == STREAMING)]
     culprit = min(ranks, key=behind) if ranks else next((w for w in stuck if w.role != "rank"), stuck[0])
-    shown = [culprit, *(worker for worker in stuck if worker.role == "rank" and worker is not culprit)]
+    shown = [culprit, *(worker for worker in stuck if worker.role in ("rank", "copy") and worker is not culprit)]
     log = "\n".join(f"{worker.title}:\n{stacks[worker.name]}" for worker in shown)
-    return Failure("hung", *_who(culprit), f"{culprit.title} hung: it {how}", log)
+    remedy = "" if ranks else ". If it is only slow, raise timeout"
+    return Failure("hung", *_who(culprit), f"{culprit.title} hung: it {how}{remedy}", log)
 
 
 def _who(worker: Worker) -> tuple[str, int | None]:

@@ -18,7 +18,7 @@ from suite.runtime.launch.spawn import Spawner
 from suite.runtime.launch.worker import LOST, Worker, worker_name
 from suite.runtime.sandbox.keeper import Sandboxes
 from suite.runtime.sandbox.sandbox import Sandbox
-from suite.schema.messages import Ended, Hello, Progress, Role, Summon, Task
+from suite.schema.messages import Ended, Hello, Inquiry, Progress, Role, Summon, Task
 from suite.schema.record import BEFORE_TRAINING, Failure
 from suite.trace.channel import Address, Channel, Listener
 
@@ -54,7 +54,7 @@ class Launch:
         self.workers = {worker.name: worker for worker in workers}
         self.ranks = [worker for worker in workers if worker.role == "rank"]
         self.copies: dict[str, Worker] = {}
-        """Of a script or a model. They serve the reference, which answers for whatever becomes of them."""
+        """Those that serve the reference. It can go on without a script's copies, and not without the others."""
         self._callers: dict[str, Address] = {}
         self._inbox: queue.Queue[tuple[Worker, Any]] = queue.Queue()
         self._waiting: list[Worker] = []
@@ -95,9 +95,19 @@ class Launch:
         for number in range(wanted.count):
             worker = Worker(wanted.role, sum(each.role == wanted.role for each in self.copies.values()))
             self.copies[worker.name], self._callers[worker.name] = worker, wanted.address
-            if self._sandboxes:
-                self._view_of[worker.name] = self._held.enter_context(self._sandboxes.for_helper(self.task.case))
-            self._spawner.helper(worker.role, worker.rank, wanted.beside[number] if wanted.beside else None)
+            try:
+                if self._sandboxes:
+                    self._view_of[worker.name] = self._held.enter_context(self._sandboxes.for_helper(self.task.case))
+            except OSError as error:  # the steps so far can still be judged
+                worker.end(Ended(f"could not be given its files: {error}", wanting="disk"))
+            else:
+                self._spawner.helper(worker.role, worker.rank, wanted.beside[number] if wanted.beside else None)
+
+    def _fate(self, asked: Inquiry) -> Failure | None:
+        team = [copy for name, copy in self.copies.items() if self._callers[name] == asked.address]
+        if broken := blame.broken(team):
+            return self._crash(broken[0])
+        return self._hang("stopped making progress", team) if asked.overdue else None
 
     def _make_views(self, sandboxes: Sandboxes) -> None:
         """The ranks share one, and every other worker has its own."""
@@ -140,13 +150,17 @@ class Launch:
 
     def run(self, until: Callable[[], bool] = lambda: False) -> None:
         """Pass messages to the listener until `until` holds or the launch is over."""
-        if not self._pump(lambda: until() or self.over or bool(blame.broken(self.ranks)), self._patience):
+
+        def aides() -> list[Worker]:
+            return blame.broken(worker for worker in self.copies.values() if worker.role != "copy")
+
+        if not self._pump(lambda: until() or self.over or bool(blame.broken(self.ranks) or aides()), self._patience):
             self._fail(self._hang(f"made no progress for {self.task.case.timeout:g} s"))
         elif reason := interrupt.reason():
             self.failure = Failure("killed", "rank", None, reason)
-        elif blame.broken(self.ranks):
+        elif blame.broken(self.ranks) or aides():
             self._pump(lambda: all(rank.ended for rank in self.ranks), lambda: GRACE, renew=False)
-            first = blame.broken(self.ranks)[0]
+            first = (blame.broken(self.ranks) or aides())[0]
             silent = first.ended and first.ended.secondary and not all(rank.ended for rank in self.ranks)
             self._fail(self._hang("kept the others waiting until Gloo gave up") if silent else self._crash(first))
         elif self.over and not self.failure and (broken := blame.broken(self.workers.values())):
@@ -188,6 +202,8 @@ class Launch:
             self.task = replace(self.task, reference=message)
         elif isinstance(message, Summon):
             self._summon(message)
+        elif isinstance(message, Inquiry):
+            self.send(worker, self._fate(message))
         elif isinstance(message, Progress):
             worker.position = message
         elif isinstance(message, Ended):
@@ -215,8 +231,8 @@ class Launch:
         own = next((status for child, status in statuses.items() if child.workers == (worker.name,)), None)
         return blame.crash(worker, own, self._nodes[worker.hello.node if worker.hello else 0].log.last(20))
 
-    def _hang(self, how: str) -> Failure:
-        stuck = [worker for worker in self.workers.values() if not worker.ended]
+    def _hang(self, how: str, stuck: list[Worker] | None = None) -> Failure:
+        stuck = stuck or [worker for worker in self.workers.values() if not worker.ended]
         known = {worker.name: len(worker.log.text()) for worker in stuck}
         for node, server in enumerate(self._nodes):
             server.ask("dump_stacks", [w.hello.pid for w in stuck if w.hello and w.position and w.hello.node == node])

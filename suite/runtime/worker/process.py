@@ -18,7 +18,7 @@ from typing import NoReturn
 from suite.devices.kinds import VIRTUAL
 from suite.devices.virtual import errors
 from suite.runtime.sandbox import entering
-from suite.runtime.worker import listening, reaping
+from suite.runtime.worker import listening, reaping, shortage
 from suite.runtime.worker.boot import mount
 from suite.schema.messages import REPEATING, WORKER_VARIABLE, Ended, Hello, Progress, Task
 from suite.schema.record import BEFORE_TRAINING
@@ -72,7 +72,7 @@ def main() -> NoReturn:
         ended = Ended(f"left early with status {leaving.code or 0}")
     except BaseException as error:
         print(_traceback(error), file=sys.stderr)
-        ended = _account(error)
+        ended = replace(_account(error), wanting=shortage.behind(error, role, scratch))
     leave(ended)
 
 
@@ -122,4 +122,4 @@ def _last_line(error: BaseException) -> str:
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     # Paddle's errors put a C++ traceback first, and the cause in a line like "(InvalidArgument) ...".
     cause = next((line for line in lines if re.match(r"(\w+Error: |\(\w+\) )", line)), lines[0] if lines else "")
-    return f"{type(error).__name__}: {cause}"
+    return f"{type(error).__name__}: {cause}" if cause else type(error).__name__

@@ -29,8 +29,8 @@ from suite.reference.base import Connections
 from suite.reference.model import helpers, perturbed, updaters
 from suite.reference.model.replay import Replay
 from suite.runtime.worker import device_trial, rendezvous
-from suite.schema.messages import Called, Inspected, Progress, Role, Summon, Task
-from suite.schema.record import BEFORE_TRAINING
+from suite.schema.messages import Called, Inquiry, Inspected, Progress, Role, Summon, Task
+from suite.schema.record import BEFORE_TRAINING, Failure
 from suite.trace.channel import Address, Channel
 from suite.trace.stream import Inbox
 from suite.workloads import components, precision, seeding
@@ -62,12 +62,18 @@ class Assignment:
     def summon(self, address: Address, count: int) -> None:
         self.control.send(Summon(address, count))
 
+    def inquire(self, address: Address, overdue: bool) -> Failure | None:
+        self.control.send(Inquiry(address, overdue))
+        return self.control.receive()
+
     def connections(self) -> Connections:
         case, setup, send = self.task.case, self.task.setup, self.control.send
         sublayers = SublayerTap(self.task.watched, case.tree, send) if self.task.watched else None
         branches = functools.cache(lambda: helpers.summon(case, send, self.alive))
         tolerance = Tolerance(case.precision, setup.arithmetic)
-        return Connections(case, setup, tolerance, self.alive, send, self.summon, send, sublayers, branches)
+        return Connections(
+            case, setup, tolerance, self.alive, send, self.summon, self.inquire, send, sublayers, branches
+        )
 
     def prepare(self, exact: bool) -> None:
         """`exact` asks for kernels and dropout that another process can repeat."""
@@ -124,7 +130,8 @@ def copy(given: Assignment) -> None:
     program = given.program_alone()
     assert isinstance(program, ScriptProgram)
     shims.apply(given.task.setup.shims)
-    program.run_alone(Channel.connect(given.task.reference), given.leave, given.task.watched)
+    with contextlib.closing(Channel.connect(given.task.reference)) as channel:  # the reference then asks what happened
+        program.run_alone(channel, given.leave, given.task.watched)
 
 
 def helper(given: Assignment) -> None:
