@@ -10,10 +10,14 @@ PADDLE = $(shell $(BIN)/python -c 'import importlib.util as u; print(u.find_spec
 CXX_CHECK = g++ -std=c++17 -Wall -Wextra -Werror -fsyntax-only -DPADDLE_WITH_CUSTOM_DEVICE -I. \
 	-isystem "$(PADDLE)/include" -isystem "$(PADDLE)/include/third_party"
 
-.PHONY: gate test test-slow test-long lint setup
+.PHONY: gate selftest test test-slow test-long lint setup
 
 gate: setup
 	$(BIN)/suite gate baseline.missing=record
+
+# One fault each of the exchange, the data, the update, the replicas and the numbers' range. `suite selftest` has them all.
+selftest: setup
+	$(BIN)/suite selftest fault=summed,same_samples,skipped_update,flipped_bit,nan device=cpu
 
 # .ci/install puts actionlint and Python 3.10 there.
 test test-slow test-long: export PATH := $(PATH):$(CURDIR)/.venv-tools/bin

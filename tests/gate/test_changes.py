@@ -4,8 +4,6 @@ import pytest
 
 from tests.support import explained, finding
 
-pytestmark = pytest.mark.slow
-
 SCRIPT = """
 import os
 

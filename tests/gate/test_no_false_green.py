@@ -6,8 +6,6 @@ import pytest
 
 from tests.support import explained, finding
 
-pytestmark = pytest.mark.slow
-
 SCRIPT = """
 import sys
 from pathlib import Path

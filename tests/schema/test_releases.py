@@ -1,4 +1,4 @@
-"""Release 1 itself, taken from git, records a store and baseline files. Today's code must gate against both."""
+"""Each release itself, taken from git, records a store and baseline files. Today's code must gate against both."""
 
 import io
 import json
@@ -13,7 +13,8 @@ from tests.support import REPOSITORY, Project, explained, finding
 
 pytestmark = pytest.mark.slow
 
-RELEASE_1 = "c781fe0"
+RELEASES = {1: "c781fe0", 2: "0f2ec86", 3: "a5ea790"}
+"""By the format that each wrote."""
 FIXED = "device=cpu", "steps=3", "timing.enabled=false"
 UNCHANGED = {
     "buffers": "model=conv_bn",
@@ -43,18 +44,17 @@ for step in range(10):
 
 @dataclass
 class Recorded:
+    format: int
     project: Project
     verdict: dict
     files: dict
 
 
-def installed(folder):
+def installed(commit, folder):
     """Laid out as its wheel is."""
-    archive = subprocess.run(
-        ["git", "archive", RELEASE_1, "suite", "conf", "models"], cwd=REPOSITORY, capture_output=True
-    )
+    archive = subprocess.run(["git", "archive", commit, "suite", "conf", "models"], cwd=REPOSITORY, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"release 1, commit {RELEASE_1}, is not in this clone: run `git fetch --unshallow`")
+        pytest.skip(f"commit {commit} is not in this clone: run `git fetch --unshallow`")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
     for name in "conf", "models":
@@ -62,12 +62,12 @@ def installed(folder):
     return folder
 
 
-@pytest.fixture(scope="module")
-def recorded(new_project, tmp_path_factory):
-    project = new_project()
-    environment = project.environment | {"PYTHONPATH": str(installed(tmp_path_factory.mktemp("release")))}
+@pytest.fixture(scope="module", params=[1, *(pytest.param(number, marks=pytest.mark.long) for number in (2, 3))])
+def recorded(request, new_project, tmp_path_factory):
+    project, release = new_project(), installed(RELEASES[request.param], tmp_path_factory.mktemp("release"))
+    environment = project.environment | {"PYTHONPATH": str(release)}
 
-    def release_1(*arguments):
+    def then(*arguments):
         command = [sys.executable, "-m", "suite", *arguments]
         done = subprocess.run(command, cwd=project.path, env=environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
@@ -76,13 +76,13 @@ def recorded(new_project, tmp_path_factory):
         project.write(f"{name}.py", SCRIPT)
     rows = [*UNCHANGED.values(), *(f"model=script model.file={name}.py" for name in EDITS)]
     project.write("suite_conf/matrix/old.yaml", json.dumps({"cases": rows}))
-    release_1("init")
+    then("init")
     project.commit("Begin")
-    release_1("gate", "matrix=old", *FIXED, "baseline.missing=record", "out=outputs/old")
-    release_1("baseline", "export", "baselines")
+    then("gate", "matrix=old", *FIXED, "baseline.missing=record", "out=outputs/old")
+    then("baseline", "export", "baselines")
     files = {path: path.read_bytes() for path in (project.path / "baselines").iterdir()}
-    assert [json.loads(content)["format"] for content in files.values()] == [1] * len(rows)
-    return Recorded(project, json.loads((project.path / "outputs/old/verdict.json").read_text()), files)
+    assert [json.loads(content)["format"] for content in files.values()] == [request.param] * len(rows)
+    return Recorded(request.param, project, json.loads((project.path / "outputs/old/verdict.json").read_text()), files)
 
 
 @pytest.fixture(scope="module")
@@ -107,9 +107,9 @@ def test_unchanged_code_passes(gated, source, name):
     assert identical != ("Record the baseline again" in " ".join(case["warnings"]))
 
 
-def test_a_baseline_made_with_dropout_off_is_to_be_recorded_again(gated):
+def test_a_baseline_made_with_dropout_off_is_to_be_recorded_again(recorded, gated):
     warned = {name for name in UNCHANGED if "dropout off" in " ".join(gated["file", name]["warnings"])}
-    assert warned == {"stages", "recomputed"}
+    assert warned == ({"stages", "recomputed"} if recorded.format == 1 else set())
 
 
 @pytest.mark.parametrize(("source", "name"), [("run", "rate"), ("file", "momentum")])
