@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from suite.cli import stale, surroundings
 from suite.errors import CannotJudgeError, UsageError, suggestion
-from suite.redaction import redacted
+from suite.redaction import concealed, redacted
 
 COMMANDS = {
     "run": "run cases, check them and log them to MLflow; -m sweeps",
@@ -68,6 +68,7 @@ def main() -> NoReturn:
 
 
 def _status(arguments: list[str]) -> int:
+    concealed(arguments)  # finds the secrets that a complaint would repeat
     try:
         return _dispatch(*arguments) if arguments else _dispatch("--help") or 2
     except UsageError as error:

@@ -28,6 +28,7 @@ from omegaconf.errors import OmegaConfBaseException
 from suite.config import cases, folders, mistakes, overrides, project, schema
 from suite.config.tree import USER_CONFIG
 from suite.errors import UsageError, suggestion
+from suite.redaction import concealed, masked, secrets
 from suite.schema.case import Case, Tree, flatten
 
 CONFIG = folders.PRIMARY
@@ -116,7 +117,7 @@ class Composer:
         return found
 
     def case(self, typed: list[str]) -> tuple[Case, str]:
-        """The case, and its resolved config as YAML."""
+        """The case, and its resolved config as YAML, without secrets."""
         config = self.compose(typed)
         try:
             sweeper, swept = (OmegaConf.select(config, f"hydra.sweeper.{key}") for key in ("_target_", "params"))
@@ -125,8 +126,9 @@ class Composer:
             raise self._refusal(error, typed) from None
         if swept or not str(sweeper).endswith(".BasicSweeper"):
             raise UsageError("hydra.sweeper is not used. Sweep with -m, or list the cases in a matrix.")
+        shown = concealed(values)
         case = cases.build(values, dict(config.hydra.runtime.choices), typed, self.tree, self._home)
-        return case, yaml.safe_dump(values, sort_keys=False, allow_unicode=True)
+        return case, yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)
 
     def sweep(self, typed: list[str], multirun: bool) -> list[list[str]]:
         """Each case's overrides: those typed, laid over each row of the matrix if one is chosen."""
@@ -165,7 +167,7 @@ class Composer:
 
     def shown(self, flags: list[str], typed: list[str]) -> str:
         """What a Hydra application prints for such flags as `--cfg job`."""
-        self.compose(typed)  # for the suite's own wording of any error
+        concealed(OmegaConf.to_container(self.compose(typed)))  # finds its secrets, and any mistake
         application = hydra.main(None, CONFIG, VERSION)(lambda config: None)
         argv, sys.argv = sys.argv, ["suite", *self._in_full(typed), *flags]
         try:
@@ -180,11 +182,12 @@ class Composer:
                 raise UsageError(" ".join(complaint.getvalue().split())[-400:]) from None
         finally:
             sys.argv = argv
-        return text.getvalue()
+        return masked(text.getvalue(), secrets())
 
     def launcher(self, rows: list[list[str]], folder: Path, task: Callable[[DictConfig], None]) -> Callable[[], Any]:
         """A function that has Hydra's launcher call `task` for each row. The first row chooses the launcher."""
-        rows = list(map(self._in_full, rows))
+        # A job has its case already, and Hydra would print its secrets, save them, or name a folder after them.
+        rows = [[each for each in self._in_full(row) if _may_show(each)] for row in rows]
         config = self._load([overrides.for_hydra(f"hydra.sweep.dir={folder}"), *rows[0]])
         if "submitit_folder" in config.hydra.launcher:
             # submitit makes a job's own folder after sbatch returns, and Slurm fails a job that starts without it.
@@ -229,6 +232,10 @@ class JobCallbacks(Callback):
         for callback in reversed(self._callbacks):
             with contextlib.suppress(Exception):
                 callback.on_job_end(config=config, job_return=job_return, **more)
+
+
+def _may_show(override: str) -> bool:
+    return overrides.key_of(override).startswith("hydra") or concealed(override) == override
 
 
 def _plain(config: Any, key: str) -> Any:

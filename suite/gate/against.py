@@ -10,6 +10,7 @@ from suite.config import tree
 from suite.config.composer import Composer, NoSuchOptionError
 from suite.config.overrides import key_of, value_of
 from suite.errors import UsageError
+from suite.redaction import concealed
 from suite.schema.case import Case, fingerprint
 from suite.schema.record import Absence
 from suite.store import baseline_files
@@ -65,7 +66,8 @@ class Other:
     overrides: list[str] = field(default_factory=list)
 
     def traits(self) -> Identity:
-        case, typed = self.case, frozenset(each for each in self.overrides if key_of(each) not in ABOUT_THE_COMPARISON)
+        case = self.case
+        typed = frozenset(concealed([each for each in self.overrides if key_of(each) not in ABOUT_THE_COMPARISON]))
         if case is None:
             model, strategy, size = (value_of(self.overrides, key) for key in IN_TITLE)
             strategy = strategy or "data_parallel"
@@ -182,7 +184,7 @@ def find(cases: list[Case], asked: list[str], composer: Composer, config_dir: st
             paired |= {number: theirs[pairs[number]] if number in pairs else NEW for number in group}
         kept = set(pair(dict(enumerate(dict.fromkeys(rows.values()))), their_rows).values())
         lost += [other for n, other in enumerate(theirs) if n not in kept and not (other.absence and other.absence.new)]
-    titles = [_title(other, asked) for other in lost]
+    titles = [concealed(_title(other, asked)) for other in lost]
     problems = [
         f"This change loses {title}, whose baseline file is still there. Restore the case, or delete {path}."
         for other, title in zip(lost, titles, strict=True)

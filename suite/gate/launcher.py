@@ -18,6 +18,7 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
+from suite import redaction
 from suite.config.composer import Composer
 from suite.gate import job, publish
 from suite.gate.job import Job
@@ -40,12 +41,26 @@ def launch(composer: Composer, jobs: list[Job], servers: Servers, tracker: Track
         try:
             start()
         except Exception as error:
-            interrupt.request(f"Hydra's launcher failed: {' '.join(str(error).split())[-600:]}")
+            interrupt.request(f"Hydra's launcher failed: {' '.join(redaction.redacted(str(error)).split())[-600:]}")
+        finally:
+            _scrub(task.sweep / HYDRA)
     task.over.set()
     for running in task.started.values():
         running.result()
     for each in jobs if task.sent else ():
         task.report(each)
+
+
+def _scrub(folder: Path) -> None:
+    """submitit leaves each job pickled, and `hydra.output_subdir` or a callback saves its config."""
+    hidden = redaction.secrets()
+    for file in filter(Path.is_file, folder.rglob("*")):
+        with contextlib.suppress(OSError):
+            text = file.read_bytes().decode(errors="surrogateescape")
+            if (shown := redaction.masked(text, hidden)) != text and file.suffix in (".pkl", ".pickle"):
+                file.unlink()
+            elif shown != text:
+                file.write_bytes(shown.encode(errors="surrogateescape"))
 
 
 class Abandoned(BaseException):
@@ -101,7 +116,7 @@ class TaskFunction:
             self.sent = True
             self._servers.close()
             threading.Thread(target=self._pass_on_interrupt, daemon=True).start()
-        return functools.partial, (_run_elsewhere, self._jobs, socket.gethostname(), os.getpid())
+        return functools.partial, (_run_elsewhere, self._jobs, redaction.found, socket.gethostname(), os.getpid())
 
     def _pass_on_interrupt(self) -> None:
         while not self.over.wait(0.2):
@@ -116,7 +131,8 @@ def _can_share(job: Job) -> bool:
     return job.sources.ours.inspected.small and alone and case.forks and (case.built_in or case.discard_writes)
 
 
-def _run_elsewhere(jobs: list[Job], host: str, controller: int, config: DictConfig) -> None:
+def _run_elsewhere(jobs: list[Job], secrets: set[str], host: str, controller: int, config: DictConfig) -> None:
+    redaction.found.update(secrets)
     mine = jobs[HydraConfig.get().job.num]
     _follow(mine.folder.path.parent, controller if socket.gethostname() == host else None)
     with contextlib.closing(Servers()) as servers:

@@ -17,6 +17,7 @@ from suite.gate.against import IN_TITLE, Other, cannot_run
 from suite.gate.choice import Sources
 from suite.gate.job import Job
 from suite.gate.version import Machine, Version, inspect
+from suite.redaction import concealed
 from suite.runtime.launch.servers import Servers
 from suite.runtime.sandbox.keeper import Sandboxes
 from suite.schema.case import Case
@@ -71,7 +72,9 @@ def jobs(request: Request, others: against.Others, servers: Servers, sweep: Path
             )
             own = [each for each in case.overrides if each not in everywhere and key_of(each) not in IN_TITLE]
             command = _command(request, sources.ours.case, paired)
-            prepared.append(Job(sources, config, CaseFolder.of(sweep, number), " ".join(own), command, len(cases)))
+            prepared.append(
+                Job(sources, config, CaseFolder.of(sweep, number), " ".join(concealed(own)), command, len(cases))
+            )
     return prepared
 
 
@@ -119,7 +122,7 @@ def _command(request: Request, case: Case, paired: Other | None) -> str:
     ]
     flags = ["--config-dir", request.config_dir] if request.config_dir else []
     required = ["baseline.missing=error"] if case.baseline.missing == "error" else []
-    return shlex.join(["suite", "run", *flags, *typed, *required])
+    return shlex.join(["suite", "run", *flags, *concealed(typed), *required])
 
 
 def _was_edited(theirs: Other, ours: Case) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from suite.redaction import concealed
 from suite.trace.formats import HALF
 from suite.trace.mesh import Mesh
 
@@ -230,7 +231,7 @@ class Case(Settings):
             "amp_level": self.amp_level if self.master_weights else None,
             **{key: getattr(self, key) for key in scalars},
         }
-        return {key: value for key, value in sorted(flatten(nested)) if value is not None}
+        return dict(concealed({key: value for key, value in sorted(flatten(nested)) if value is not None}))
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from suite.errors import UsageError
+from suite.redaction import scrubbed
 from suite.schema import migrations
 
 GZIP = ".gz"
@@ -47,9 +48,9 @@ def adapter(kind: type, **config: Any) -> TypeAdapter[Any]:
 
 
 def plain(value: Any) -> dict[str, Any]:
-    """A dataclass as dicts and lists."""
+    """A dataclass as dicts and lists, without its secrets."""
     kind: type = type(value)
-    return adapter(kind).dump_python([value], mode="json")[0]
+    return scrubbed(adapter(kind).dump_python([value], mode="json")[0])
 
 
 def require_folder(out: Path) -> None:
@@ -117,7 +118,7 @@ def load(
                 content = migrate(content)
             except (LookupError, TypeError, AttributeError, ValueError) as error:
                 raise UsageError(f"{name} is damaged: it does not fit format {version} ({error!r}).") from None
-        return adapter(cast(type, kind)).validate_python([content])[0]
+        return adapter(cast(type, kind)).validate_python([scrubbed(content)])[0]  # an old file may hold secrets
     except ValidationError as error:
         first = error.errors()[0]
         raise UsageError(f"{name} is damaged: {'.'.join(map(str, first['loc'][1:]))}: {first['msg']}.") from None

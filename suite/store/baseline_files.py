@@ -12,6 +12,7 @@ from typing import Any
 from suite.checks import policy
 from suite.checks.drift import packing
 from suite.errors import UsageError
+from suite.redaction import MASK
 from suite.schema import storage
 from suite.schema.baseline import Baseline
 from suite.schema.case import fingerprint
@@ -28,6 +29,7 @@ class Entry:
     settings: dict[str, Any]
     hardware: str
     run_id: str | None
+    started: float
 
 
 def read(path: Path) -> Baseline:
@@ -81,12 +83,12 @@ def index(folder: Path) -> list[Entry]:
     if len(paths) > MOST_FILES:
         raise UsageError(f"{folder} holds more than {MOST_FILES:,} baseline files, which is the limit.")
     baselines = ((path, read(path)) for path in paths)
-    return [Entry(path, each.settings, each.hardware, each.origin.run_id) for path, each in baselines]
+    return [Entry(path, b.settings, b.hardware, b.origin.run_id, b.origin.started or 0) for path, b in baselines]
 
 
 def match(entries: list[Entry], settings: dict[str, Any], hardware: str) -> Path | None:
     matching = [entry for entry in entries if entry.settings == settings]
-    return max(matching, key=lambda entry: entry.hardware == hardware).path if matching else None
+    return max(matching, key=lambda entry: (entry.hardware == hardware, entry.started)).path if matching else None
 
 
 def name(settings: dict[str, Any]) -> str:
@@ -104,6 +106,10 @@ def write(folder: Path, baseline: Baseline) -> tuple[Path, bool]:
         raise UsageError(f"{baseline.origin.name.capitalize()} cannot be exported: {damage}.")
     content = storage.plain(replace(packing.pack(baseline), format=storage.newest(Baseline)))
     storage.write_text(path, _laid_out({"format": content["format"], "digest": _digest(content)} | content) + "\n")
+    for entry in index(folder) if MASK in json.dumps(baseline.settings) else ():
+        same = entry.settings == baseline.settings and (not gpu or entry.hardware == baseline.hardware)
+        if same and entry.path != path:  # before format 4, a file held the secret and was named after it
+            entry.path.unlink()
     return path, True
 
 

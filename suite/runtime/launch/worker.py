@@ -9,8 +9,7 @@ import threading
 import time
 from dataclasses import dataclass, field, replace
 
-from suite import redaction
-from suite.redaction import masked, secrets
+from suite.redaction import masked, secrets, without_named
 from suite.schema.messages import Ended, Hello, Progress, Role
 from suite.trace.channel import Channel
 
@@ -21,7 +20,7 @@ KEPT = 512 * 1024
 class Log:
     def __init__(self) -> None:
         self._start, self._end, self._dropped = b"", b"", 0
-        self._secrets = redaction.secrets()
+        self._secrets = secrets()
         self._held = ""
         """The last characters read, which may be the first half of a secret."""
         self._lock = threading.Lock()
@@ -33,7 +32,7 @@ class Log:
         with contextlib.suppress(OSError):
             while chunk := stream.read1(KEPT):
                 with self._lock:
-                    text = redaction.masked(self._held + decoder.decode(chunk), self._secrets)
+                    text = masked(self._held + decoder.decode(chunk), self._secrets)
                     safe = max(0, len(text) - longest)
                     self._keep(text[:safe].encode())
                     self._held = text[safe:]
@@ -49,7 +48,7 @@ class Log:
     def text(self) -> str:
         with self._lock:
             gap = f"\n[{self._dropped:,} bytes left out]\n".encode() if self._dropped else b""
-            return (self._start + gap + self._end).decode(errors="replace") + self._held
+            return without_named((self._start + gap + self._end).decode(errors="replace") + self._held)
 
     def last(self, lines: int) -> str:
         return "\n".join(line[:300] for line in self.text().rstrip().splitlines()[-lines:])
@@ -86,5 +85,5 @@ class Worker:
     def end(self, ended: Ended) -> None:
         if self.ended is None:
             if ended is not LOST:  # cut after masking, since half a password would not be recognised
-                ended = replace(ended, error=masked(ended.error, secrets())[:LONGEST_ERROR])
+                ended = replace(ended, error=without_named(masked(ended.error, secrets()))[:LONGEST_ERROR])
             self.ended, self.ended_at = ended, time.monotonic()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from suite.redaction import concealed
 from suite.schema.verdict import ADVISORY
 from suite.tools.history.series import Run
 
@@ -19,7 +20,7 @@ def runs(store: Store) -> list[Run]:
 
 
 def _run(run: Any) -> Run:
-    tags, params = run.data.tags, run.data.params
+    tags, params = run.data.tags, concealed(run.data.params)  # an old run may hold secrets
     same_build = params.get("against_python", "None") == "None"
     return Run(
         run_id=run.info.run_id,
