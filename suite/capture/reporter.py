@@ -51,7 +51,7 @@ class StepResult:
 
 
 class Reporter:
-    def __init__(self, task: Task, rank: int, control: Channel, scratch: Path, leave: Callable[[], NoReturn]) -> None:
+    def __init__(self, task: Task, rank: int, control: Channel, scratch: Path, leave: Callable[..., NoReturn]) -> None:
         self.task, self.case, self.rank, self.control = task, task.case, rank, control
         self.scratch, self._leave = scratch, leave
         self.verifying = task.verifying
@@ -143,10 +143,10 @@ class Reporter:
         if self._outbox:
             self._outbox.close()
 
-    def leave(self) -> NoReturn:
+    def leave(self, error: str = "") -> NoReturn:
         """End this rank from wherever it is."""
         self.close()
-        self._leave()
+        self._leave(error)
 
     def _send(self, step: int | None, tensors: Local, result: StepResult) -> None:
         held = _standing_for(tensors)

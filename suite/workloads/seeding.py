@@ -14,12 +14,14 @@ import paddle
 from suite.patches import Patches
 from suite.trace.arrays import Array
 
+_SEEDERS = random.seed, np.random.seed, paddle.seed
+"""Taken before any user's code runs, since some assign to `np.random.seed` where they mean to call it."""
+
 
 def seed_all(*key: int) -> int:
     seed = int(np.random.SeedSequence(key).generate_state(1)[0] >> 1)
-    random.seed(seed)
-    np.random.seed(seed)
-    paddle.seed(seed)
+    for function in _SEEDERS:
+        function(seed)
     return seed
 
 

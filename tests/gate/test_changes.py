@@ -22,7 +22,7 @@ for step in range(20):
     optimizer.step()
     optimizer.clear_grad()
 """
-UNSEEDED = "paddle.seed(1 + paddle.distributed.get_rank())", "paddle.seed(int.from_bytes(os.urandom(3), 'big'))"
+UNSEEDED = "paddle.seed(1 + paddle.distributed.get_rank())", "paddle.seed(int.from_bytes(os.getrandom(3), 'big'))"
 FASTER = "Adam(0.001", "Adam(0.1"
 LATE = "    optimizer.step()", "    optimizer.set_lr(0.001 if step < 16 else 0.00085)\n    optimizer.step()"
 CHANGES = {

@@ -32,6 +32,7 @@ from suite.trace.steps import LoadedBatch, LoaderId
 MOST_BYTES = 2**30
 """Of one rank's batches in one step."""
 FINGERPRINT_SECONDS = 10
+SEEDERS = random.seed, np.random.seed, paddle.seed
 ITERATORS = dataloader_iter._DataLoaderIterSingleProcess, dataloader_iter._DataLoaderIterMultiProcess
 
 
@@ -216,7 +217,7 @@ def _fingerprint(data_set: Any) -> tuple[str, int]:
     (reading, writing), length = os.pipe(), len(data_set)
     if not (child := os.fork()):
         try:
-            for seed in random.seed, np.random.seed, paddle.seed:
+            for seed in SEEDERS:
                 seed(0)
             leaves = nests.leaves([data_set[index] for index in (0, length // 2, length - 1)])
             arrays = (np.asarray(layers.array(leaf) if isinstance(leaf, paddle.Tensor) else leaf) for leaf in leaves)

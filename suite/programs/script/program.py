@@ -16,6 +16,7 @@ from suite.errors import UnsupportedError, UsageError
 from suite.patches import Patches
 from suite.programs import user_file
 from suite.programs.program import Program
+from suite.programs.script.entropy import Entropy
 from suite.programs.script.running import ScriptRun
 from suite.reference.base import Connections
 from suite.reference.script.copy import Copy
@@ -23,7 +24,6 @@ from suite.reference.script.reference import ScriptReference
 from suite.schema.case import Case
 from suite.schema.record import Effect, Method, Note, Setup, Traits
 from suite.trace.channel import Channel
-from suite.workloads import seeding
 
 STRATEGIES = "data_parallel", "sync_batch_norm", "single"
 SHIMS = (
@@ -87,21 +87,18 @@ class ScriptProgram(Program):
             reporter.note(Note(Effect.NOT_APPLICABLE, "one rank exchanges nothing", ("reduction",)))
         try:
             try:
-                self._execute((self.resuming or []) if mode == "resumed" else self.arguments, reporter.rank)
+                self._execute((self.resuming or []) if mode == "resumed" else self.arguments, script.entropy)
             except SystemExit as leaving:
                 if leaving.code:
                     raise
             if script.watching:
                 script.watch.cutter.close_if_updated()
         except BaseException as error:
-            # What follows the last step is the script's own affair, and so is what it makes of being stopped.
-            if not script.ending.stopped and (script.watching or mode == "resumed"):
+            if not script.ending.stopped:  # what it makes of being stopped is its own affair
                 if isinstance(error, SystemExit) and isinstance(error.code, str):
                     reporter.note(Note(Effect.REMARK, error.code, ("completion",)))
                 script.ending.raised()
                 raise
-            if not script.ending.stopped:
-                reporter.note(Note(Effect.REMARK, f"After its last step, the script ended with {error!r:.200}."))
         if reporter.verifying and script.watching:
             script.ending.fell_short(script.watch.taken, script.inventory)
         script.conclude()
@@ -109,13 +106,14 @@ class ScriptProgram(Program):
     def run_alone(self, reference: Channel, leave: Callable[[], NoReturn], watched: tuple[int, ...]) -> NoReturn:
         """As a copy, which the reference steers."""
         os.environ.update(ALONE)
-        Copy(reference, leave, watched, self.case.tree).run(lambda: self._execute(self.alone, 0))
+        Copy(reference, leave, watched, self.case.tree).run(
+            lambda: self._execute(self.alone, Entropy(self.case.seed, 0))
+        )
 
-    def _execute(self, arguments: list[str], rank: int) -> None:
+    def _execute(self, arguments: list[str], entropy: Entropy) -> None:
         # The ranks that it would start are running.
         Patches("start-up").set(dist, "spawn", lambda func, args=(), *_, **__: func(*args))
-        # Apart, as the generators of a plain launch are. A script that wants them alike seeds them itself.
-        seeding.seed_all(self.case.seed, rank)
+        entropy.install(Patches("pinned seeds"))
         user_file.run_as_main(self.path, arguments)
 
     def reference(self, connections: Connections) -> ScriptReference:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -19,6 +20,8 @@ from suite.capture.script.inputs import trains
 from suite.capture.script.resume_points import Marks
 from suite.capture.script.steps import ScriptWatch
 from suite.capture.taps import Taps
+from suite.programs.script.entropy import Entropy
+from suite.programs.script.failures import Failures
 from suite.programs.script.memory_guard import MemoryGuard
 from suite.schema.record import Effect, Note
 from suite.trace.digests import digest
@@ -26,6 +29,7 @@ from suite.trace.steps import ScriptStep
 
 STATIC = "the script builds a static program, whose steps cannot be watched: try model=runner, or a built-in strategy"
 UNSEEN = "the script's steps cannot be seen: {}. A step is an eager `backward`, then `step` on a paddle.optimizer class"
+PINNED = "The seed that {} takes from the system or the clock was replaced by one that follows from `seed`."
 UNSEEN_UPDATES = 3
 """Weights may move once or twice without a step, when they are broadcast or loaded."""
 
@@ -41,14 +45,29 @@ class Ending:
         self._passes, self._moves, self._weights = 0, 0, ""
         self._conclude: Callable[[], None] = lambda: None
         self._deadline: float | None = None
+        self._failures: Failures | None = None
+        self._thread = threading.get_ident()
 
     def enough(self) -> NoReturn:
         """A script that catches the stop, with a bare `except`, is not asked twice."""
         if self.stopped:
             self._leave()
         self.stopped = True
+        self._look_back()
         self.be_patient(self._conclude)
         raise Enough
+
+    def _look_back(self) -> None:
+        """A script that has already failed would say so only at its end, which it will not reach."""
+        if self._failures is None and self._reporter.task.mode == "verified":
+            self._failures = Failures(sys._current_frames()[self._thread])
+            if self._failures.earlier:
+                self._reporter.leave(f"had failed before it was stopped: {self._failures.earlier}")
+
+    def note_later_failure(self) -> None:
+        if self._failures and (later := self._failures.later):
+            why = f"once the script had been stopped, {later}. To see if that was the cause, give it all of its steps"
+            self._reporter.note(Note(Effect.UNVERIFIED, why, ("completion",)))
 
     def be_patient(self, conclude: Callable[[], None]) -> None:
         """The steps are taken. Whatever the script still does, it is given half of `timeout` between signs of life."""
@@ -67,6 +86,7 @@ class Ending:
         self._leave()
 
     def _leave(self) -> NoReturn:
+        self._look_back()
         self._conclude()
         self._reporter.leave()
 
@@ -128,6 +148,7 @@ class ScriptRun(taps.TapListener):
         weighing = reporter.case.on_host and reporter.task.mode == "verified"
         self._guard = MemoryGuard(reporter.case, self.watch, self.ending.cannot_watch) if weighing else None
         self._updates = 0
+        self.entropy = Entropy(reporter.case.seed, reporter.rank)
 
     def install(self) -> None:
         installed = self.watch.install(self)
@@ -145,6 +166,9 @@ class ScriptRun(taps.TapListener):
     def conclude(self) -> None:
         """Report what the script has done since its last step."""
         if self._reporter.task.mode == "verified" and not self.watching:
+            self.ending.note_later_failure()
+            for place in self.entropy.places():
+                self._reporter.note(Note(Effect.REMARK, PINNED.format(place)))
             self._reporter.concluded(ScriptStep(observed=self._step_inputs.observations.take_step()))
             if self._marks and not self.ending.stopped:
                 self._marks.holding()

@@ -170,7 +170,8 @@ class Servers:
 
     def _start(self, python: str, variables: dict[str, str], host: str, prefix: str) -> Server:
         # More threads than one would make sums depend on the machine's core count.
-        variables = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", "1"), **variables}
+        defaults = {"OMP_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}  # a set of strings then keeps its order
+        variables = {name: os.environ.get(name, value) for name, value in defaults.items()} | variables
         key = python, tuple(sorted(variables.items())), host, prefix
         with self._changing:
             if key not in self._started:

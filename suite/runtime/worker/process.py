@@ -63,7 +63,7 @@ def main() -> NoReturn:
         if role in REPEATING and task.case.verify.device == "cpu":
             task = replace(task, case=replace(task.case, device="cpu"))
         _enter(task)
-        assignment = roles.Assignment(task, rank, control, Path(scratch), lambda: leave(Ended()))
+        assignment = roles.Assignment(task, rank, control, Path(scratch), lambda error="": leave(Ended(error)))
         if role == "rank" and task.caches:
             rehearsal.fill_caches(assignment)
         roles.ROLES[role](assignment)

@@ -43,8 +43,8 @@ class Assignment:
     rank: int
     control: Channel
     scratch: Path
-    leave: Callable[[], NoReturn]
-    """Ends the worker at once, as one that has done its task."""
+    leave: Callable[..., NoReturn]
+    """Ends the worker at once, as one that has done its task, or with the error that it is given."""
 
     @functools.cached_property
     def alive(self) -> Callable[[], None]:

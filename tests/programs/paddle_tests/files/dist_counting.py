@@ -1,5 +1,6 @@
-"""Chooses a branch by counting its forward passes, and takes its data from a sibling."""
+"""Chooses a branch by counting its forward passes, and takes its data from a sibling, by a careless reader."""
 
+import numpy as np
 import paddle
 from dist_tagger import TestTagger
 from paddle import nn
@@ -24,7 +25,12 @@ class Alternating(nn.Layer):
 class TestCounting(TestTagger):
     def get_model(self):
         model, reader = Alternating(), super().get_model()[1]
-        return model, reader, paddle.optimizer.Adam(0.01, parameters=model.parameters(), lazy_mode=True)
+
+        def careless():
+            np.random.seed = 90  # where a call was meant
+            return reader()
+
+        return model, careless, paddle.optimizer.Adam(0.01, parameters=model.parameters(), lazy_mode=True)
 
 
 if __name__ == "__main__":

@@ -73,6 +73,8 @@ def backward(model, inputs, targets, synchronise=True):
 def train():
     fleet.init(is_collective=True) if HABIT == "fleet" else dist.init_parallel_env()
     if HABIT == "unrepeatable":
+        paddle.seed(int.from_bytes(os.getrandom(3), "big"))  # one source that is not pinned
+    if HABIT == "reseeded":
         paddle.seed(int.from_bytes(os.urandom(3), "big"))
     net = network()
     if HABIT == "workers":
