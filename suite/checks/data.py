@@ -19,16 +19,16 @@ def check(record: Record) -> list[Finding]:
     leaders: dict[int, int] = {}
     for number, rank in enumerate(record.ranks):
         leaders.setdefault(rank.position.shard, number)
-    own_data = record.setup.traits.script
+    script = record.setup.traits.script
     # Between steps on their own samples, ranks may rightly be fed the same, as a GAN's generator is its noise.
     indexed = any(step.samples for by_rank in steps for step in by_rank)
     always = all(len({by_rank[rank].inputs for rank in leaders.values()}) < len(leaders) for by_rank in steps)
-    faults = functools.partial(_of_script, by_inputs=always or not indexed) if own_data else _of_suite
+    faults = functools.partial(_of_script, by_inputs=always or not indexed) if script else _of_suite
     if failures := [finding for by_rank in steps for finding in faults(record, by_rank, leaders)]:
         return thinned(failures)
-    if len(leaders) == 1 and own_data:
+    if len(leaders) == 1 and script:
         return [Finding("data", "pass", "there is one shard")]
-    if own_data:
+    if script:
         return [Finding("data", "pass", f"the ranks' {'samples' if steps[0][0].samples else 'inputs'} differ")]
     return [Finding("data", "pass", "the shards are disjoint and make up the global batch")]
 

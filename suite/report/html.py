@@ -9,7 +9,7 @@ from importlib import resources
 
 import jinja2
 
-from suite.report import grid, plots, remarks, sides, wording
+from suite.report import charts, plots, remarks, sides, wording
 from suite.schema.results import CaseFolder
 from suite.schema.verdict import CaseVerdict, Verdict
 
@@ -34,7 +34,7 @@ def render(verdict: Verdict, folders: list[CaseFolder]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("suite.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.globals.update(wording=wording, remarks=remarks, levels=grid.LEVELS.values())
+    environment.globals.update(wording=wording, remarks=remarks, levels=charts.LEVELS.values())
     page = environment.get_template("report.html").render(
         verdict=verdict,
         sections=sections,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from junitparser import Error, Failure, JUnitXml, Skipped, SystemOut, TestCase, TestSuite
 
-from suite.report import logs, remarks, wording
+from suite.report import remarks, wording
 from suite.schema.verdict import CaseVerdict, Finding, Verdict
 
 
@@ -24,7 +24,7 @@ def _check(case: CaseVerdict, finding: Finding) -> TestCase:
     kind = {"pass": None, "fail": Failure, "skipped": Skipped, "inconclusive": undecided}[finding.status]
     message = f"{wording.where(finding)}: {finding.message}" if kind is Failure else finding.message
     site = [*wording.site(case), wording.changes(case)] if finding.site or finding.layer is not None else []
-    details = [wording.figures(finding), *site, logs.trimmed(finding.log or ""), case.command]
+    details = [wording.figures(finding), *site, wording.trimmed_log(finding.log or ""), case.command]
     return _test(finding.check, case.title, kind, message, "\n".join(filter(None, details)))
 
 

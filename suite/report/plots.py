@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from suite.checks import charted
 from suite.checks.drift import bits
-from suite.report.charts import Axis, Chart, Curve
-from suite.report.grid import Grid
+from suite.report.charts import Axis, Chart, Curve, Grid
 from suite.schema.baseline import Baseline
 from suite.schema.record import Record
 from suite.schema.verdict import CaseVerdict, Finding

@@ -7,7 +7,6 @@ import re
 from collections import Counter
 
 from suite.checks.common import count
-from suite.report import logs
 from suite.schema.verdict import ADVISORY, CaseVerdict, Finding, Outcome, Verdict
 
 COLUMNS = "case", "result", "correct", "changed", "step time", "memory", "loss gap"
@@ -131,7 +130,7 @@ def effects(case: CaseVerdict) -> str:
     first, failures = heads[0], [finding for finding in case.findings if finding.status == "fail"]
     alongside = {each.tensor for each in failures if (each.check, each.step) == (first.check, first.step)}
     more = len(alongside - {None, first.tensor})
-    parts = [f"{more} more tensor{'s' * (more > 1)} at that step"] if more else []
+    parts = [f"{count(more, 'more tensor')} at that step"] if more else []
     named = {head.check for head in heads}
     parts += dict.fromkeys(each.check for each in failures if each.check not in named)
     return f"Also failing: {'; '.join(parts)}." if parts else ""
@@ -169,4 +168,16 @@ def changes(case: CaseVerdict) -> str:
 
 
 def log(case: CaseVerdict) -> str:
-    return logs.trimmed(clean(next((finding.log for finding in case.findings if finding.log), "")))
+    return trimmed_log(clean(next((finding.log for finding in case.findings if finding.log), "")))
+
+
+_TRACEBACK = re.compile(
+    r"(?P<chained>(?:another exception occurred|following exception):\n\n)?^Traceback \(most recent call last\):", re.M
+)
+_START_UP = re.compile(r"^(?:FLAGS\(name=|=+( Modified FLAGS detected =+)?$|I\d{4} [\d:.]+ +\d+ \S+\] ).*\n?", re.M)
+
+
+def trimmed_log(log: str) -> str:
+    """From the traceback that ended the rank, if there is one, and never with Paddle's start-up lines."""
+    starts = [found.start() for found in _TRACEBACK.finditer(log) if not found["chained"]]
+    return (log[starts[-1] :] if starts else _START_UP.sub("", log) or log).rstrip()

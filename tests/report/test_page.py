@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 from suite.checks import charted, outcome
 from suite.report import html, plots
-from suite.report.charts import Chart, Curve
-from suite.report.grid import MOST_COLUMNS, MOST_ROWS, Grid
+from suite.report.charts import MOST_COLUMNS, MOST_ROWS, Chart, Curve, Grid
 from suite.schema.record import Failure
 from suite.schema.results import CaseFolder, Result
 from suite.schema.verdict import Origin, Verdict

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from suite import checks
-from suite.report import description, logs, markdown, wording
+from suite.report import description, markdown, wording
 from suite.schema.verdict import Finding, Site, Verdict
 from tests import records
 from tests.report.support import ONE_CAUSE, PASSED, case, every_report, missing
@@ -91,7 +91,7 @@ def test_numbers_say_what_they_are():
     ],
 )
 def test_a_log_starts_at_the_traceback(log, quoted):
-    assert logs.trimmed(log) == quoted
+    assert wording.trimmed_log(log) == quoted
 
 
 def test_no_report_quotes_paddles_start_up():

@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from suite.checks.common import complete, thinned
 from suite.checks.drift import bits, causes, differences, kinds, packing, spread
-from suite.checks.drift.allowance import Allowance, excess, onset
-from suite.checks.drift.differences import Difference
+from suite.checks.drift.differences import Allowance, Difference, excess, onset
 from suite.schema.baseline import Baseline
 from suite.schema.record import Record
 from suite.schema.verdict import Finding

@@ -16,7 +16,7 @@ from dataclasses import replace
 
 from suite.checks import limits
 from suite.checks.drift import kinds
-from suite.checks.drift.allowance import Allowance
+from suite.checks.drift.differences import Allowance
 from suite.schema.baseline import Baseline, Packed, Table, Total
 from suite.schema.case import fingerprint
 from suite.schema.record import Summary, Trace

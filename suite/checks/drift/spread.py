@@ -10,8 +10,7 @@ from dataclasses import replace
 
 from suite.checks import limits
 from suite.checks.drift import kinds
-from suite.checks.drift.allowance import MARGIN, Allowance
-from suite.checks.drift.differences import Difference, distance
+from suite.checks.drift.differences import MARGIN, Allowance, Difference, distance
 from suite.schema.record import Scatter, Trace
 from suite.schema.verdict import Finding
 
