@@ -1,0 +1,94 @@
+"""The private names of Paddle's on which the suite relies. A new Paddle that lacks one fails here, by name."""
+
+import ast
+import inspect
+import pkgutil
+import re
+
+import pytest
+
+from tests.support import REPOSITORY
+
+FLEET, AUTO = "distributed.fleet", "distributed.auto_parallel"
+SHARDING, WRAPPERS = f"{FLEET}.meta_parallel.sharding", f"{FLEET}.meta_optimizers.dygraph_optimizer"
+PRIVATE = {
+    ":": "_C_ops _legacy_C_ops",
+    ":Tensor": "_clear_data _grad_ivar _is_initialized _is_shared_buffer_with _local_value _share_buffer_to _slice",
+    "amp:AmpScaler": "_cache_found_inf _found_inf _scale _unscale _update",
+    "amp.auto_cast:": "_is_custom_device_bfloat16_supported",
+    "base.core:DenseTensor": "_dtype _is_initialized _place _ptr",
+    "base.core:ProcessGroup": "_end_coalescing _start_coalescing",
+    "base.core:Tracer": "_amp_dtype _amp_level",
+    "base.framework:": "_dygraph_tracer",
+    "base.framework:Block": "_insert_op _remove_op _sync_with_cpp _var_recursive",
+    "base.framework:Program": "_optimized_guard",
+    "device:": "_convert_to_place",
+    "distributed:DataParallel": "_layers",
+    "distributed:ParallelEnv": "_device_id",
+    "distributed.collective:": "_default_group_name _group_map _init_parallel_env _new_process_group_impl",
+    "distributed.parallel:": "_global_parallel_env",
+    "distributed.passes.pass_base:PassBase": "_REGISTERED_PASSES",
+    f"{AUTO}.api:": "_ShardOptimizer",
+    f"{AUTO}.api:DistModel": "_engine _fetch_value _structured_to_parameter_name",
+    f"{AUTO}.static.dist_loader:DistributedDataLoader": "_dataloader",
+    f"{AUTO}.static.engine:Engine": "_cur_rank _dist_contexts _parallel",
+    f"{AUTO}.static.process_group:ProcessGroup": "_is_instantiate",
+    f"{FLEET}:Fleet": "_hcg",
+    f"{FLEET}.layers.mpu.mp_ops:": (
+        "_c_concat _c_identity _c_lookup_table _c_softmax_with_cross_entropy _c_split _mp_allreduce"
+    ),
+    f"{FLEET}.meta_optimizers:RawProgramOptimizer": "_set_basic_info",
+    f"{FLEET}.meta_optimizers.common:CollectiveHelper": "_init_communicator",
+    f"{FLEET}.meta_parallel:PipelineLayer": "_synchronize_shared_weights",
+    f"{FLEET}.meta_parallel.meta_parallel_base:MetaParallelBase": "_layers _strategy",
+    f"{FLEET}.recompute.recompute:": "_recompute_without_reentrant",
+    f"{FLEET}.recompute.recompute_hybrid:": "_HPRecomputeFunction",
+    f"{SHARDING}.group_sharded_optimizer_stage2:GroupShardedOptimizerStage2": "_optim _step",
+    f"{SHARDING}.group_sharded_stage3:GroupShardedStage3": "_layer _optim _param2buffer _rank _redefine_opt_step",
+    f"{WRAPPERS}.dygraph_sharding_optimizer:DygraphShardingOptimizer": "_inner_opt _rank2params",
+    f"{WRAPPERS}.hybrid_parallel_optimizer:HybridParallelClipGrad": "_comm_and_clip _global_norm",
+    "incubate.distributed.models.moe.moe_layer:": "_local_gather",
+    "incubate.distributed.models.moe.utils:": "_assign_pos _number_count",
+    "io.dataloader.dataloader_iter:": "_DataLoaderIterMultiProcess _DataLoaderIterSingleProcess",
+    "io.dataloader.fetcher:": "_IterableDatasetFetcher _MapDatasetFetcher",
+    "nn:Embedding": "_sparse",
+    "nn:Layer": "_parameters _sub_layers",
+    "nn.clip:": "_squared_l2_norm",
+    "nn.layer.norm:_BatchNormBase": "_data_format _epsilon _mean _momentum _variance",
+    "nn.layer.norm:": "_BatchNormBase",
+    "optimizer:AdamW": "_apply_decay_param_fun",
+    "optimizer:Optimizer": (
+        "_accumulators _accumulators_holder _add_accumulator _apply_optimize _auxiliary_vars _create_accumulators "
+        "_create_master_weight _create_optimization_pass _grad_clip _learning_rate _master_weights _name _param_groups "
+        "_parameter_list _set_auxiliary_var"
+    ),
+}
+"""By the module or class that has them, under `paddle`."""
+NOT_PADDLES = {"_asdict", "_exit", "_getframe", "_replace", "_suite_constructed"}
+ENDINGS = {"_degree", "_on_calc_stream", "_partial", "_VISIBLE_DEVICES"}
+"""Of names that are put together."""
+
+
+def has(owner, name):
+    """Itself or, for a class, in the instances that it makes."""
+    written_in_python = inspect.isclass(owner) and inspect.isfunction(owner.__init__)
+    return hasattr(owner, name) or (written_in_python and re.search(rf"\bself\.{name}\b", inspect.getsource(owner)))
+
+
+@pytest.mark.parametrize("path", PRIVATE)
+def test_paddle_has_them(path):
+    owner = pkgutil.resolve_name(f"paddle.{path}".replace(".:", ":"))
+    assert [name for name in PRIVATE[path].split() if not has(owner, name)] == []
+
+
+def test_the_list_is_complete():
+    used, ours = {}, set()
+    for path in REPOSITORY.glob("suite/**/*.py"):
+        source = path.read_text()
+        ours |= set(re.findall(r"(?:def |self\.)(_\w+)", source))
+        for node in ast.walk(ast.parse(source)) if re.search(r"^(import|from) paddle\b", source, re.M) else ():
+            field = {ast.Attribute: "attr", ast.Constant: "value", ast.alias: "name"}.get(type(node))
+            if field and re.fullmatch(r"_[A-Za-z]\w+", name := str(getattr(node, field))):
+                used[name] = path.name
+    known = ours | NOT_PADDLES | ENDINGS | set(" ".join(PRIVATE.values()).split())
+    assert {name: file for name, file in used.items() if name not in known} == {}
