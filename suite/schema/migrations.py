@@ -22,7 +22,7 @@ def record_2(record: Content) -> Content:
     case = record["case"] | {"mesh": {"axes": degrees}, "micro_batches": micro_batches}
     notes = [note for key, text in record.get("remarks", {}).items() for note in _notes(key, text)]
     if promise["reference"] == "observed":
-        notes.append({"effect": "skips", "text": "a script cannot be replayed by the reference", "checks": REPLAYED})
+        notes.append({"effect": "lacks", "text": "a script cannot be replayed by the reference", "checks": REPLAYED})
 
     def positioned(rank: Content) -> Content:
         along = {axis: index for axis, index in rank["place"].items() if degrees[axis] > 1}
@@ -100,7 +100,7 @@ def _with_three_effects(note: Content, record: Content) -> list[Content]:
         beyond = [each for each in measured if not each["distance"] <= max(1e-5 * each["norm"], each.get("noise") or 0)]
         return [note | {"effect": "unverified"}] if beyond or "replicas" in note["checks"] else []
     skipped = "unverified" if {"resume", "update", "gradients"} & {*note.get("checks", ())} else "does not apply"
-    effects = {"skips": skipped, "blocks": "unverified", "interrupts": "unverified"}
+    effects = {"skips": skipped, "lacks": "does not apply", "blocks": "unverified", "interrupts": "unverified"}
     return [note | {"effect": effects.get(effect, "remark")}]
 
 

@@ -128,5 +128,6 @@ def _laid_out(value: Any, depth: int = 1) -> str:
 def _says_the_same(old: Baseline, new: Baseline) -> bool:
     same_numbers = (old.trace.digests, old.trace.losses) == (new.trace.digests, new.trace.losses)
     nothing_new = new.trace.summaries.keys() <= {*old.trace.summaries, *packing.labels(old.packed)}
-    same_limits = policy.DEFAULTS | old.limits == new.limits
-    return same_numbers and nothing_new and same_limits and (old.origin.run_id == new.origin.run_id or not new.waived)
+    if old.origin.run_id and old.origin.run_id == new.origin.run_id:
+        return same_numbers and nothing_new
+    return same_numbers and nothing_new and policy.DEFAULTS | old.limits == new.limits and not new.waived

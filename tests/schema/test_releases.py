@@ -113,9 +113,12 @@ def test_a_baseline_made_with_dropout_off_is_to_be_recorded_again(recorded, gate
 
 
 @pytest.mark.parametrize(("source", "name"), [("run", "rate"), ("file", "momentum")])
-def test_changed_code_fails(gated, source, name):
+def test_changed_code_fails(recorded, gated, source, name):
     case = gated[source, name]
     assert case["baseline"]["source"] == source
+    if (recorded.format, name) == (1, "momentum"):  # only its digests covered buffers
+        assert "did not compare new buffers" in " ".join(case["warnings"])
+        return
     assert (finding(case, "drift")["status"], finding(case, "drift")["step"]) == ("fail", 0)
 
 
