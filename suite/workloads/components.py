@@ -18,10 +18,6 @@ _TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
-MOVED = {"suite.strategies.": "suite.programs.", "suite.adapters.": "suite.programs."}
-"""Release 1's packages, which users' YAML files and older commits may name."""
-
-
 def build(group: str, component: Component, *arguments: Any) -> Any:
     """Call the component's `_target_`. What is wrong with its config is a usage error; what is in its code is not."""
     factory = _resolve(group, component.target)
@@ -43,14 +39,16 @@ def build(group: str, component: Component, *arguments: Any) -> Any:
 
 
 def _resolve(group: str, target: str) -> Any:
-    moved = next((new + target.removeprefix(old) for old, new in MOVED.items() if target.startswith(old)), target)
-    module, _, name = moved.rpartition(".")
+    module, _, name = target.rpartition(".")
     try:
         found = getattr(pkgutil.resolve_name(f"{module}:"), name, None) if module else None
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise  # the module is there, and one of its own imports is not
         found = None
+    if found is None and target.startswith("suite."):
+        remedy = "In a copy of a built-in option's file, write `defaults: [THAT_OPTION, _self_]` in its place."
+        raise UsageError(f"{group}._target_ is {target}, which this release of the suite does not have. {remedy}")
     if found is None:
         raise UsageError(f"{group}._target_ is {target}, which cannot be imported from the working directory.")
     return found

@@ -3,6 +3,7 @@
 import pytest
 
 from suite.errors import UsageError
+from suite.workloads import components
 
 MODEL = "# 模型\n_target_: mine.Mine\nwidth: 3\n"
 
@@ -76,3 +77,11 @@ def test_a_mistake_in_a_file_is_named_in_one_line(compose, name, content, said):
         compose({name: content}, name.partition(".")[0].replace("/", "="))
     assert said in str(refusal.value)
     assert "\n" not in str(refusal.value)
+
+
+def test_a_copied_option_whose_class_has_moved_is_told_a_remedy_that_works(compose):
+    (old,) = compose({"strategy/mine.yaml": "_target_: suite.strategies.eager.Gone\ndp: 2"}, "strategy=mine")
+    with pytest.raises(UsageError, match=r"defaults: \[THAT_OPTION, _self_\]"):
+        components.build("strategy", old.strategy)
+    (new,) = compose({"strategy/mine.yaml": "defaults: [data_parallel, _self_]\ndp: 2"}, "strategy=mine")
+    assert new.strategy.target == compose({})[0].strategy.target

@@ -13,16 +13,12 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from suite import lazy
 from suite.devices.kinds import LOAD_VIRTUAL
 from suite.devices.virtual import plugin
 from suite.errors import UsageError
 from suite.runtime.worker import listening, process, reaping
 from suite.schema.record import Build
 from suite.trace.channel import Address, Channel
-
-SELDOM_USED = "paddle.utils.cpp_extension", "paddle.utils.cpp_extension.extension_utils", "httpx"
-"""Paddle compiles and downloads with these, and they take a quarter of its import."""
 
 
 def main() -> NoReturn:
@@ -66,9 +62,8 @@ def _import_paddle() -> Build:
     if os.environ.pop(LOAD_VIRTUAL, None):
         os.environ.update(plugin.environment())
     import numpy.random  # noqa: F401 - NumPy leaves it until its first use
+    import paddle  # noqa: F401
 
-    with lazy.put_off(*SELDOM_USED):
-        import paddle  # noqa: F401
     import suite.programs.strategies.data_parallel  # or each worker would import what strategies share
     import suite.runtime.worker.rehearsal  # noqa: F401
     from suite.devices import mkl, survey
