@@ -64,9 +64,17 @@ PRIVATE = {
     ),
 }
 """By the module or class that has them, under `paddle`."""
-NOT_PADDLES = {"_asdict", "_exit", "_getframe", "_replace", "_suite_constructed"}
-ENDINGS = {"_degree", "_on_calc_stream", "_partial", "_VISIBLE_DEVICES"}
-"""Of names that are put together."""
+NOT_PADDLES = {
+    *("_asdict", "_bootstrap", "_current_frames", "_exit", "_getframe", "_handle", "_make", "_replace", "_target"),
+    *("_urandom", "_suite_constructed", "_degree", "_partial", "_on_calc_stream", "_get_data"),
+}
+"""The standard library's, our own, the endings of public names, and those of test files that no wheel holds."""
+WITHOUT_PADDLE = "checks", "cli", "config", "gate", "report", "schema", "store", "vcs", "redaction.py"
+SOURCES = {
+    path: ast.parse(path.read_bytes())
+    for path in [*REPOSITORY.glob("suite/**/*.py"), *REPOSITORY.glob("models/*.py")]
+    if path.relative_to(REPOSITORY).parts[1] not in WITHOUT_PADDLE
+}
 
 
 def has(owner, name):
@@ -81,14 +89,24 @@ def test_paddle_has_them(path):
     assert [name for name in PRIVATE[path].split() if not has(owner, name)] == []
 
 
-def test_the_list_is_complete():
-    used, ours = {}, set()
-    for path in REPOSITORY.glob("suite/**/*.py"):
-        source = path.read_text()
-        ours |= set(re.findall(r"(?:def |self\.)(_\w+)", source))
-        for node in ast.walk(ast.parse(source)) if re.search(r"^(import|from) paddle\b", source, re.M) else ():
-            field = {ast.Attribute: "attr", ast.Constant: "value", ast.alias: "name"}.get(type(node))
-            if field and re.fullmatch(r"_[A-Za-z]\w+", name := str(getattr(node, field))):
-                used[name] = path.name
-    known = ours | NOT_PADDLES | ENDINGS | set(" ".join(PRIVATE.values()).split())
-    assert {name: file for name, file in used.items() if name not in known} == {}
+def borrowed(tree):
+    """The private names that a file reads or patches, and does not define."""
+    used, own, fragments = set(), set(), set()
+    for node in ast.walk(tree):
+        match node:
+            case ast.FunctionDef(name) | ast.ClassDef(name) | ast.Name(name, ast.Store()):
+                own.add(name)
+            case ast.Attribute(ast.Name("self"), name):
+                own.add(name)
+            case ast.JoinedStr(parts):
+                fragments.update(parts)
+            case ast.Attribute(_, name) | ast.alias(name) | ast.Constant(str(name)) if node not in fragments:
+                used.add(name)
+    return {name for name in used - own if re.fullmatch(r"_[A-Za-z]\w*", name)}
+
+
+def test_the_list_is_that_of_todays_source():
+    listed = set(" ".join(PRIVATE.values()).split())
+    unlisted = {path.name: borrowed(tree) - listed - NOT_PADDLES for path, tree in SOURCES.items()}
+    assert {file: names for file, names in unlisted.items() if names} == {}, "add them to PRIVATE, or to NOT_PADDLES"
+    assert listed - set(re.findall(r"\w+", " ".join(path.read_text() for path in SOURCES))) == set(), "no longer used"
