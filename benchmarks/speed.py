@@ -176,7 +176,11 @@ def choosing(project: Project) -> None:
     record = tracker.do(lambda store: promotions.promotable(store, store.run(run_id)))
 
     def choose() -> None:
-        assert tracker.do(lambda store: promotions.choose(store, record.settings, record.hardware, str(project.path)))
+        assert tracker.do(
+            lambda store: promotions.choose(
+                store, record.settings, record.hardware, store.repository(str(project.path))
+            )
+        )
 
     for numbers in range(100), range(100, 10_000):
         _grow(location.database(tracker.uri), run_id, numbers)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import importlib.util
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from suite.schema.case import Tree
-from suite.vcs import git
+from suite.vcs import git, repository
 
 DISTRIBUTION = "paddle-regression-suite"
 USER_CONFIG = "suite_conf"
@@ -16,7 +17,8 @@ USER_CONFIG = "suite_conf"
 
 def working(workdir: Path) -> Tree:
     root = git.root(workdir)
-    return describe(workdir, root or workdir, git.commit(workdir), git.dirty(workdir))
+    described = describe(workdir, root or workdir, git.commit(workdir), git.dirty(workdir))
+    return replace(described, remote=repository.remote(root) if root else "")
 
 
 def describe(workdir: Path, root: Path, commit: str | None, dirty: bool) -> Tree:

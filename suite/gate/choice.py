@@ -90,15 +90,21 @@ class Sources:
         return baselines.baseline(record, Origin("version", name, other.case.tree.commit))
 
     def _nearest(self, tracker: Tracker) -> Absence:
+        settings = self.ours.settings
+        repository = tracker.do(lambda store: store.repository(self.ours.case.tree.workdir))
+        if self.promoted and (why := tracker.do(lambda store: promotions.why_none(store, settings, repository))):
+            return Absence(why)
         known = [(entry.path.name, entry.settings) for entry in self.entries]
-        known += tracker.do(lambda store: list(promotions.known_settings(store)))
-        return baselines.absence(self.ours.settings, known)
+        known += tracker.do(lambda store: list(promotions.known_settings(store, repository)))
+        return baselines.absence(settings, known)
 
     def _promoted(self, tracker: Tracker) -> Baseline | None:
-        ours = self.ours
+        ours, workdir = self.ours, self.ours.case.tree.workdir
         if not self.promoted:
             return None
-        return tracker.do(lambda store: promotions.choose(store, ours.settings, ours.hardware, ours.case.tree.workdir))
+        return tracker.do(
+            lambda store: promotions.choose(store, ours.settings, ours.hardware, store.repository(workdir))
+        )
 
     def _file(self) -> Baseline | None:
         """The one that matches, with a note if this change brings it."""

@@ -85,4 +85,6 @@ def _baseline(store: Store, record: Record, folder: CaseFolder, given: list[Base
     then = folder.baseline()
     if then and then.origin.source != "run":
         return then
-    return promotions.choose(store, record.settings, record.hardware, str(Path.cwd()))
+    return promotions.choose(
+        store, record.settings, record.hardware, store.repository_of(store.run(str(folder.run_id)), record)
+    )

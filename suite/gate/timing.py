@@ -46,7 +46,7 @@ class Timer:
         recent: list[float] = []
         with contextlib.suppress(CannotJudgeError):
             # This also waits for earlier uploads, which would take a core from the timed steps.
-            recent = self.tracker.do(lambda store: store.recent_step_times(record.key, record.hardware))
+            recent = self.tracker.do(lambda store: store.recent_step_times(record))
         record = replace(record, timed=replace(record.timed, recent=recent, cases=self.cases))
         ours, machine = replace(ours, case=record.case), self.machine
         with self.claims.cores(alone=True):

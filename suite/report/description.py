@@ -1,4 +1,4 @@
-"""The descriptions of runs in MLflow, whose Markdown is not GitHub's."""
+"""The names and descriptions of runs in MLflow, whose Markdown is not GitHub's."""
 
 from __future__ import annotations
 
@@ -9,22 +9,35 @@ from collections.abc import Callable, Iterable
 from suite.report import remarks, sides, wording
 from suite.schema.verdict import CaseVerdict, Verdict
 
+NAME, TAG = "mlflow.runName", "mlflow.note.content"
+LONGEST_NAME = 250
 LONGEST = 4900
 """Older servers refuse a tag of more than 5,000 characters."""
 LONGEST_LINE, MOST_QUOTED = 600, 12
 CUT_SHORT = "The rest is in the sweep's report.html."
+_PROMOTED = re.compile(r"\A\*\*(\w+ b|B)aseline\.\*\* .*\n*")
 _MARKS = re.compile(r"[\\`*\[\]|~#$<>&@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )")
+
+
+def name(run_id: str, words: str) -> str:
+    """MLflow's tables show only a name's first 15 letters or so. The start of the ID tells any two apart."""
+    return f"{run_id[:4]} {words}"[:LONGEST_NAME]
+
+
+def promoted(described: str, role: str, promotion: str) -> str:
+    """A case's description, headed by who promoted it and why."""
+    return _joined([f"**{role.capitalize()}.** {text(promotion)}", _PROMOTED.sub("", described)])
 
 
 def case(verdict: CaseVerdict, compared: list[sides.Row], links: dict[str, str]) -> str:
     """`links` are addresses by label. MLflow folds all but the first three lines away."""
     drift = verdict.finding("drift")
     headline, *rest = wording.explanation(verdict) or [drift.message if drift else ""]
-    parts = [f"**{verdict.status.upper()}** {_text(headline)}", *map(_text, verdict.warnings), _links(links)]
-    parts += [*map(_text, [*rest, *remarks.major(verdict)]), _quoted("To reproduce it:", verdict.command)]
-    parts += [_table(["", "this run", "baseline"], [map(_text, row) for row in compared])]
+    parts = [f"**{verdict.status.upper()}** {text(headline)}", *map(text, verdict.warnings), _links(links)]
+    parts += [*map(text, [*rest, *remarks.major(verdict)]), _quoted("To reproduce it:", verdict.command)]
+    parts += [_table(["", "this run", "baseline"], [map(text, row) for row in compared])]
     parts += [_quoted("The lines of that file that changed:", _ends(wording.changes(verdict)))]
-    parts += [_quoted("From the log:", _ends(wording.log(verdict))), *map(_text, remarks.minor(verdict))]
+    parts += [_quoted("From the log:", _ends(wording.log(verdict))), *map(text, remarks.minor(verdict))]
     return _joined(parts)
 
 
@@ -32,21 +45,21 @@ def sweep(verdict: Verdict, page: Callable[[str], str], links: dict[str, str]) -
     """`page` gives the address of a run's page. Red cases come first, since a long table is cut short."""
 
     def cells(case: CaseVerdict) -> list[str]:
-        title, *rest = map(_text, wording.row(case))
+        title, *rest = map(text, wording.row(case))
         return [f"[{title}]({page(case.run_id)})" if case.run_id else title, *rest]
 
     red = wording.red(verdict.cases)
     ordered = red + [each for each in verdict.cases if each.status not in ("fail", "error")]
     parts = [f"**{wording.summary(verdict)}** {_links(links)}".rstrip()]
-    parts += map(_text, [*verdict.problems, *remarks.warnings(verdict)])
-    parts += [_table(wording.COLUMNS, map(cells, ordered)), _text(wording.key(verdict.cases))]
-    parts += [f"**{_text(each.title)}**: {_text(line)}" for each in red for line in wording.explanation(each)[:1]]
-    return _joined([*parts, *map(_text, remarks.shared(verdict.cases, remarks.of))])
+    parts += map(text, [*verdict.problems, *remarks.warnings(verdict)])
+    parts += [_table(wording.COLUMNS, map(cells, ordered)), text(wording.key(verdict.cases))]
+    parts += [f"**{text(each.title)}**: {text(line)}" for each in red for line in wording.explanation(each)[:1]]
+    return _joined([*parts, *map(text, remarks.shared(verdict.cases, remarks.of))])
 
 
-def _text(text: str) -> str:
+def text(words: str) -> str:
     """As character references: MLflow's Markdown honours only some backslashes, and lets images and frames through."""
-    line = wording.line(text)
+    line = wording.line(words)
     return _MARKS.sub(lambda mark: f"&#{ord(mark[0])};", line[:LONGEST_LINE] + "…" * (len(line) > LONGEST_LINE))
 
 
@@ -63,7 +76,7 @@ def _ends(text: str) -> str:
 
 
 def _links(links: dict[str, str]) -> str:
-    return " · ".join(f"[{_text(label)}]({address})" for label, address in links.items())
+    return " · ".join(f"[{text(label)}]({address})" for label, address in links.items())
 
 
 def _table(columns: Iterable[str], rows: Iterable[Iterable[str]]) -> str:

@@ -138,6 +138,8 @@ class Tree:
     dirty: bool
     home: str | None = None
     """The top of the working tree, if this is a checkout of another version."""
+    remote: str = ""
+    """A digest of its main remote's address."""
 
 
 @dataclass(frozen=True, kw_only=True)

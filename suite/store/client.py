@@ -6,24 +6,25 @@ import contextlib
 import logging
 import os
 import re
-import sqlite3
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.entities import RunTag
 from mlflow.exceptions import MlflowException
 
 from suite.errors import UsageError
 from suite.schema import storage
 from suite.schema.record import Record
 from suite.schema.results import CaseFolder
-from suite.store import location, schema
-from suite.store.schema import BESIDE_DATABASE
+from suite.store import location, sqlite
 from suite.vcs import git
+from suite.vcs.repository import Provenance, Repository
 
 EXPERIMENT = "paddle-regression-suite"
 FOR_TRAINING = {
@@ -42,12 +43,12 @@ class Store:
     def __init__(self, uri: str, workdir: Path) -> None:
         for name in "mlflow", "alembic", "urllib3":
             logging.getLogger(name).setLevel(logging.CRITICAL)
-        self.uri, self._database = uri, location.database(uri)
+        self.uri, self._workdir, self._database = uri, workdir, location.database(uri)
         home = self._database.parent if self._database else workdir / "mlruns"
         artifacts = (home.resolve() / "artifacts").as_uri() if DATABASE.match(uri) else None  # a server chooses its own
         with self._first_use():
             if self._database:
-                schema.upgrade(self._database, default=self._database == location.default(workdir))
+                sqlite.prepare(self._database, default=self._database == location.default(workdir))
                 git.ignore(home, [f"{self._database.name}*", "artifacts"])
             elif artifacts:
                 with contextlib.suppress(OSError):
@@ -71,25 +72,16 @@ class Store:
     def _experiment(self, name: str, artifacts: str | None) -> str:
         experiment = self.client.get_experiment_by_name(name)
         if experiment is None:
-            tags = FOR_TRAINING | ({BESIDE_DATABASE: "true"} if self._database else {})
+            tags = FOR_TRAINING | ({sqlite.BESIDE_DATABASE: "true"} if self._database else {})
             try:
                 return self.client.create_experiment(name, artifacts, tags)
             except MlflowException:
                 if (experiment := self.client.get_experiment_by_name(name)) is None:  # else another command won
                     raise
-        movable = self._database and BESIDE_DATABASE in experiment.tags
-        if movable and artifacts and experiment.artifact_location != artifacts:
-            self._relocate(experiment.experiment_id, artifacts)
+        moved = sqlite.BESIDE_DATABASE in experiment.tags and experiment.artifact_location != artifacts
+        if self._database and artifacts and moved:
+            sqlite.relocate(self._database, experiment.experiment_id, artifacts)
         return experiment.experiment_id
-
-    def _relocate(self, experiment: str, artifacts: str) -> None:
-        """Artifact locations are absolute, and MLflow has no call that changes them after a store has moved."""
-        with contextlib.closing(sqlite3.connect(str(self._database), timeout=30)) as connection, connection:
-            values = artifacts, experiment
-            connection.execute("UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", values)
-            connection.execute(
-                "UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts' WHERE experiment_id = ?", values
-            )
 
     def find(self, run_id: str | None) -> Any:
         """None if the store answers that it has no such run. A baseline file may name a run of another store."""
@@ -99,6 +91,18 @@ class Store:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
         return None
+
+    def active(self, run_id: str | None) -> Any:
+        """None for a deleted run too."""
+        run = self.find(run_id)
+        return run if run and run.info.lifecycle_stage == "active" else None
+
+    def tag(self, run_id: str, tags: dict[str, str]) -> None:
+        self.client.log_batch(run_id, tags=[RunTag(key, value) for key, value in tags.items() if value])
+
+    def if_permitted(self) -> contextlib.AbstractContextManager[None]:
+        """For what only helps a reader. A read-only store, or a registry that this user may only read, still serves."""
+        return contextlib.suppress(MlflowException)
 
     def run(self, run_id: str) -> Any:
         if run := self.find(run_id):
@@ -136,8 +140,29 @@ class Store:
             with folder.judging():
                 yield folder.record()
 
-    def recent_step_times(self, key: str, hardware: str) -> list[float]:
-        """Of passing runs that were timed."""
-        runs = self.search(f"tags.`suite.key` = '{key}' and tags.`suite.verdict` = 'pass'", most=40)
-        same = [run.data.metrics for run in runs if run.data.tags.get("suite.hardware") == hardware]
+    def repository(self, folder: str | None = None) -> Repository:
+        """By default, the one in which the command was given."""
+        return Repository.at(Path(folder or self._workdir), self._database)
+
+    def provenance(self, run: Any, record: Record) -> Provenance:
+        tree, tagged = record.case.tree, Provenance.read(run.data.tags, "suite.")
+        return replace(tagged, commit=tree.commit or "", remote=tree.remote, folder=tree.root, dirty=tree.dirty)
+
+    def repository_of(self, run: Any, record: Record) -> Repository:
+        """A checkout of the run's repository, or if none is at hand, what the run itself says of it."""
+        made = self.provenance(run, record)
+        checkouts = (self.repository(folder) for folder in (None, made.folder))
+        return next((each for each in checkouts if each.owns(made)), Repository(Path(made.folder), made.remote))
+
+    def runs_of(self, repository: Repository, condition: str, most: int) -> Iterator[Any]:
+        """The repository's, among the newest `most`."""
+        return (
+            run for run in self.search(condition, most) if repository.owns(Provenance.read(run.data.tags, "suite."))
+        )
+
+    def recent_step_times(self, record: Record) -> list[float]:
+        """Of passing runs of its case, on its hardware, that were timed."""
+        passing = f"tags.`suite.key` = '{record.key}' and tags.`suite.verdict` = 'pass'"
+        runs = self.runs_of(self.repository(record.case.tree.workdir), passing, most=200)
+        same = [run.data.metrics for run in runs if run.data.tags.get("suite.hardware") == record.hardware]
         return [metrics["timed_step_time"] for metrics in same if "timed_step_time" in metrics][:20]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
@@ -22,7 +21,7 @@ MOST_CURVES = 8
 
 def note_port(store: Store, port: int) -> None:
     """Later reports link to the port that `suite ui` last served on."""
-    with contextlib.suppress(Exception):  # a read-only store can still be served
+    with store.if_permitted():
         store.client.set_experiment_tag(store.experiment, PORT, str(port))
 
 

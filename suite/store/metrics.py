@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import statistics
 from collections.abc import Iterator
 
@@ -10,6 +9,7 @@ from suite.checks import charted, limits
 from suite.schema.baseline import Baseline
 from suite.schema.record import Record
 from suite.schema.verdict import CaseVerdict
+from suite.vcs.repository import Provenance
 
 Point = tuple[str, float, int]
 """Name, value and step."""
@@ -43,14 +43,10 @@ def once(record: Record, verdict: CaseVerdict) -> Iterator[Point]:
     yield from ((name, value, 0) for name, value in _summary(record, verdict).items() if value is not None)
 
 
-def step_ends(record: Record, started: float) -> dict[int, float]:
-    """When each step's last rank finished it. Steps of release 1 carry no time, so they follow on from `started`."""
-    ends: dict[int, float] = {}
-    for rank in record.ranks:
-        for step, elapsed in zip(rank.steps, itertools.accumulate(each.seconds for each in rank.steps), strict=True):
-            end = started + elapsed if step.started is None else step.started + step.seconds
-            ends[step.step] = max(end, ends.get(step.step, end))
-    return ends
+def step_ends(record: Record) -> dict[int, float]:
+    """When each step's last rank finished it."""
+    steps = (step for rank in record.ranks for step in rank.steps)
+    return dict(sorted((step.step, step.started + step.seconds) for step in steps if step.started is not None))
 
 
 def _ranks(record: Record) -> Iterator[Point]:
@@ -78,12 +74,12 @@ def _summary(record: Record, verdict: CaseVerdict) -> dict[str, float | None]:
     }
 
 
-def tags(record: Record) -> dict[str, str]:
+def tags(record: Record, shared_store: bool) -> dict[str, str]:
     tree = record.case.tree
-    commit = {"suite.commit": tree.commit, "mlflow.source.git.commit": tree.commit} if tree.commit else {}
-    if record.timed.against:
-        commit["suite.paired_with"] = record.timed.against
-    return commit | {
+    provenance = Provenance(tree.commit or "", tree.remote, tree.root, tree.dirty, shared_store)
+    return provenance.tags("suite.") | {
+        "mlflow.source.git.commit": provenance.commit,
+        "suite.paired_with": record.timed.against or "",
         "suite.key": record.key,
         "suite.dirty": str(tree.dirty).lower(),
         "suite.paddle": record.build.paddle,

@@ -1,7 +1,4 @@
-"""Promoted runs, kept in MLflow's registry: a registered model for each case's settings, a version for each promotion.
-
-The registry is indexed by name, so choosing a baseline takes no longer among many runs than among few.
-"""
+"""Promoting runs to baselines, taking that back, and choosing among a repository's promotions."""
 
 from __future__ import annotations
 
@@ -9,8 +6,7 @@ import getpass
 import itertools
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from datetime import datetime, timezone
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,50 +15,17 @@ from suite.errors import UsageError
 from suite.schema.baseline import Baseline
 from suite.schema.record import Record
 from suite.schema.verdict import Origin
-from suite.store import baseline_files, marks
+from suite.store import baseline_files, registry
+from suite.store.registry import Promotion
 from suite.vcs import git
+from suite.vcs.repository import Repository
 
 if TYPE_CHECKING:
     from suite.store.client import Store
 
-PREFIX = "baseline-"
-PAGE = 50
 MOST_CONSIDERED = 1000
 LONGEST_REASON = 2000
 NO_ANCESTOR = "No promoted run is an ancestor of the merge base: the newest serves."
-
-
-@dataclass(frozen=True)
-class Promotion:
-    name: str
-    version: str
-    run_id: str
-    commit: str | None
-    hardware: str
-    by: str
-    reason: str
-    at: str
-    waived: list[str]
-    revoked_by: str | None
-    revoked_reason: str | None
-
-    @classmethod
-    def of(cls, version: Any) -> Promotion:
-        tags = version.tags
-        at = datetime.fromtimestamp(version.creation_timestamp / 1000, timezone.utc).strftime("%Y-%m-%d %H:%M")
-        return cls(
-            name=version.name,
-            version=str(version.version),
-            run_id=version.run_id,
-            commit=tags.get("commit") or None,
-            hardware=tags.get("hardware", ""),
-            by=tags.get("by", ""),
-            reason=version.description or "",
-            at=at,
-            waived=tags.get("waived", "").split(),
-            revoked_by=tags.get(marks.REVOKED),
-            revoked_reason=tags.get("revoked_reason"),
-        )
 
 
 def _user() -> str:
@@ -112,66 +75,123 @@ def _check_reason(reason: str) -> None:
 
 
 def register(store: Store, run: Any, record: Record, reason: str) -> Promotion:
-    name, run_id = PREFIX + baseline_files.name(record.settings), run.info.run_id
-    try:
-        store.client.create_registered_model(name, description=json.dumps(record.settings)[:5000])
-    except Exception as error:
-        if getattr(error, "error_code", None) != "RESOURCE_ALREADY_EXISTS":
-            raise
-    waived = run.data.tags.get("suite.failed", "")
-    tags = {"by": _user(), "commit": record.case.tree.commit, "hardware": record.hardware, "waived": waived}
-    filled, source = {key: value for key, value in tags.items() if value}, f"runs:/{run_id}/record.json"
-    promotion = Promotion.of(store.client.create_model_version(name, source, run_id, filled, description=reason))
-    marks.refresh(store, name)
+    """For the run's own repository, wherever the command is given."""
+    provenance, repository = store.provenance(run, record), store.repository_of(run, record)
+    tags = {"by": _user(), "reason": reason, "hardware": record.hardware} | provenance.tags()
+    tags["waived"] = run.data.tags.get("suite.failed", "")
+    promotion = registry.add(store, repository, record.settings, run.info.run_id, tags)
+    refresh(store, repository, promotion.case)
     return promotion
 
 
 def revoke(store: Store, run_id: str, reason: str) -> list[Promotion]:
     _check_reason(reason)
-    found = [each for run in store.cases(run_id) for each in marks.versions(store, f"run_id = '{run.info.run_id}'")]
-    live = [version for version in found if marks.REVOKED not in version.tags]
+    found = [each for run in store.cases(run_id) for each in registry.versions(store, f"run_id = '{run.info.run_id}'")]
+    live = [each for each in found if each.name.startswith(registry.PREFIX) and registry.REVOKED not in each.tags]
     if not live:
         raise UsageError(f"Run {run_id} is not a baseline.")
+    revoked = [Promotion.of(each) for each in live if registry.RESTORES not in each.tags]
+    repository = store.repository()
+    if not all(registry.owned(store, repository, each) for each in revoked):
+        raise UsageError(f"Run {run_id} is a baseline of another repository. Revoke it from a clone of that one.")
     for version in live:
-        for key, value in ("revoked_reason", reason), (marks.REVOKED, _user()):
+        for key, value in ("revoked_reason", reason), (registry.REVOKED, _user()):
             store.client.set_model_version_tag(version.name, version.version, key, value)
-    for name in {version.name for version in live}:
-        marks.refresh(store, name)
-    return [Promotion.of(version) for version in live if marks.RESTORES not in version.tags]
+    for case in {each.case for each in revoked}:
+        refresh(store, repository, case)
+    return revoked
 
 
-def _versions(store: Store, condition: str) -> Iterator[Promotion]:
-    """Newest first within each case."""
-    return (Promotion.of(each) for each in marks.versions(store, condition) if marks.RESTORES not in each.tags)
+def _ours(store: Store, repository: Repository, case: str) -> Iterator[Promotion]:
+    """Newest first."""
+    return (each for each in registry.promotions(store, case) if registry.owned(store, repository, each))
 
 
-def everything(store: Store) -> list[Promotion]:
-    return list(_versions(store, f"name LIKE '{PREFIX}%'"))
+def by_case(store: Store, repository: Repository) -> dict[str, list[Promotion]]:
+    found = sorted(_ours(store, repository, ""), key=lambda each: each.case)
+    return {case: list(same) for case, same in itertools.groupby(found, lambda each: each.case)}
 
 
-def current(found: list[Promotion]) -> list[Promotion]:
-    """Each case's newest live promotion; on GPU, one for each model of device."""
-    live = [each for each in reversed(found) if not each.revoked_by]
-    return list({(each.name, "-gpu-" in each.name and each.hardware): each for each in live}.values())[::-1]
+def _kind(promotion: Promotion) -> str:
+    """On GPU, each model of device has its own baseline."""
+    return promotion.hardware if "-gpu-" in promotion.case else ""
 
 
-def known_settings(store: Store) -> Iterator[tuple[str, dict[str, Any]]]:
-    for model in store.client.search_registered_models(f"name LIKE '{PREFIX}%'", max_results=1000):
+def first_of_each_kind(store: Store, ordered: list[Promotion]) -> list[Promotion]:
+    """Of those that can serve."""
+    first: dict[str, Promotion] = {}
+    for each in ordered:
+        if _kind(each) not in first and not each.revoked_by and store.active(each.run_id):
+            first[_kind(each)] = each
+    return list(first.values())
+
+
+def _ancestry(repository: Repository, ref: str) -> dict[str, int]:
+    return {commit: distance for distance, commit in enumerate(git.ancestry(repository.root, ref))}
+
+
+def _nearest_first(found: list[Promotion], ancestry: dict[str, int]) -> list[Promotion]:
+    return sorted(found, key=lambda each: ancestry.get(each.provenance.commit, len(ancestry)))
+
+
+def roles(store: Store, repository: Repository, found: list[Promotion], ref: str) -> dict[Promotion, str]:
+    """Of one case's promotions, for a branch that starts at `ref`."""
+    ancestry = _ancestry(repository, ref)
+    current = first_of_each_kind(store, _nearest_first(found, ancestry))
+
+    def role(number: int, each: Promotion) -> str:
+        if each.revoked_by or each in current:
+            return "revoked" if each.revoked_by else "current"
+        if not store.active(each.run_id):
+            return "deleted"
+        newer = not any(other in current for other in found[:number])
+        return "unmerged" if newer and each.provenance.commit not in ancestry else "earlier"
+
+    return {each: role(number, each) for number, each in enumerate(found)}
+
+
+def refresh(store: Store, repository: Repository, case: str) -> None:
+    """Bring the marks up to date. A merge or a deleted run changes which promotion serves, and tells nobody."""
+    if found := list(itertools.islice(_ours(store, repository, case), MOST_CONSIDERED)):
+        wanted = roles(store, repository, found, git.default_branch(repository.root))
+        with store.if_permitted():
+            registry.mark(store, wanted)
+
+
+def known_settings(store: Store, repository: Repository) -> Iterator[tuple[str, dict[str, Any]]]:
+    for model in store.client.search_registered_models(f"name LIKE '{registry.PREFIX}%'", max_results=1000):
         try:
             settings = json.loads(model.description or "")
         except ValueError:  # cut short, or edited in MLflow's pages
             continue
-        if isinstance(settings, dict):
-            yield f"the promoted {model.name.removeprefix(PREFIX)}", settings
+        if isinstance(settings, dict) and any(
+            registry.owned(store, repository, Promotion.of(each)) for each in model.latest_versions
+        ):
+            yield f"the promoted {registry.case_of(model.name)}", settings
+
+
+def why_none(store: Store, settings: dict[str, Any], repository: Repository) -> str:
+    """If the case has a promotion that was not revoked, why it does not serve."""
+    recent = itertools.islice(registry.promotions(store, baseline_files.name(settings)), registry.PAGE)
+    live = [each for each in recent if not each.revoked_by]
+    if deleted := [each for each in live if registry.owned(store, repository, each) and not store.active(each.run_id)]:
+        return f"its baseline, run {deleted[0].run_id[:8]}, was deleted"
+    if live and repository.clones and not repository.whole:
+        return (
+            "the case was promoted only in another repository, as far as this shallow clone can tell. "
+            "If it was this one or its upstream, run: git fetch --unshallow"
+        )
+    return ""
 
 
 def load(store: Store, promotion: Promotion) -> Baseline | None:
     """None if the run has been deleted."""
     run_id = promotion.run_id
-    run = store.find(run_id)
-    if run is None or run.info.lifecycle_stage != "active":
+    if (run := store.active(run_id)) is None:
         return None
-    origin = Origin("run", f"run {run_id[:8]}", promotion.commit, run_id, promotion.reason, promotion.by)
+    origin = Origin(
+        "run", f"run {run_id[:8]}", promotion.provenance.commit or None, run_id, promotion.reason, promotion.by
+    )
     origin = replace(origin, started=run.info.start_time / 1000)
     with store.record(run) as record:
         if record is None:
@@ -179,23 +199,19 @@ def load(store: Store, promotion: Promotion) -> Baseline | None:
         return baselines.baseline(record, origin, promotion.waived)
 
 
-def choose(store: Store, settings: dict[str, Any], hardware: str, repository: str) -> Baseline | None:
-    """The promoted run nearest to the merge base among its ancestors, else the newest."""
-    promotions = _versions(store, f"name = '{PREFIX}{baseline_files.name(settings)}'")
-    live = (each for each in itertools.islice(promotions, MOST_CONSIDERED) if not each.revoked_by)
-    candidates = list(itertools.islice(live, PAGE))
-    if not candidates:
+def choose(store: Store, settings: dict[str, Any], hardware: str, repository: Repository) -> Baseline | None:
+    """The repository's promoted run that is nearest to the merge base among its ancestors, else its newest."""
+    ours = itertools.islice(_ours(store, repository, baseline_files.name(settings)), MOST_CONSIDERED)
+    live = (each for each in ours if not each.revoked_by)
+    if not (candidates := list(itertools.islice(live, registry.PAGE))):
         return None
-    ancestry = {commit: n for n, commit in enumerate(git.ancestry(repository, git.merge_base(repository)))}
-    if ancestry and not any(each.commit in ancestry for each in candidates):
+    ancestry = _ancestry(repository, git.merge_base(repository.root))
+    if ancestry and not any(each.provenance.commit in ancestry for each in candidates):
         candidates += live
-
-    def remoteness(each: Promotion) -> tuple[bool, int]:
-        other_gpu = settings["device"] == "gpu" and each.hardware != hardware
-        return other_gpu, ancestry.get(each.commit or "", len(ancestry))
-
-    for promotion in sorted(candidates, key=remoteness):
+    deleted = ""
+    for promotion in sorted(_nearest_first(candidates, ancestry), key=lambda each: _kind(each) not in ("", hardware)):
         if baseline := load(store, promotion):
-            note = "" if promotion.commit in ancestry else NO_ANCESTOR
-            return replace(baseline, origin=replace(baseline.origin, note=note))
+            note = deleted + ("" if promotion.provenance.commit in ancestry else NO_ANCESTOR)
+            return replace(baseline, origin=replace(baseline.origin, note=note.strip()))
+        deleted = deleted or f"The promoted run {promotion.run_id[:8]} would have served, but it was deleted. "
     return None

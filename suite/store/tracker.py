@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from suite import lazy
 from suite.errors import CannotJudgeError, UsageError
 from suite.store import location
 
@@ -54,8 +52,7 @@ class Tracker:
                 if self.problem:
                     raise CannotJudgeError(self.problem)
                 if store is None:
-                    with _without_extras():
-                        from suite.store.client import Store
+                    from suite.store.client import Store
 
                     store = Store(self.uri, self._workdir)
                 future.set_result(work(store))
@@ -65,27 +62,3 @@ class Tracker:
                 cause = " ".join(str(error).split())[:300] or type(error).__name__
                 self.problem = location.redacted(f"The store at {self.uri} cannot be used: {cause}")
                 future.set_exception(CannotJudgeError(self.problem))
-
-
-@contextlib.contextmanager
-def _without_extras() -> Iterator[None]:
-    """Spare MLflow's import a third of its time, which goes on what the suite never calls.
-
-    It imports libraries for data sets and models if it finds them, and a web framework for its gateway. It also builds
-    a validator for each of its GenAI types.
-    """
-    from pydantic import BaseModel
-
-    thread = threading.current_thread()
-
-    class Hiding:
-        def find_spec(self, name: str, path: object, target: object = None) -> None:
-            if name in ("pandas", "pyarrow", "scipy") and threading.current_thread() is thread:
-                raise ModuleNotFoundError(name=name)
-
-    BaseModel.model_config["defer_build"] = True
-    try:
-        with lazy.finding(Hiding()), lazy.put_off("mlflow.gateway"):
-            yield
-    finally:
-        BaseModel.model_config.pop("defer_build", None)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Metric, Param
 
 from suite.checks import outcome
 from suite.report import description, sides, wording
@@ -22,15 +22,15 @@ from suite.schema.case import flatten
 from suite.schema.record import Record
 from suite.schema.results import CaseFolder, Result
 from suite.schema.verdict import CaseVerdict, Verdict
-from suite.store import links, marks, metrics, promotions
+from suite.store import baseline_files, links, metrics, promotions, registry
 from suite.store.client import NUMBER, PARENT, Store
+from suite.vcs.repository import Repository
 
 LONGEST_PARAM = 6000
 METRICS_PER_BATCH = 1000
 FIRST_BATCH = 900
 """The params go with it."""
 YAML = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
-NAME, DESCRIPTION = "mlflow.runName", "mlflow.note.content"
 REPORT = "/artifacts/report.html"
 RUN_STATUS = {"pass": "FINISHED", "unsupported": "FINISHED", "fail": "FAILED", "error": "FAILED"}
 NOT_RECORDED = "Not recorded: the store has a baseline that this run did not meet. `suite check` compares them."
@@ -53,10 +53,10 @@ def close_sweep(store: Store, folder: Path, verdict: Verdict, reports: list[Path
         store.client.log_artifact(run_id, str(report))
     page = functools.partial(links.run, store.experiment)
     tags = {
-        NAME: marks.name(run_id, f"sweep: {wording.tally(verdict)}"),
-        DESCRIPTION: description.sweep(verdict, page, {"The full report": page(run_id, REPORT)}),
+        description.NAME: description.name(run_id, f"sweep: {wording.tally(verdict)}"),
+        description.TAG: description.sweep(verdict, page, {"The full report": page(run_id, REPORT)}),
     }
-    _tag(store, run_id, tags | {"suite.cases": str(len(verdict.cases)), "suite.verdict": verdict.status})
+    store.tag(run_id, tags | {"suite.cases": str(len(verdict.cases)), "suite.verdict": verdict.status})
     ended = max((end for _, end in _spans(folder)), default=time.time())
     store.client.set_terminated(run_id, "KILLED" if killed else RUN_STATUS[verdict.status], _milliseconds(ended))
 
@@ -77,7 +77,10 @@ def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
     stored = baseline and store.find(baseline.origin.run_id)
     link = links.case(store, run_id, record, baseline, stored)
     verdict = replace(verdict.stored_as(run_id), link=links.root(store) + link)
-    first = bool(result.promote and record and _is_first(store, record))
+    if record:
+        store.tag(run_id, metrics.tags(record, shared_store=not store.repository(record.case.tree.root).holds_store))
+    repository = record and store.repository_of(store.run(run_id), record)
+    first = bool(result.promote and record and repository and _is_first(store, record, repository))
     if result.promote:
         notes = [note for note in verdict.notes if note not in (RECORDED, NOT_RECORDED)]
         verdict = replace(verdict, notes=[*notes, RECORDED if first else NOT_RECORDED])
@@ -86,26 +89,29 @@ def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
 
     pages = {}
     if stored:
-        marks.name_as_baseline(store, stored)
         pages["The baseline's run"] = links.run(stored.info.experiment_id, stored.info.run_id)
     if link != links.run(store.experiment, run_id):
         pages["Loss beside the baseline's"] = link
     pages["The sweep's report"] = links.run(store.experiment, parent, REPORT)
-    points = _points(record, verdict, baseline, bool(stored), started, ended) if record else iter(())
+    points = _points(record, verdict, baseline, bool(stored), ended) if record else iter(())
     store.client.log_batch(run_id, list(itertools.islice(points, FIRST_BATCH)), _params(folder, result))
     while batch := list(itertools.islice(points, METRICS_PER_BATCH)):
         store.client.log_batch(run_id, batch)
     store.client.log_artifacts(run_id, str(folder.path))
     tags = {
-        NAME: marks.name(run_id, wording.line(f"{verdict.variant} {replace(verdict, variant='').title}")),
-        DESCRIPTION: description.case(verdict, sides.compared(verdict, record, baseline, started), pages),
+        description.NAME: description.name(
+            run_id, wording.line(f"{verdict.variant} {replace(verdict, variant='').title}")
+        ),
+        description.TAG: description.case(verdict, sides.compared(verdict, record, baseline, started), pages),
         "suite.failed": " ".join(sorted({finding.check for finding in verdict.findings if finding.status == "fail"})),
         "suite.verdict": "killed" if result.killed else verdict.status,
     }
-    _tag(store, run_id, (metrics.tags(record) if record else {}) | tags)
+    store.tag(run_id, tags)
     store.client.set_terminated(run_id, "KILLED" if result.killed else RUN_STATUS[verdict.status], _milliseconds(ended))
     if first and record:
         promotions.register(store, store.run(run_id), record, "the first run of this case")
+    elif record and repository and not (stored and registry.is_marked(stored)):
+        promotions.refresh(store, repository, baseline_files.name(record.settings))
     folder.save(replace(result, uploaded=True))
 
 
@@ -127,24 +133,20 @@ def _milliseconds(seconds: float) -> int:
 def _create(store: Store, name: str, tags: dict[str, str], started: float) -> str:
     tags = tags | {"suite.format": str(storage.FORMAT)}
     return store.client.create_run(
-        store.experiment, _milliseconds(started), tags, name[: marks.LONGEST_NAME]
+        store.experiment, _milliseconds(started), tags, name[: description.LONGEST_NAME]
     ).info.run_id
 
 
-def _tag(store: Store, run_id: str, tags: dict[str, str]) -> None:
-    store.client.log_batch(run_id, tags=[RunTag(key, value) for key, value in tags.items() if value])
-
-
-def _is_first(store: Store, record: Record) -> bool:
+def _is_first(store: Store, record: Record, repository: Repository) -> bool:
     """A run that could not reach the store found no baseline there, and must not displace one that it never met."""
-    existing = promotions.choose(store, record.settings, record.hardware, record.case.tree.workdir)
+    existing = promotions.choose(store, record.settings, record.hardware, repository)
     return existing is None and outcome.objection(record) is None
 
 
 def _points(
-    record: Record, verdict: CaseVerdict, baseline: Baseline | None, stored: bool, started: float, ended: float
+    record: Record, verdict: CaseVerdict, baseline: Baseline | None, stored: bool, ended: float
 ) -> Iterator[Any]:
-    ends = metrics.step_ends(record, started)
+    ends = metrics.step_ends(record)
     theirs = metrics.of_baseline(baseline) if baseline and not stored else ()
     for name, value, step in itertools.chain(metrics.by_step(record, verdict, baseline), theirs):
         yield Metric(name, value, _milliseconds(ends.get(step, ended)), step)

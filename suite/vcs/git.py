@@ -13,6 +13,7 @@ from pathlib import Path
 from suite.errors import UsageError
 
 MOST_UNTRACKED = 1000
+DEFAULT_BRANCHES = "origin/HEAD", "origin/main", "main", "master"
 
 
 def _run(folder: Path | str, *arguments: str, **environment: str) -> subprocess.CompletedProcess[str]:
@@ -95,13 +96,19 @@ def ancestry(folder: Path | str, ref: str = "HEAD", most: int = 10_000) -> list[
     return (ask(folder, "rev-list", "--topo-order", f"--max-count={most}", ref, "--") or "").split()
 
 
+def default_branch(folder: Path | str) -> str:
+    """Its tip, or HEAD where there is none."""
+    return _latest(folder, [commit(folder, name) for name in DEFAULT_BRANCHES])
+
+
 def merge_base(folder: Path | str) -> str:
     """Where this branch left the default branch; HEAD on that branch, or where there is none."""
-    bases = [ask(folder, "merge-base", "HEAD", name) for name in ("origin/HEAD", "origin/main", "main", "master")]
-    if not any(bases):
-        return "HEAD"
-    # A local main may be ahead of the remote's or behind it: take the later point.
-    later = ask(folder, "merge-base", "--independent", *filter(None, bases))
+    return _latest(folder, [ask(folder, "merge-base", "HEAD", name) for name in DEFAULT_BRANCHES])
+
+
+def _latest(folder: Path | str, commits: list[str | None]) -> str:
+    """A local main may be ahead of the remote's or behind it."""
+    later = any(commits) and ask(folder, "merge-base", "--independent", *filter(None, commits))
     return later.partition("\n")[0] if later else "HEAD"
 
 

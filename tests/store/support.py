@@ -6,11 +6,17 @@ import os
 import shutil
 import socket
 import sys
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 from urllib.parse import unquote, urlparse
 
+from suite.checks import outcome
 from suite.cli.main import main
+from suite.config import tree
+from suite.schema.results import CaseFolder, Result
+from suite.store import upload
+from tests import records
 from tests.support import Done
 
 TINY = "model=simple_net", "model.width=16", "steps=4", "device=cpu", "timing.enabled=false"
@@ -39,6 +45,19 @@ def check(project, *arguments, **environment):
 
 def promote(project, run_id, reason="as intended", **environment):
     return in_process(project, "baseline", "promote", run_id, "--reason", reason, **environment)
+
+
+def uploaded(store, sweep, number, baseline=None, record=None, command="suite run", **times):
+    """A hand-built case, as if it had run where the store was opened."""
+    folder, record = CaseFolder.of(sweep, number), record or records.healthy()
+    record = replace(record, case=replace(record.case, tree=tree.working(store.repository().root)))
+    folder.path.mkdir(parents=True)
+    folder.config.write_text("data: {name: synthetic}")
+    verdict = replace(outcome.decide(record, baseline), command=command)
+    for value in filter(None, [record, baseline, Result(verdict, **times)]):
+        folder.save(value)
+    upload.upload_case(store, upload.open_sweep(store, sweep), folder)
+    return folder.result().verdict
 
 
 def copy_store(source, target):

@@ -7,13 +7,12 @@ from urllib.parse import parse_qs
 
 import pytest
 
-from suite.checks import outcome
-from suite.schema.results import CaseFolder, Result
+from suite.schema.results import CaseFolder
 from suite.schema.verdict import Origin
-from suite.store import links, marks, promotions, upload
+from suite.store import links, promotions, registry, upload
 from suite.store.client import Store
 from tests import records
-from tests.store.support import check
+from tests.store.support import check, uploaded
 from tests.support import REPOSITORY, finding
 
 
@@ -22,24 +21,13 @@ def store(project):
     return Store(f"sqlite:///{project.path}/mlruns/mlflow.db", project.path)
 
 
-def uploaded(store, sweep, number, baseline=None, record=None, **times):
-    folder, record = CaseFolder.of(sweep, number), record or records.healthy()
-    folder.path.mkdir()
-    folder.config.write_text("data: {name: synthetic}")
-    verdict = outcome.decide(record, baseline)
-    for value in filter(None, [record, baseline, Result(verdict, **times)]):
-        folder.save(value)
-    upload.upload_case(store, upload.open_sweep(store, sweep), folder)
-    return folder.result().verdict
-
-
 def test_the_registry_and_the_names_follow_promotions_and_revocations(store, tmp_path):
     first, second = (uploaded(store, tmp_path, number).run_id for number in range(2))
 
     def shown():
         (model,) = store.client.search_registered_models()
         (latest,) = model.latest_versions
-        serving = model.aliases.get(marks.SERVING)
+        serving = model.aliases.get(registry.SERVING)
         assert serving in (None, latest.version)
         roles = [store.run(run).info.run_name[5:].partition(" mnist_cnn")[0] for run in (first, second)]
         return serving and latest.run_id, model.tags, roles
@@ -49,7 +37,7 @@ def test_the_registry_and_the_names_follow_promotions_and_revocations(store, tmp
     assert shown() == (second, {}, ["earlier baseline", "baseline"])
     promotions.revoke(store, second, "a mistake")
     assert shown() == (first, {}, ["baseline", "revoked baseline"])
-    assert [each.run_id for each in promotions.everything(store)] == [second, first]
+    assert [each.run_id for each in registry.promotions(store)] == [second, first]
     assert len(promotions.revoke(store, first, "so was this")) == 1
     assert shown() == (None, {"all_revoked": "true"}, ["revoked baseline"] * 2)
     promotions.promote(store, second, "right after all")
@@ -65,7 +53,7 @@ def test_a_baseline_outside_the_store_is_drawn_from_the_runs_own_metrics(store, 
     names = json.loads(asked["plot_metric_keys"][0])
     assert names == ["rank0/loss", "rank1/loss", "baseline/rank0/loss", "baseline/rank1/loss"]
     assert all(len(store.client.get_metric_history(case.run_id, name)) == records.STEPS for name in names)
-    described = store.run(case.run_id).data.tags[upload.DESCRIPTION]
+    described = store.run(case.run_id).data.tags["mlflow.note.content"]
     assert all(part in described for part in ("the other version, HEAD&#126;1", f"\n    {case.command}\n"))
 
 
@@ -85,11 +73,11 @@ def test_a_folder_of_release_1_gets_its_times_from_its_files(store, tmp_path):
     upload.upload_case(store, upload.open_sweep(store, tmp_path), folder)
     run = store.run(folder.result().verdict.run_id).info
     stamps = [point.timestamp for point in store.client.get_metric_history(run.run_id, "loss")]
-    assert run.start_time <= stamps[0] < stamps[-1] <= run.end_time
+    assert run.start_time <= min(stamps) <= max(stamps) <= run.end_time
 
 
 def test_a_compressed_record_can_be_promoted_and_checked(store, tmp_path, project, monkeypatch):
-    monkeypatch.setattr("suite.results.LARGEST_PLAIN", 0)
+    monkeypatch.setattr("suite.schema.results.LARGEST_PLAIN", 0)
     run_id = uploaded(store, tmp_path, 0).run_id
     assert "record.json.gz" in {artifact.path for artifact in store.client.list_artifacts(run_id)}
     promotions.promote(store, run_id, "as intended")

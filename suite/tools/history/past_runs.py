@@ -15,8 +15,9 @@ MOST_RUNS = 20_000
 
 
 def runs(store: Store) -> list[Run]:
-    """The newest runs of cases that were launched."""
-    return [_run(run) for run in store.search("tags.`suite.kind` = 'case'", MOST_RUNS) if "suite.key" in run.data.tags]
+    """The newest runs of this repository's cases that were launched."""
+    found = store.runs_of(store.repository(), "tags.`suite.kind` = 'case'", MOST_RUNS)
+    return [_run(run) for run in found if "suite.key" in run.data.tags]
 
 
 def _run(run: Any) -> Run:

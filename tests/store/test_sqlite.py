@@ -3,7 +3,6 @@
 import contextlib
 import shutil
 import sqlite3
-from unittest import mock
 
 import pytest
 import sqlalchemy
@@ -12,10 +11,12 @@ from alembic.script import ScriptDirectory
 from mlflow.store.db.utils import _get_alembic_config
 from mlflow.store.tracking.dbmodels.initial_models import Base
 
-from suite.store import schema
+from suite.store import sqlite
 from tests.store.support import in_process
 
-NEWEST, _, _, OLDER, *_ = (each.revision for each in ScriptDirectory(str(schema.MIGRATIONS)).walk_revisions())
+NEWEST, _, _, OLDER, *_ = (
+    each.revision for each in ScriptDirectory.from_config(_get_alembic_config("")).walk_revisions()
+)
 
 
 def sql(path, statement):
@@ -45,29 +46,30 @@ def test_the_default_store_is_backed_up_and_upgraded(project, old_store):
     assert project.client().get_experiment("7").name == "earlier"
 
 
+@pytest.mark.slow
 def test_a_store_elsewhere_is_upgraded_only_if_all_in_it_is_the_suites(tmp_path, old_store):
     store = shutil.copy(old_store, tmp_path / "shared.db")
-    schema.upgrade(store, default=False)
+    sqlite.prepare(store, default=False)
     assert revision(store) == OLDER
     sql(
-        store, f"INSERT INTO experiment_tags (key, value, experiment_id) VALUES ('{schema.BESIDE_DATABASE}', 'true', 7)"
+        store, f"INSERT INTO experiment_tags (key, value, experiment_id) VALUES ('{sqlite.BESIDE_DATABASE}', 'true', 7)"
     )
-    schema.upgrade(store, default=False)
+    sqlite.prepare(store, default=False)
     assert revision(store) == NEWEST
 
 
+@pytest.mark.slow
 def test_an_upgrade_that_fails_half_way_leaves_the_store_as_it_was(tmp_path, old_store):
     store = shutil.copy(old_store, tmp_path / "mlflow.db")
-
-    def half_way(uri):
-        sql(uri.removeprefix("sqlite:///"), "DROP TABLE experiments")
-        raise OSError("No space left on device")
-
-    with mock.patch("mlflow.db.upgrade.callback", half_way), pytest.raises(ValueError, match="No space left"):
-        schema.upgrade(store, default=True)
-    assert store.read_bytes() == old_store.read_bytes()
+    sql(store, "DROP TABLE runs")
+    sql(store, "UPDATE alembic_version SET version_num = '451aebb31d03'")  # MLflow's first: its next steps were made
+    before = store.read_bytes()
+    with pytest.raises(ValueError, match="left as it was"):
+        sqlite.prepare(store, default=True)
+    assert store.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_store_of_a_newer_mlflow_is_refused_with_the_remedy(project):
     sql(project.path / "mlruns/mlflow.db", "UPDATE alembic_version SET version_num = 'not_yet_made'")
     done = in_process(project, "baseline", "list")
