@@ -59,8 +59,12 @@ def output(result: Any) -> paddle.Tensor:
 
 
 def _initialising() -> bool:
-    frames = itertools.islice(traceback.walk_stack(sys._getframe(1)), 8)  # other patches may lie between
-    return any(frame.f_globals.get("__name__", "").startswith("paddle.nn.initializer") for frame, _ in frames)
+    """Such draws only make weights, and the reference is given those."""
+    return any(
+        frame.f_globals.get("__name__", "").startswith("paddle.nn.initializer")
+        or (frame.f_code.co_name == "__init__" and isinstance(frame.f_locals.get("self"), paddle.nn.Layer))
+        for frame, _ in traceback.walk_stack(sys._getframe(1))
+    )
 
 
 class RandomTaps(Hooks, ABC, Generic[Item]):

@@ -11,6 +11,7 @@ from suite.schema.record import Comparison, Effect, Note, Record
 from suite.schema.verdict import Finding, Status
 
 EVERY = {"gradient": "every gradient", "reduced gradient": "every gradient", "update": "every weight's update"}
+WIDE = {"fp32": "float32", "fp64": "float64"}
 MULTIPLE = "times the reference"
 """What the reference's hint says of a tensor that is a multiple of its own."""
 
@@ -57,30 +58,37 @@ def check(record: Record, name: str) -> list[Finding]:
     if not real:
         return [Finding(name, "inconclusive", "the loss gives no tensor a gradient, so a fault could not show")]
     widest, limit = max(limited, key=lambda pair: pair[1])
-    if any(map(limits.Tolerance.of(record).is_doubtful, real)) and (decided := _in_float64(record, name, limit)):
+    if any(map(limits.Tolerance.of(record).is_doubtful, real)) and (decided := _when_wider(record, name, limit)):
         return decided
     if limit >= limits.BLIND:
-        message = f"rounding alone may move the {_subject(widest)} by {limit:.0%}"
-        message += "" if record.case.precision == "fp64" else ", and the case could not be repeated in float64"
-        return [_finding(widest, limit, "inconclusive", message)]
+        return [_blind(record, widest, limit)]
     scope = "after training" if name == "inference" else f"over {count(steps, 'step')}"
     return [_finding(*limited[0], "pass", f"worst error {limits.error(real[0]):.1e} {scope}")]
 
 
-def _in_float64(record: Record, name: str, widest: float) -> list[Finding]:
+def _when_wider(record: Record, name: str, widest: float) -> list[Finding]:
     """Held to float32's limits, since a model may do some of its work in float32 whatever the case's precision."""
-    tolerance = limits.Tolerance("fp32", record.setup.arithmetic)
-    real = [each for each in record.in_float64 if each.check == name and not limits.is_noise(each)]
+    tolerance, where = limits.Tolerance("fp32", record.setup.arithmetic), f"in {WIDE[record.wider.precision]}"
+    real = [each for each in record.wider.comparisons if each.check == name and not limits.is_noise(each)]
     real.sort(key=limits.error, reverse=True)
-    if wrong := [each for each in real if tolerance.excess(each) > 1]:
-        return thinned([_finding(c, tolerance.limit(c), "fail", f"in float64, {_wrong(record, c)}") for c in wrong])
-    if not real:
+    if wrong := [_finding(c, tolerance.limit(c), "fail", _wrong(record, c)) for c in real if tolerance.excess(c) > 1]:
+        return thinned([replace(each, message=f"{where}, {each.message}") for each in wrong])
+    if not real or max(map(tolerance.limit, real)) >= limits.BLIND:
         return []
     message = (
-        f"worst error {limits.error(real[0]):.1e} over {count(record.compared_steps, 'step')}, repeated in float64 "
-        f"because rounding in {record.case.precision} could hide an error of {widest:.1%}"
+        f"worst error {limits.error(real[0]):.1e} over {count(record.compared_steps, 'step')}, repeated {where} "
+        f"because rounding could hide an error of {widest:.1%}"
     )
     return [_finding(real[0], tolerance.limit(real[0]), "pass", message)]
+
+
+def _blind(record: Record, widest: Comparison, limit: float) -> Finding:
+    message, wider = f"rounding alone may move the {_subject(widest)} by {limit:.0%}", record.wider
+    if wider.comparisons:
+        message += f", and {WIDE[wider.precision]} does not settle that"
+    elif obstacle := wider.obstacle or record.stopped:
+        message += f", and the case could not be repeated in {WIDE[wider.precision]}: {obstacle}"
+    return _finding(widest, limit, "inconclusive", message)
 
 
 def _applies(record: Record, name: str) -> bool:

@@ -11,7 +11,7 @@ from suite import checks
 from suite.checks.drift.bits import first_difference
 from suite.checks.first_layer import AGREES, Found, Pair, Search, gaps
 from suite.checks.limits import Tolerance
-from suite.gate import float64
+from suite.gate import wider
 from suite.gate.version import Machine, Version
 from suite.redaction import redacted
 from suite.runtime.launch.worker import Worker
@@ -61,9 +61,9 @@ def diagnosed(
             found = repeat.against_version(ours, other, first_difference(record.trace, baseline.trace))
         elif failures[0].check == "finite":
             found = repeat.alone(ours)
-        elif record.in_float64:  # only that repeat shows the fault, and it is held to float32's limits
+        elif record.wider.comparisons:  # only that repeat shows the fault, and it is held to float32's limits
             repeat = replace(repeat, record=replace(record, case=replace(record.case, precision="fp32")))
-            found = repeat.against_reference(float64.widened(record.case, machine))
+            found = repeat.against_reference(wider.widened(record.wider.precision, ours, machine))
         else:
             found = repeat.against_reference(ours)
     except Exception:

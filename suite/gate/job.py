@@ -13,7 +13,7 @@ from suite.checks import baselines, outcome, policy
 from suite.checks.common import complete
 from suite.checks.drift import packing
 from suite.errors import CannotJudgeError, UnsupportedError, UsageError
-from suite.gate import diagnosis, float64, repeats, resume, timing, verify, writes
+from suite.gate import diagnosis, repeats, resume, timing, verify, wider, writes
 from suite.gate.choice import Sources
 from suite.gate.version import Machine, Onlooker
 from suite.redaction import redacted
@@ -123,7 +123,7 @@ class Stages:
 
     def _widen(self, record: Record) -> Record:
         """Launch in a wider precision, if rounding could hide a fault."""
-        return float64.settle(record, self._ours, self._machine.doing("verifying in a wider precision", "float64-"))
+        return wider.settle(record, self._ours, self._machine)
 
     def _choose_baseline(self, record: Record) -> Record:
         """A file, the other version, or a promoted run. The report draws its curve beside an unfinished run's too."""

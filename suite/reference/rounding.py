@@ -42,6 +42,8 @@ class Again:
     """In float64."""
     rescaled: Callable[[], Expected] | None = None
     """At another loss scale, which rounds the backward pass anew and tips no kink."""
+    alike: bool = False
+    """It takes the run's operations in the run's order, so only a kink can part them far."""
     exact: bool = False
     """It repeats the run's own arithmetic, so rounding excuses nothing."""
 
@@ -55,11 +57,14 @@ class Rounding:
     def search(self, plain: Expected, against: Against, again: Again, tolerance: Tolerance) -> list[Comparison]:
         """The run against a repetition that it meets, or else against `plain`, with the rounding that was seen."""
         half = tolerance.precision in HALF
-        size = EPSILON[tolerance.precision] * (1 if half else NUDGE)
+        size = EPSILON[tolerance.arithmetic.widened or tolerance.precision] * (1 if half else NUDGE)
         noise, found = self._first_look(plain, against, again, tolerance, size)
         if again.exact or tolerance.within_floors(found):
             return found
 
+        # Where large terms cancel, rounding can be most of a gradient. Without float64, one nudge must show that.
+        if not (again.wide or again.alike or tolerance.may_be_a_kink(found)) and (probe := again.nudged(0, size)):
+            found = _widened(found, plain, probe, tolerance)
         # With many units, or in half precision, some always sit on a kink, and no nudge lands on the run's.
         may_land = not again.wide or (again.seeds > 1 and not half)
         if may_land and tolerance.may_be_a_kink(found):

@@ -73,7 +73,8 @@ def record_4(record: Content) -> Content:
     notes = [new for note in record.get("notes", []) for new in _with_three_effects(note, record)]
     inputs = {number: [step["inputs"][:8] for step in rank["steps"]] for number, rank in enumerate(record["ranks"])}
     trace = _trace_4(record.get("trace", {}), inputs, setup["traits"]["script"])
-    return record | {"setup": setup, "notes": notes, "trace": trace}
+    wider = {"comparisons": record.get("in_float64", [])}
+    return record | {"setup": setup, "notes": notes, "trace": trace, "wider": wider}
 
 
 def with_result(record: Content, result: Content) -> Content:

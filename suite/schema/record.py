@@ -44,6 +44,8 @@ class Arithmetic:
     """The precision in which gradients travel, if narrower than their own."""
     float32_scalars: bool = False
     """A static program keeps every constant, such as one over the number of ranks, in float32."""
+    widened: str | None = None
+    """The precision that a script is made to use wherever it asks for a narrower one."""
 
 
 @dataclass(frozen=True)
@@ -208,6 +210,16 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Wider:
+    """A launch in a wider precision, made where rounding in the case's own could hide a fault."""
+
+    precision: str = "fp64"
+    comparisons: list[Comparison] = field(default_factory=list)
+    obstacle: str = ""
+    """Why there are none."""
+
+
+@dataclass(frozen=True)
 class Divergence:
     """Ranks that should hold the same bits, grouped by the bits that they do hold, largest group first."""
 
@@ -348,8 +360,7 @@ class Record:
     single_losses: list[float] = field(default_factory=list)
     """Mean losses of one free-running process."""
     resumed: Resumed | None = None
-    in_float64: list[Comparison] = field(default_factory=list)
-    """From a launch in float64, made where rounding in the case's own precision could hide a fault."""
+    wider: Wider = Wider()
     repeatable: bool | None = None
     """Whether a second launch of the same code gave the same numbers, if one was made."""
     spread: dict[str, list[Scatter]] = field(default_factory=dict)

@@ -9,7 +9,7 @@ from suite.checks import against_reference
 from suite.checks.limits import Tolerance
 from suite.reference import compare
 from suite.reference.expected import Expected, measure
-from suite.schema.record import Arithmetic
+from suite.schema.record import Arithmetic, Wider
 from suite.trace.digests import digest
 from suite.trace.kinds import MASTER, Key, Kind
 from suite.trace.mesh import Position
@@ -98,7 +98,7 @@ def test_float64_decides_what_rounding_could_hide(rounding):
 
     def decided(error):
         return against_reference.check(
-            replace(record, in_float64=[comparison("gradients", 3, distance=error)]), "gradients"
+            replace(record, wider=Wider("fp64", [comparison("gradients", 3, distance=error)])), "gradients"
         )[0]
 
     assert (decided(1e-12).status, "float64" in decided(1e-12).message) == ("pass", True)

@@ -79,6 +79,7 @@ def in_format_3(content):
         reference = setup["reference"] | {"twins": setup["reference"]["perturbs"]}
         traits = setup["traits"] | {"exchanges_unaided": setup["traits"]["script"]}
         content["setup"] = setup | {"reference": reference, "traits": traits}
+        content["in_float64"] = content["wider"]["comparisons"]
     return content
 
 

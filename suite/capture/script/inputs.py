@@ -48,7 +48,7 @@ class StepInputs:
         taps.precede(paddle.amp, "auto_cast", self._autocast)
 
     def _autocast(self, enable: bool = True, *given: Any, dtype: str = "float16", **options: Any) -> None:
-        if enable and self._reporter.case.device != "cpu":
+        if enable and self._reporter.case.device != "cpu" and not self._reporter.task.setup.arithmetic.widened:
             self._precision = PRECISIONS.get(given[3] if len(given) > 3 else dtype, self._precision)
 
     @contextlib.contextmanager

@@ -36,20 +36,23 @@ class Measuring:
             found = measure(step.now, _comparable(step, expected, outcome), noise, last)
             return self._rescaled(step, [replace(each, precision=half) for each in found], expected)
 
-        probed: list[int] = []
+        probed, obstacles = list[int](), list[CannotRepeatError]()
 
         @functools.lru_cache(1)
         def nudged(seed: int, size: float) -> Expected | None:
             try:
                 probe = self.repetition.nearby(step, plain, seed, size)
             except CannotRepeatError as error:
-                if not probed or isinstance(error, CopyLostError):  # rounding may be all that is wrong with the step
-                    plain.notes.append(Note(Effect.UNVERIFIED, f"rounding could not be measured: {error}", PASSES))
+                obstacles.extend([error] if not probed or isinstance(error, CopyLostError) else [])
                 return None
             probed.append(seed)
             return probe
 
-        return self._rounding.search(plain, against, Again(nudged, SEEDS), tolerance), outcome
+        alike = len(outcome.copies) == len(step.now.ranks)
+        found = self._rounding.search(plain, against, Again(nudged, SEEDS, alike=alike), tolerance)
+        if obstacles and tolerance.may_be_a_kink(found):  # so rounding may be all that is wrong with the step
+            plain.notes.append(Note(Effect.UNVERIFIED, f"rounding could not be measured: {obstacles[0]}", PASSES))
+        return found, outcome
 
     def _rescaled(self, step: RankSteps, comparisons: list[Comparison], expected: Expected) -> list[Comparison]:
         """A loss may be divided by the ranks or micro-batches whose gradients are then summed, not averaged."""

@@ -24,6 +24,7 @@ from suite.devices import local
 from suite.errors import UnsupportedError, UsageError
 from suite.programs import loading
 from suite.programs.program import Program, Strategy
+from suite.programs.script import widening
 from suite.programs.script.program import ScriptProgram
 from suite.reference.base import Connections
 from suite.reference.model import helpers, perturbed, updaters
@@ -81,6 +82,9 @@ class Assignment:
         paddle.set_default_dtype(precision.dtype(self.task.case))
         if exact and not self.task.setup.reference.dropout:
             seeding.disable_dropout()
+        if wider := self.task.setup.arithmetic.widened:
+            shims.apply(shims.in_use(self.task.case, ["embedding_fp64"]))
+            widening.install(wider)
 
     def program_alone(self) -> Program:
         """For a process outside the group."""
