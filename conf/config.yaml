@@ -71,6 +71,8 @@ compat:
   uneven_batch_norm: true
   tensor_parallel: true
   embedding_fp64: true
+  gpu_names: true
+  fused_rms_norm: true
   mark_tied: true
   scaler_overflow: true
   stage2_scaling: true
@@ -82,5 +84,5 @@ hydra:
     name: suite
   help:
     app_name: suite run
-    header: "Run cases, check them and log them to MLflow.\n\nusage: suite run|gate [-m] [OVERRIDE ...]\n"
+    header: "Run cases, check them and log them to MLflow.\n\nusage: suite run|gate [-m] [OVERRIDE ...] [-- COMMAND]\n"
     footer: "Exit status: 0 pass, 1 regression, 2 bad input, 3 could not judge. --hydra-help lists Hydra's flags."

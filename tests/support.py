@@ -76,7 +76,8 @@ class Project:
         extra = [f"out={out}"] if arguments[:1] in (("run",), ("gate",)) and not named else []
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         variables = self.environment | {name: str(value) for name, value in environment.items()}
-        command = [*self.prefix, SUITE, *map(str, arguments), *extra]
+        own = arguments.index("--") if "--" in arguments else len(arguments)
+        command = [*self.prefix, SUITE, *map(str, arguments[:own]), *extra, *map(str, arguments[own:])]
         process = subprocess.Popen(command, cwd=self.path, env=variables, **pipes)
         process.out = out
         return process

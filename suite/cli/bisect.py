@@ -18,8 +18,8 @@ from suite.store import location
 from suite.tools.bisect import commits, probe
 from suite.tools.bisect.search import Bisection, Candidates, Found, Interpreters
 
-USAGE = """suite bisect [--for KIND] GOOD BAD [OVERRIDE ...]
-       suite bisect [--for KIND] python=GOOD,...,BAD [OVERRIDE ...]"""
+USAGE = """suite bisect [--for KIND] GOOD BAD [OVERRIDE ...] [-- COMMAND]
+       suite bisect [--for KIND] python=GOOD,...,BAD [OVERRIDE ...] [-- COMMAND]"""
 REFUSED = {
     "matrix": "a search follows one case",
     "against": "every probe is compared with GOOD",

@@ -13,6 +13,7 @@ import warnings
 from typing import NoReturn
 
 from suite.cli import stale, surroundings
+from suite.config.command_line import as_overrides
 from suite.errors import CannotJudgeError, UsageError, suggestion
 from suite.redaction import concealed, redacted
 
@@ -23,13 +24,14 @@ COMMANDS = {
     "baseline": "promote, export, list and revoke baselines",
     "selftest": "inject known faults, and show that the gate catches them",
     "doctor": "report what works on this machine",
-    "init": "write an example model, a matrix and a CI workflow",
+    "init": "write a matrix and a CI workflow, for the command after -- or for an example model",
     "ui": "serve the store's pages on loopback",
     "upload": "send results that missed the store",
     "history": "show step time, memory and loss over commits",
     "bisect": "find the commit or Paddle build at fault",
 }
 WRITE_REPORTS = "run", "gate", "check"
+TAKE_A_COMMAND = "run", "gate", "bisect", "init"
 ONLY_SHOWS = re.compile(r"(-[hci]|--help|--hydra-help|--cfg|--info)(=|$)")
 HELP = """usage: suite COMMAND [ARGUMENT ...]
 
@@ -88,6 +90,8 @@ def _dispatch(command: str, *arguments: str) -> int:
     if command == "--version":
         print(importlib.import_module("importlib.metadata").version("paddle-regression-suite"))
         return 0
+    if command in TAKE_A_COMMAND:
+        arguments = tuple(as_overrides(arguments))
     if (command in WRITE_REPORTS or command not in COMMANDS) and not any(map(ONLY_SHOWS.match, arguments)):
         stale.clear_typed(list(arguments))
     if command not in COMMANDS:

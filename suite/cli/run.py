@@ -38,10 +38,14 @@ def sweep(command: str, arguments: list[str], defaults: list[str], missing: str)
             return _show(composer, typed, parser, given)
         first, *rest = composer.sweep(typed, given.multirun or command == "gate")
         stale.clear_typed(first)  # a matrix's row may name `out`, and so may a config file
-        cases = [composer.case(first)]
-        stale.clear([cases[0][0].out])
-        servers.local(cases[0][0])
-        cases += map(composer.case, rest)
+        case, _ = composer.case(first)
+        stale.clear([case.out])
+        if not case.model.options.get("command"):
+            servers.local(case)
+
+        from suite.gate.command import composed
+
+        cases = [composed(composer, row) for row in [first, *rest]]
         servers.keep_only([case for case, _ in cases])
 
         from suite.gate import prepare, sweep

@@ -15,6 +15,8 @@ from suite.errors import UsageError
 from suite.schema.case import Case, Component, Launcher, Plan, Settings, Tree, flatten
 from suite.trace.mesh import DATA_AXES, MODEL_AXES, Mesh
 
+SCRIPT = "suite.programs.script.Script"
+
 
 def build(values: dict[str, Any], choices: dict[str, Any], typed: list[str], tree: Tree, home: Tree) -> Case:
     values = dict(values)
@@ -24,6 +26,7 @@ def build(values: dict[str, Any], choices: dict[str, Any], typed: list[str], tre
     values = dataclasses.asdict(schema.typed(Settings, values))
     schema.check_ranges(dict(flatten(values)))
     values["verify"]["resume"] |= values["verify"]["resume_world_size"] is not None
+    _check_script(model)
     _resolve_paths(values, model, tree, home)
     if (reads := model.pop("reads", None)) and values["data"]["root"] and values["data"]["name"] == "synthetic":
         values["data"]["name"] = reads  # the model says what data.root holds
@@ -66,6 +69,17 @@ def _component(group: str, choices: dict[str, Any], values: dict[str, Any]) -> C
     return Component(name, target, values)
 
 
+def _check_script(model: dict[str, Any]) -> None:
+    if model.get("_target_") != SCRIPT:
+        return
+    if not isinstance(command := model.get("command"), str | None):
+        raise UsageError("model.command must be one line of text, as typed in a shell.")
+    if not (command or model.get("file")):
+        raise UsageError("model.file is required, or a command, as in: suite run -- python train.py")
+    if command and (model.get("file") or model.get("args")):
+        raise UsageError("model.command takes the place of model.file and model.args. Give one or the other.")
+
+
 def _resolve_paths(values: dict[str, Any], model: dict[str, Any], tree: Tree, home: Tree) -> None:
     """Hydra and the workers change directory, so paths are settled here."""
 
@@ -79,7 +93,7 @@ def _resolve_paths(values: dict[str, Any], model: dict[str, Any], tree: Tree, ho
             values[key] = shutil.which(absolute(typed) if "/" in typed else typed)
             if values[key] is None:
                 raise UsageError(f"{key}={typed} is not an interpreter that can be run.")
-    if "file" in model:
+    if model.get("file") is not None:
         # By its place in the repository, which every clone and commit agrees on.
         file = Path(absolute(str(model["file"])))
         if file.is_relative_to(home.root):
@@ -125,6 +139,8 @@ def _check_network(launcher: Launcher) -> None:
 
 
 def _check_batch(case: Case) -> None:
+    if case.model.target == SCRIPT:  # it has a batch size of its own
+        return
     needed = case.mesh.shards * case.passes
     shares = f"{case.mesh.shards} data-parallel ranks" + (f" x {case.passes} micro-batches" if case.passes > 1 else "")
     if case.batch_size < needed:

@@ -26,6 +26,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from suite.config import cases, folders, mistakes, overrides, project, schema
+from suite.config.command_line import as_overrides
 from suite.config.tree import USER_CONFIG
 from suite.errors import UsageError, suggestion
 from suite.redaction import concealed, masked, secrets
@@ -155,7 +156,7 @@ class Composer:
         if not isinstance(rows, list) or not rows or not all(isinstance(row, str) for row in rows):
             raise UsageError(f"{name} needs `cases`: a list with a line of overrides for each row.")
         try:
-            return [shlex.split(row) for row in rows]
+            return [as_overrides(shlex.split(row)) for row in rows]
         except ValueError as error:
             raise UsageError(f"{name} has a row that cannot be split: {error}.") from None
 

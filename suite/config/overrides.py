@@ -15,7 +15,7 @@ from suite.config.schema import GROUPS, MOST_CASES
 from suite.errors import UsageError
 
 ARGUMENTS = "model.args", "model.reference_args", "model.resume_args"
-VERBATIM = {"data.root", "baseline.dir", "out", *ARGUMENTS, "hydra.run.dir", "hydra.sweep.dir"}
+VERBATIM = {"data.root", "baseline.dir", "out", "model.command", *ARGUMENTS, "hydra.run.dir", "hydra.sweep.dir"}
 SWEEPABLE = {"python", "against", "against_python", "model.file"}
 """Verbatim too, but a sweep splits them at commas."""
 
@@ -34,12 +34,19 @@ def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
+def uninterpolated(text: str) -> str:
+    """So that a shell's `${NAME}` passes through OmegaConf."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
 def for_hydra(override: str) -> str:
     """Quote a path or ref, which Hydra would refuse (`HEAD~1`) or read as a number (`1234e56`)."""
     prefix, equals, value = override.partition("=")
     key = key_of(override)
     if key.startswith("strategy.fleet.") and prefix == key:  # only the ranks' Paddle knows which there are
         return for_hydra(f"++{override}")
+    if key == "model.command" and equals and not re.fullmatch(r"null|'(\\.|[^'])*'|\"(\\.|[^\"])*\"", value):
+        return f"{prefix}={quoted(uninterpolated(value))}"
     if key in GROUPS and re.fullmatch(r"nan|inf|[\d.e]+", value):
         return f"{prefix}={quoted(value)}"  # an option's name, not a number
     if key not in VERBATIM | SWEEPABLE and not value.isascii() and not re.search(r"[{'\"]", value):

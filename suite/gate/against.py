@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from suite.config import tree
 from suite.config.composer import Composer, NoSuchOptionError
 from suite.config.overrides import key_of, value_of
 from suite.errors import UsageError
+from suite.gate import command
 from suite.redaction import concealed
 from suite.schema.case import Case, fingerprint
 from suite.schema.record import Absence
@@ -127,22 +129,27 @@ class Base:
         """A model, strategy or script that the commit lacks is new, unless its own matrix names it."""
         from_us = set(map(key_of, asked))
         try:
-            case, _ = self._composer.case(typed)
+            case, _ = command.composed(self._composer, typed)
         except UsageError as error:
-            new = isinstance(error, NoSuchOptionError) and error.group in from_us & set(IN_TITLE) and not self._gaps
+            new = isinstance(error, NoSuchOptionError) and error.group in from_us & set(IN_TITLE)
+            new = (new or self._lacks_a_file_of(value_of(asked, "model.command") or "")) and not self._gaps
             return Other(None, Absence.in_other(error) if new else cannot_run(error), overrides=typed)
         case, absence = self._with_its_own_files(case), None
         file = case.model.options.get("file")
         if self._gaps and not case.built_in:
             absence = cannot_run(self._gaps[0])
-        elif file and not (self._root / file).is_file():
+        elif file and not (self._root / file).is_file() and not command.prepared(case, file):
             lacking = f"{file} does not exist"
-            absence = Absence.in_other(lacking) if "model.file" in from_us else cannot_run(lacking)
+            absence = Absence.in_other(lacking) if from_us & {"model.file", "model.command"} else cannot_run(lacking)
         names = {
             "model.file": self._renames.get(str(file)),
             "model.name": self._options.get(("model", case.model.name)),
         }
         return Other(case, absence, {key: name for key, name in names.items() if name}, typed)
+
+    def _lacks_a_file_of(self, line: str) -> bool:
+        ours, theirs = Path(self._home.workdir), Path(self._composer.tree.workdir)
+        return any(os.path.isfile(ours / word) and not (theirs / word).exists() for word in line.split())  # noqa: PTH113
 
     def _with_its_own_files(self, case: Case) -> Case:
         """The script under the name that it had, and the data that the commit holds."""
@@ -195,7 +202,8 @@ def find(cases: list[Case], asked: list[str], composer: Composer, config_dir: st
 
 def to_launch(other: Case, ours: Case) -> Case:
     """An injected fault stands for a change in this version, so the other goes without."""
-    python, verify = ours.against_python or ours.python, replace(other.verify, resume=False)
+    python = ours.against_python or (other if other.started else ours).python  # a command names its own
+    verify = replace(other.verify, resume=False)
     return replace(other, fault=None, python=python, verify=verify, launcher=ours.launcher, timing=ours.timing)
 
 

@@ -142,6 +142,19 @@ class Tree:
     """A digest of its main remote's address."""
 
 
+@dataclass(frozen=True)
+class Started:
+    """What is known of the script that `model.command` starts, beside its options."""
+
+    settings: dict[str, str | None]
+    """Those options as a baseline matches on them."""
+    devices: tuple[str, ...]
+    """The accelerators that the command names."""
+    prepared: str
+    """A folder with what the command wrote first."""
+    removed: tuple[str, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Case(Settings):
     model: Component
@@ -156,6 +169,7 @@ class Case(Settings):
     tree: Tree
     overrides: list[str]
     """As the user would type them."""
+    started: Started | None = None
 
     @property
     def title(self) -> str:
@@ -224,8 +238,9 @@ class Case(Settings):
             key: value for key, value in (self.mesh.axes | {"micro_batches": self.micro_batches}).items() if value > 1
         }
         plan = {key: value for key, value in asdict(self.plan).items() if value and self.mesh.splits_model}
+        options = self.model.options | (self.started.settings if self.started else {})
         nested = {
-            "model": {"name": self.model.name, **self.model.options, "plan": plan, **dict.fromkeys(OTHER_LAUNCHES)},
+            "model": {"name": self.model.name, **options, "plan": plan, **dict.fromkeys(OTHER_LAUNCHES)},
             "strategy": {"name": self.strategy.name, **self.strategy.options, **mesh},
             "data": self.data.name,
             "optimizer": asdict(self.optimizer),

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from suite.schema.case import Case
 from suite.schema.record import Comparison, Setup
@@ -192,3 +193,37 @@ class Ended:
     """What the device lacks, if that is the cause."""
     wanting: Literal["", "memory", "disk"] = ""
     """What the machine had too little of, through no fault of the code under test."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """For the training that a command starts."""
+
+    case: Case
+    line: str
+    sandbox: Any
+    folder: Path
+    """For what the command prepares, and for the answer."""
+    patience: float
+
+
+@dataclass(frozen=True)
+class Process:
+    """One that a command started. Only of an interpreter is more known than its arguments."""
+
+    argv: tuple[str, ...]
+    python: str = ""
+    directory: str = ""
+    variables: dict[str, str] = field(default_factory=dict)
+    """Those that the command set."""
+
+
+@dataclass(frozen=True)
+class Sighting:
+    started: list[Process]
+    training: Process | None
+    """Paddle's launcher, or a script that began to train."""
+    status: int | None
+    """The command's, if it ended by itself."""
+    prepared: str = ""
+    removed: tuple[str, ...] = ()

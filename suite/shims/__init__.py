@@ -15,7 +15,7 @@ from typing import Any, Literal
 from suite.devices.survey import PADDLE_2
 from suite.patches import Patches
 from suite.schema.case import Case
-from suite.shims import any_device, auto_parallel, batch_norm, gloo, old_ir, static_gloo, tensor_parallel
+from suite.shims import any_device, auto_parallel, batch_norm, gloo, gpu_only, old_ir, static_gloo, tensor_parallel
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ SHIMS = {
     "uneven_batch_norm": Shim(batch_norm.uneven_batch_norm, on="every device"),
     "tensor_parallel": Shim(tensor_parallel.kernels),
     "embedding_fp64": Shim(tensor_parallel.embedding_fp64, on="the host"),
+    "gpu_names": Shim(gpu_only.gpu_names, on="the host"),
+    "fused_rms_norm": Shim(gpu_only.fused_rms_norm, on="the host", since=3),
     "mark_tied": Shim(any_device.mark_tied, on="every device"),
     "scaler_overflow": Shim(any_device.scaler_overflow, on="every device"),
     "stage2_scaling": Shim(any_device.stage2_scaling, on="every device"),

@@ -28,7 +28,7 @@ from suite.trace.channel import Channel
 STRATEGIES = "data_parallel", "sync_batch_norm", "single"
 SHIMS = (
     *("gloo_groups", "gloo_p2p", "gloo_all_to_all", "sync_batch_norm", "tensor_parallel", "scaler_overflow"),
-    *("moe_routing", "reshard_partial", "checkpoint_place"),
+    *("moe_routing", "reshard_partial", "checkpoint_place", "gpu_names", "fused_rms_norm"),
 )
 """Those that only supply what is missing. One that steers round a fault would hide it: a script really meets it."""
 ALONE = {
@@ -42,24 +42,44 @@ def _split(arguments: Arguments) -> list[str]:
     return list(map(str, arguments)) if isinstance(arguments, list) else shlex.split(str(arguments or ""))
 
 
+def _what_was_started(case: Case) -> str:
+    assert case.started
+    said = f"The command starts {case.started.settings['file'] or case.started.settings['module']}."
+    if case.started.devices and case.on_host:
+        device = "the CPU" if case.device == "cpu" else "the virtual device"
+        said += f" It names the GPUs {','.join(case.started.devices)}, and ran on {device} instead."
+    return said
+
+
 class Script:
     """What `model=script` names."""
 
     def __init__(
-        self, file: str, args: Arguments = None, reference_args: Arguments = None, resume_args: Arguments = None
+        self,
+        file: str | None = None,
+        args: Arguments = None,
+        reference_args: Arguments = None,
+        resume_args: Arguments = None,
+        command: str | None = None,
+        module: str | None = None,
+        directory: str | None = None,
     ) -> None:
-        self._file, self._arguments = file, _split(args)
+        """By now, a command has been followed to its file or module, its arguments and its directory."""
+        self._file, self._module, self._directory, self._arguments = file, module, directory, _split(args)
         self._alone = self._arguments if reference_args is None else _split(reference_args)
         self._resuming = None if resume_args is None else _split(resume_args)
 
     def program(self, case: Case) -> Program:
-        return ScriptProgram(case, user_file.locate(case, self._file), self._arguments, self._alone, self._resuming)
+        main = self._module or user_file.locate(case, self._file or "")
+        return ScriptProgram(case, main, self._directory, self._arguments, self._alone, self._resuming)
 
 
 @dataclass
 class ScriptProgram(Program):
     case: Case
-    path: Path
+    main: Path | str
+    """A file, or the name of a module."""
+    directory: str | None
     arguments: list[str]
     alone: list[str]
     resuming: list[str] | None
@@ -83,6 +103,8 @@ class ScriptProgram(Program):
             reporter.note(
                 Note(Effect.UNVERIFIED, "give the arguments that resume the script as model.resume_args", ("resume",))
             )
+        if self.case.started:
+            reporter.note(Note(Effect.REMARK, _what_was_started(self.case)))
         if self.case.world_size == 1:
             reporter.note(Note(Effect.NOT_APPLICABLE, "one rank exchanges nothing", ("reduction",)))
         try:
@@ -114,7 +136,13 @@ class ScriptProgram(Program):
         # The ranks that it would start are running.
         Patches("start-up").set(dist, "spawn", lambda func, args=(), *_, **__: func(*args))
         entropy.install(Patches("pinned seeds"))
-        user_file.run_as_main(self.path, arguments)
+        if self.directory:
+            os.environ["PWD"] = str(Path(self.case.tree.root, self.directory))
+            os.chdir(os.environ["PWD"])
+        if isinstance(self.main, str):
+            user_file.run_module(self.main, arguments)
+        else:
+            user_file.run_as_main(self.main, arguments)
 
     def reference(self, connections: Connections) -> ScriptReference:
         return ScriptReference(connections)

@@ -31,7 +31,11 @@ IMPORT_SECONDS = 300
 ANSWER_SECONDS = 120
 """For a server whose machine still acknowledges packets, but no longer runs it."""
 SSH_FAILED = 255
-RANK_VARIABLES = re.compile(r"PADDLE_(TRAINERS?_|CURRENT_ENDPOINT|MASTER|RANK_IN_NODE|LOCAL_|GLOBAL_|NNODES)")
+RANK_VARIABLES = re.compile(
+    r"PADDLE_(TRAINERS?_|CURRENT_ENDPOINT|MASTER|RANK|LOCAL_|GLOBAL_|NNODES|NPROC_PER_NODE|DEVICES|IPS)"
+    r"|POD_IP$|DISTRIBUTED_TRAINER_ENDPOINTS"
+)
+"""A cluster or a wrapper sets these for its own launch. They would beat the flags that ours is given."""
 PACKAGES = {"libgomp.so.1": "libgomp1", "libGL.so.1": "libgl1", "libstdc++.so.6": "libstdc++6"}
 
 

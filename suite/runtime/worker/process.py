@@ -18,7 +18,7 @@ from typing import NoReturn
 from suite.devices.kinds import VIRTUAL
 from suite.devices.virtual import errors
 from suite.runtime.sandbox import entering
-from suite.runtime.worker import listening, reaping, shortage
+from suite.runtime.worker import listening, prepared, reaping, shortage
 from suite.runtime.worker.boot import mount
 from suite.schema.messages import REPEATING, WORKER_VARIABLE, Ended, Hello, Progress, Task
 from suite.schema.record import BEFORE_TRAINING
@@ -63,6 +63,8 @@ def main() -> NoReturn:
         if role in REPEATING and task.case.verify.device == "cpu":
             task = replace(task, case=replace(task.case, device="cpu"))
         _enter(task)
+        if task.case.started and task.mode != "resumed":
+            prepared.lay_out(task.case, Path(scratch, f"prepared-{role if role == 'rank' else worker}"))
         assignment = roles.Assignment(task, rank, control, Path(scratch), lambda error="": leave(Ended(error)))
         if role == "rank" and task.caches:
             rehearsal.fill_caches(assignment)
@@ -103,6 +105,8 @@ def _enter(task: Task) -> None:
         if entries := os.environ.get("PYTHONPATH"):  # for the processes that a script starts
             moved = git.relocated(entries.split(os.pathsep), Path(tree.home), Path(tree.root))
             os.environ["PYTHONPATH"] = os.pathsep.join(moved)
+        for name in task.case.environment.keys() - {"PYTHONPATH"}:
+            os.environ[name] = ":".join(git.relocated(os.environ[name].split(":"), Path(tree.home), Path(tree.root)))
     sys.path[:0] = dict.fromkeys([tree.workdir, tree.root, f"{tree.root}/src"])
     mount("suite.models", Path(tree.models))
 
