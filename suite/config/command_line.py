@@ -70,7 +70,7 @@ class LauncherLine:
     @classmethod
     def of(cls, arguments: Sequence[str], environment: Mapping[str, str]) -> LauncherLine:
         """Each flag takes one value, and may be abbreviated. As in Paddle, a variable beats its flag."""
-        words, flags = list(arguments), {}
+        words, flags = list(arguments), dict[str, str]()
         while words and words[0].startswith("-"):
             typed, equals, value = words.pop(0).lstrip("-").partition("=")
             # A wrapper that finds no GPU to count leaves --gpus without a value.

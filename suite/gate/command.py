@@ -117,9 +117,8 @@ def _broken_script(line: str, sighting: Sighting) -> Process | None:
 
 
 def _no_training(line: str, sighting: Sighting, log: Log) -> str:
-    started = [
-        shlex.join(concealed(each.argv))[:200] for each in sighting.started if each.argv[1:] != ("-c", line)
-    ] or [line]
+    others = [each.argv for each in sighting.started if each.argv[1:] != ("-c", line)]
+    started = [shlex.join(concealed(argv))[:200] for argv in others] or [line]
     ending = f"exited with status {sighting.status}"
     if sighting.status is None:
         ending = "was stopped. If it needs longer to prepare, raise timeout"

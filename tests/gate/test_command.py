@@ -40,6 +40,12 @@ def rows(*lines):
     return [shlex.join(["model=script", f"model.command={line}"]) for line in lines]
 
 
+def exported(project, done):
+    assert project.suite("baseline", "export", done.case["run_id"], "baselines").status == 0
+    (file,) = (project.path / "baselines").iterdir()
+    return json.loads(file.read_text())
+
+
 def assert_verified(case):
     assert case["status"] == finding(case, "gradients")["status"] == "pass", explained(case)
 
@@ -97,7 +103,7 @@ def test_every_way_to_start_a_script(team):
 @pytest.mark.slow
 def test_a_baseline_serves_another_clone_and_a_change_to_the_wrapper_is_red(team, new_project):
     options = *QUICK, "baseline.dir=baselines"
-    assert team.suite("run", *options, "baseline.missing=record", "--", "./train.sh").status == 0
+    exported(team, team.suite("run", *QUICK, "baseline.missing=record", "--", "./train.sh"))
     team.commit("Record")
     clone = new_project()
     shutil.copytree(team.path, clone.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("mlruns", "outputs"))
@@ -139,8 +145,7 @@ def test_init_writes_the_matrix_and_workflow_for_a_command(team):
     assert not (team.path / "my_model.py").exists()
     workflow = yaml.safe_load((team.path / ".github/workflows/paddle-gate.yml").read_text())
     assert any("requirements.txt" in step.get("run", "") for step in workflow["jobs"]["gate"]["steps"])
-    done = team.suite("gate", "matrix=gate", "baseline.missing=record", *QUICK[1:], "baseline.dir=baselines")
+    done = team.suite("gate", "matrix=gate", "baseline.missing=record", *QUICK[1:])
     assert done.status == 0, done
-    (file,) = (team.path / "baselines").iterdir()
-    settings = json.loads(file.read_text())["settings"]
+    settings = exported(team, done)["settings"]
     assert (settings["steps"], settings["model.file"], settings["model.args"]) == (3, "train.py", "--port PORT,2")

@@ -17,7 +17,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from suite.config.command_line import Invocation
@@ -113,8 +112,8 @@ class Watcher:
             environment["PYTHONPATH"] = ":".join(entries)
         own = {name: value for name, value in environment.items() if value != self._environment.get(name)}
         variables = {name: self._real((value,))[0] for name, value in own.items() if name not in SHELLS_OWN}
-        process = Process(self._real(argv), *self._real((python, directory)))
-        self._seen[argv] = replace(process, variables=variables), self._files.so_far()
+        python, directory = self._real((python, directory))
+        self._seen[argv] = Process(self._real(argv), python, directory, variables), self._files.so_far()
 
     def _real(self, texts: tuple[str, ...]) -> tuple[str, ...]:
         """Without a mount namespace, the command sees the repository in another place."""
