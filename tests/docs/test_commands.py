@@ -17,12 +17,14 @@ pytestmark = pytest.mark.slow
 
 SHORTENED = """
 suite() {
-  case "$*" in
-    *ssh* | *slurm*) command suite "$@" --cfg job ;;
-    gate*) command suite "$@" matrix=gate steps=2 timing.enabled=false ;;
-    run* | bisect*) command suite "$@" steps=2 timing.enabled=false ;;
-    *) command suite "$@" ;;
+  local own=()
+  while [ $# -gt 0 ] && [ "$1" != -- ]; do own+=("$1") && shift; done
+  case "${own[*]}" in
+    *ssh* | *slurm*) own+=(--cfg job) ;;
+    gate*) own+=(matrix=gate steps=2 timing.enabled=false) ;;
+    run* | bisect*) own+=(steps=2 timing.enabled=false) ;;
   esac
+  command suite "${own[@]}" "$@"
 }
 """
 """A command that needs a cluster is only composed, and the others are kept short."""

@@ -41,7 +41,8 @@ def rows(*lines):
 
 
 def exported(project, done):
-    assert project.suite("baseline", "export", done.case["run_id"], "baselines").status == 0
+    assert done.status == 0, done
+    assert project.suite("baseline", "export", "baselines").status == 0
     (file,) = (project.path / "baselines").iterdir()
     return json.loads(file.read_text())
 
@@ -146,6 +147,5 @@ def test_init_writes_the_matrix_and_workflow_for_a_command(team):
     workflow = yaml.safe_load((team.path / ".github/workflows/paddle-gate.yml").read_text())
     assert any("requirements.txt" in step.get("run", "") for step in workflow["jobs"]["gate"]["steps"])
     done = team.suite("gate", "matrix=gate", "baseline.missing=record", *QUICK[1:])
-    assert done.status == 0, done
     settings = exported(team, done)["settings"]
     assert (settings["steps"], settings["model.file"], settings["model.args"]) == (3, "train.py", "--port PORT,2")
