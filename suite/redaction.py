@@ -20,6 +20,7 @@ from urllib.parse import quote, unquote
 MASK = "***"
 SHORT = 6
 """A shorter secret is masked only as a whole word, or it would eat into every other word."""
+LONG = 500
 found: set[str] = set()
 """The secrets of every config that this process has seen."""
 
@@ -45,7 +46,7 @@ _NO_SECRET = re.compile(r"\s*|true|false|yes|no|on|off|none|null|[01]|\*+|(?-i:\
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
 _NAMED = re.compile(
-    r"""(?<![\w.-])(?: (--?\w[\w.-]{0,99}) (?:(?:\s|\\\n)+ | ['"]?,\s*) (?!['"]?-|[\s|&;<>\\])  # --token x
+    r"""(?<![\w.-])(?: (--?\w[\w.-]{0,99}) (?:(?:\s|\\\n){1,99} | ['"]?,\s*) (?!['"]?-|[\s|&;<>\\])  # --token x
                      | (sshpass)\s+-p\s*
                      | (?<!://) ([\w.-]{1,100}) (?:= | \\?['"]?[ ]?:[ ]*(?:(?:Bearer|Basic|Token)[ ])?) )  # token=x
     """,
@@ -53,11 +54,11 @@ _NAMED = re.compile(
 )
 _VALUE = re.compile(
     r"""\\".*?\\" | (?:'[^'\n]*' | "(?:[^"\\\n]|\\.)*") (?:"'"'[^'\n]*' | '[^'\s]*' | "[^"\s]*" | \w+)*
-      | (?: (?! && | [,;&|]+(?:[\w.]+[=:]|-) | [,;&|)\]}]+(?:[\s'"]|$) ) (?:\\[^"] | [^\s'"\\] | ['"](?=\w)) )+""",
+      | (?: (?! && | [,;&|](?:[\w.]+[=:]|-) | [,;&|)\]}]{1,9}(?:[\s'"]|$) ) (?:\\[^"] | [^\s'"\\] | ['"](?=\w)) )+""",
     re.VERBOSE,
 )
 """A quoted word, or a bare one up to whatever ends it in a shell, a list or a query."""
-_USER = re.compile(r"(?<=://)[^\s/:]*:(?!\d+/)(\S{0,2000})@|(?<=://)([^\s/]+)@")
+_USER = re.compile(r"(?<=://)[^\s/:]*:(?!\d+/)((?:(?!://)\S)*)@|(?<=://)([^\s/]+)@")
 """user:password@, whatever the password holds, or token@."""
 _QUERY = re.compile(r"""[?&;][\w-]*(?:password|pwd|token|secret|key)=[^\s&;'"]+""", re.IGNORECASE)
 
@@ -83,12 +84,14 @@ def _named_in(text: str) -> Iterator[tuple[int, int, str]]:
             yield *user.span(1), user[1]
         elif user[2] and re.fullmatch(_RANDOM, user[2], re.IGNORECASE):
             yield *user.span(2), user[2]
+    read = 0
     for named in _NAMED.finditer(text):
         name = next(filter(None, named.groups()))
-        if _values_under(name) and (spelled := _VALUE.match(text, named.end())):
+        if named.start() >= read and _values_under(name) and (spelled := _VALUE.match(text, named.end())):
             value = spelled[0].replace('\\"', '"') if spelled[0].startswith('\\"') else spelled[0]
             with contextlib.suppress(ValueError):
-                value = " ".join(shlex.split(value))
+                value = " ".join(shlex.split(value)) if len(value) < LONG else value
+            read = spelled.end() if len(value) >= LONG else read  # or a long line would be read once for each name
             if _is_secret(name, value):
                 yield *spelled.span(), value
 
