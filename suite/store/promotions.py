@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import getpass
 import itertools
-import json
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from suite.checks import baselines, outcome
 from suite.errors import UsageError
+from suite.redaction import concealed
 from suite.schema.baseline import Baseline
 from suite.schema.record import Record
 from suite.schema.verdict import Origin
@@ -90,7 +90,7 @@ def revoke(store: Store, run_id: str, reason: str) -> list[Promotion]:
     live = [each for each in found if each.name.startswith(registry.PREFIX) and registry.REVOKED not in each.tags]
     if not live:
         raise UsageError(f"Run {run_id} is not a baseline.")
-    revoked = [Promotion.of(each) for each in live if registry.RESTORES not in each.tags]
+    revoked = [Promotion.of(store, each) for each in live if registry.RESTORES not in each.tags]
     repository = store.repository()
     if not all(registry.owned(store, repository, each) for each in revoked):
         raise UsageError(f"Run {run_id} is a baseline of another repository. Revoke it from a clone of that one.")
@@ -159,15 +159,9 @@ def refresh(store: Store, repository: Repository, case: str) -> None:
 
 
 def known_settings(store: Store, repository: Repository) -> Iterator[tuple[str, dict[str, Any]]]:
-    for model in store.client.search_registered_models(f"name LIKE '{registry.PREFIX}%'", max_results=1000):
-        try:
-            settings = json.loads(model.description or "")
-        except ValueError:  # cut short, or edited in MLflow's pages
-            continue
-        if isinstance(settings, dict) and any(
-            registry.owned(store, repository, Promotion.of(each)) for each in model.latest_versions
-        ):
-            yield f"the promoted {registry.case_of(model.name)}", settings
+    for model, settings in registry.described(store):
+        if any(registry.owned(store, repository, Promotion.of(store, each)) for each in model.latest_versions):
+            yield f"the promoted {registry.case_of(store, model.name)}", concealed(settings)
 
 
 def why_none(store: Store, settings: dict[str, Any], repository: Repository) -> str:

@@ -7,6 +7,8 @@ choosing a baseline takes no longer among many runs than among few. No verdict d
 from __future__ import annotations
 
 import contextlib
+import functools
+import heapq
 import itertools
 import json
 import re
@@ -16,6 +18,7 @@ from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Any
 
 from suite.errors import UsageError
+from suite.redaction import concealed
 from suite.report import description
 from suite.schema.case import fingerprint
 from suite.store import baseline_files
@@ -34,6 +37,7 @@ _ROLE = re.compile(r"^(earlier |revoked |unmerged )?baseline ")
 
 @dataclass(frozen=True)
 class Promotion:
+    case: str
     model: str
     version: str
     run_id: str
@@ -47,9 +51,10 @@ class Promotion:
     revoked_reason: str | None
 
     @classmethod
-    def of(cls, version: Any) -> Promotion:
+    def of(cls, store: Store, version: Any) -> Promotion:
         tags = version.tags
         return cls(
+            case=case_of(store, version.name),
             model=version.name,
             version=str(version.version),
             run_id=version.run_id,
@@ -63,14 +68,30 @@ class Promotion:
             revoked_reason=tags.get("revoked_reason"),
         )
 
-    @property
-    def case(self) -> str:
-        return case_of(self.model)
 
-
-def case_of(model: str) -> str:
+def case_of(store: Store, model: str) -> str:
     """As its baseline file is named. Where repositories have a case in common, the later ones' models add a suffix."""
-    return model.removeprefix(PREFIX).partition("+")[0]
+    return _named_after_secrets(store).get(model) or model.removeprefix(PREFIX).partition("+")[0]
+
+
+def described(store: Store) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Each registered model, with the settings that it stands for."""
+    token = None
+    while True:
+        page = store.client.search_registered_models(f"name LIKE '{PREFIX}%'", 1000, page_token=token)
+        for model in page:
+            with contextlib.suppress(ValueError):  # cut short, or edited in MLflow's pages
+                if isinstance(settings := json.loads(model.description or ""), dict) and "model.name" in settings:
+                    yield model, settings
+        if not (token := page.token):
+            return
+
+
+@functools.lru_cache(1)
+def _named_after_secrets(store: Store) -> dict[str, str]:
+    """Before format 4 the settings, and so a model's name, depended on a script's tokens. Each such model's case."""
+    today = ((model.name, settings, concealed(settings)) for model, settings in described(store))
+    return {name: baseline_files.name(masked) for name, settings, masked in today if masked != settings}
 
 
 def versions(store: Store, condition: str) -> Iterator[Any]:
@@ -85,7 +106,10 @@ def versions(store: Store, condition: str) -> Iterator[Any]:
 
 def promotions(store: Store, case: str = "") -> Iterator[Promotion]:
     """Every repository's, newest first."""
-    return (Promotion.of(each) for each in versions(store, f"name LIKE '{PREFIX}{case}%'") if RESTORES not in each.tags)
+    older = [f"name = '{model}'" for model, its in _named_after_secrets(store).items() if its == case]
+    found = [versions(store, condition) for condition in [f"name LIKE '{PREFIX}{case}%'", *older]]
+    merged = heapq.merge(*found, key=lambda each: -each.creation_timestamp)
+    return (Promotion.of(store, each) for each in merged if RESTORES not in each.tags)
 
 
 def owned(store: Store, repository: Repository, promotion: Promotion) -> bool:
@@ -116,7 +140,7 @@ def add(store: Store, repository: Repository, settings: dict[str, Any], run_id: 
             raise
     source, shown = f"runs:/{run_id}/record.json", description.text(tags["reason"])
     filled = {key: value for key, value in tags.items() if value}
-    return Promotion.of(store.client.create_model_version(model, source, run_id, filled, description=shown))
+    return Promotion.of(store, store.client.create_model_version(model, source, run_id, filled, description=shown))
 
 
 def mark(store: Store, roles: dict[Promotion, str]) -> None:

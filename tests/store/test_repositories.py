@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
@@ -46,8 +47,8 @@ class Team:
         assert promote(project, run_id).status == 0
         return run_id
 
-    def served(self, project):
-        store, record = self.store(project), records.healthy()
+    def served(self, project, record=None):
+        store, record = self.store(project), record or records.healthy()
         baseline = promotions.choose(store, record.settings, record.hardware, store.repository())
         return baseline and baseline.origin.run_id
 
@@ -59,7 +60,7 @@ class Team:
         for tag in {"suite.remote", "suite.folder", "suite.shared_store"} & {*client.get_run(run_id).data.tags}:
             client.delete_tag(run_id, tag)
         tags = {key: value for key, value in version.tags.items() if key in ("by", "commit", "hardware")}
-        model = registry.PREFIX + registry.case_of(version.name)
+        model = registry.PREFIX + registry.case_of(self.store(project), version.name)
         client.create_model_version(model, version.source, run_id, tags, description="__init__")
         return run_id
 
@@ -159,3 +160,21 @@ def test_every_spelling_of_an_address_is_one_remote(project):
     hosts = "https://u:p@s/s@host:8443/", "http://HOST/", "ssh://git@host:22/", "git@host:", "host:/", "git://host/"
     assert len({remote(f"{host}team/x{end}") for host in hosts for end in ("", ".git", ".git/", "?token=1")}) == 1
     assert len({remote(url) for url in ("host:team/x", "host:team/y", "host:other/x", "other:team/x")}) == 4
+
+
+def test_a_promotion_that_was_named_after_a_token_serves_under_any_other(team):
+    def with_token(token):
+        return records.healthy(settings=records.healthy().settings | {"model.args": f"--token {token}"})
+
+    ours, today = team.repository("ours"), with_token("***")
+    with mock.patch("suite.schema.storage.scrubbed", lambda content: content):  # as before format 4
+        first, second = (team.promoted(ours, with_token(token)) for token in ("old-t0ken", "new-t0ken"))
+    assert holds(team.folder, "old-t0ken")
+    assert (team.served(ours, today), team.served(ours)) == (second, None)
+    assert in_process(ours, "baseline", "export", "baselines").status == 0
+    assert (len(holds(ours.path / "baselines", "--token ***")), holds(ours.path / "baselines", "t0ken")) == (1, [])
+    third = team.promoted(ours, today)
+    for revoked, serving in (third, second), (second, first):
+        assert team.served(ours, today) == revoked
+        assert in_process(ours, "baseline", "revoke", revoked).status == 0
+        assert team.served(ours, today) == serving
