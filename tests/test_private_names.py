@@ -23,7 +23,7 @@ PRIVATE = {
     "base.framework:Block": "_insert_op _remove_op _sync_with_cpp _var_recursive",
     "base.framework:Program": "_optimized_guard",
     "device:": "_convert_to_place",
-    "distributed:DataParallel": "_layers",
+    "distributed:DataParallel": "_layers _reducer",
     "distributed:ParallelEnv": "_device_id",
     "distributed.collective:": "_default_group_name _group_map _init_parallel_env _new_process_group_impl",
     "distributed.parallel:": "_global_parallel_env",

@@ -14,10 +14,14 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
+def numbered(ranks: Sequence[int]) -> str:
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks[:8]))}{' and more' if len(ranks) > 8 else ''}"
+
+
 def ranks(record: Record, numbers: Sequence[int]) -> str:
     """`rank 1`, with its place in the mesh where the mesh has more than a data-parallel axis."""
     if len(numbers) > 1:
-        return f"ranks {', '.join(map(str, numbers[:8]))}{' and more' if len(numbers) > 8 else ''}"
+        return numbered(numbers)
     along = record.ranks[numbers[0]].position.coordinates
     where = (
         f" ({', '.join(f'{axis} {index}' for axis, index in along.items())})" if along.keys() - set(DATA_AXES) else ""

@@ -5,11 +5,16 @@ from __future__ import annotations
 import re
 import signal
 from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 
+from suite.runtime.launch import parting
 from suite.runtime.launch.worker import LOST, Worker
 from suite.schema.messages import STREAMING, Progress
 from suite.schema.record import BEFORE_TRAINING, Failure
+from suite.trace.collective_calls import CollectiveCall
 
+MACHINERY = re.compile(r"/lib/python3[^/]*/|/suite/(?!models/)")
 REMEDIES = {
     "memory": "Give the run more memory, or make its model or batch smaller",
     "disk": "Make room on the disk, or point TMPDIR at a larger one",
@@ -34,21 +39,34 @@ def crash(worker: Worker, status: int | None, server_log: str) -> Failure:
     return Failure("left" if how.startswith("left") else "crashed", *_who(worker), f"{worker.title} {how}", log)
 
 
-def hang(stuck: list[Worker], stacks: dict[str, str], how: str) -> Failure:
+def hang(stuck: list[Worker], how: str) -> Failure:
     """The culprit is the rank that is farthest behind, unless all of them wait for the reference."""
 
     def behind(worker: Worker) -> tuple[int, int, bool]:
         position = worker.position or Progress(BEFORE_TRAINING, -1)
         # A rank that waits for a peer does so inside Paddle or its device. One that is stuck elsewhere is the cause.
-        top = re.search(r'File "(.*?)"', stacks[worker.name].rpartition("Current thread")[2])
+        top = re.search(r'File "(.*?)"', worker.stack.rpartition("Current thread")[2])
         return position.step, position.stage, bool(top and re.search("/paddle/|/devices/virtual/", top[1]))
 
     ranks = [w for w in stuck if w.role == "rank" and not (w.position and w.position.stage == STREAMING)]
     culprit = min(ranks, key=behind) if ranks else next((w for w in stuck if w.role != "rank"), stuck[0])
     shown = [culprit, *(worker for worker in stuck if worker.role in ("rank", "copy") and worker is not culprit)]
-    log = "\n".join(f"{worker.title}:\n{stacks[worker.name]}" for worker in shown)
+    log = "\n".join(f"{worker.title}:\n{worker.stack}" for worker in shown)
     remedy = "" if ranks else ". If it is only slow, raise timeout"
     return Failure("hung", *_who(culprit), f"{culprit.title} hung: it {how}{remedy}", log)
+
+
+def at_a_collective(failure: Failure, ranks: list[Worker], calls: dict[int, list[CollectiveCall]]) -> Failure:
+    """A rank that crashed by itself never came to the next collective either, which is not worth saying."""
+    abandoned = failure.kind != "crashed" or all(rank.ended.secondary for rank in broken(ranks) if rank.ended)
+    where = parting.describe(calls, {rank.rank: _whereabouts(rank) for rank in ranks} if abandoned else None)
+    return replace(failure, message=f"{failure.message.rstrip('.')}. {where}") if where else failure
+
+
+def _whereabouts(rank: Worker) -> str:
+    frames = re.findall(r'File "(/.*?)", line (\d+)', rank.stack.rpartition("Current thread")[2])
+    own = [f"{Path(file).name}:{line}" for file, line in frames if not MACHINERY.search(file)]
+    return f" and is at {own[0]}" if own else "" if rank.stack else " and has ended"
 
 
 def _who(worker: Worker) -> tuple[str, int | None]:

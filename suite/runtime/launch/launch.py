@@ -220,6 +220,9 @@ class Launch:
     def _fail(self, failure: Failure) -> None:
         """Stop the ranks, but let the reference judge the steps that it already has."""
         self._spawner.stop(spare=["reference", *self.copies])
+        if failure.is_regression:
+            calls = {rank.rank: self._spawner.collectives(rank.rank) for rank in self.ranks}
+            failure = blame.at_a_collective(failure, self.ranks, calls)
         reference = self.workers.get("reference")
         if reference and failure.role == "rank" and all(r.position and r.position.step >= 0 for r in self.ranks):
             self._pump(lambda: reference.ended is not None, lambda: self.task.case.timeout)
@@ -237,5 +240,6 @@ class Launch:
         for node, server in enumerate(self._nodes):
             server.ask("dump_stacks", [w.hello.pid for w in stuck if w.hello and w.position and w.hello.node == node])
         time.sleep(GRACE)
-        stacks = {w.name: w.log.text()[known[w.name] :].strip()[:4000] or w.log.last(20) for w in stuck}
-        return blame.hang(stuck, stacks, how)
+        for worker in stuck:
+            worker.stack = worker.log.text()[known[worker.name] :].strip()[:4000] or worker.log.last(20)
+        return blame.hang(stuck, how)

@@ -15,7 +15,9 @@ from suite.runtime.launch.servers import BOOT, Server
 from suite.runtime.launch.worker import worker_name
 from suite.schema.case import Case
 from suite.schema.messages import REPEATING, WORKER_VARIABLE, Role
+from suite.trace import collective_calls
 from suite.trace.channel import Address
+from suite.trace.collective_calls import CollectiveCall
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,11 @@ class Spawner:
         """Of the children that have ended."""
         ended = [server.ask("ended", self._pids(node)) for node, server in enumerate(self._nodes)]
         return {child: ended[child.node][child.pid] for child in self.children if child.pid in ended[child.node]}
+
+    def collectives(self, rank: int) -> list[CollectiveCall]:
+        node = rank // self._case.ranks_per_node
+        file = collective_calls.file_of(self._scratch(node), rank)
+        return collective_calls.read(self._nodes[node].ask("read", file))
 
     def stop(self, spare: Collection[str] = ()) -> None:
         for node, server in enumerate(self._nodes):

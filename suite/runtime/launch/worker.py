@@ -73,6 +73,8 @@ class Worker:
     position: Progress | None = None
     ended: Ended | None = None
     ended_at: float = 0.0
+    stack: str = ""
+    """Where it was when its launch was found to hang."""
 
     @property
     def name(self) -> str:

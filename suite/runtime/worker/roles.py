@@ -17,6 +17,7 @@ import paddle
 
 from suite import shims
 from suite.capture import collectives
+from suite.capture.flight_recorder import FlightRecorder
 from suite.capture.reporter import Reporter
 from suite.capture.sublayers import SublayerTap
 from suite.checks.limits import Tolerance
@@ -109,6 +110,8 @@ def rank(given: Assignment) -> None:
         for message in device_trial.collectives():
             given.control.send(message)
         return
+    if task.verifying:
+        FlightRecorder(case.tree, given.scratch, given.rank).install()
     program = loading.load(case, task.pool)
     reporter = Reporter(task, given.rank, given.control, given.scratch, given.leave)
     if case.fault:

@@ -119,5 +119,8 @@ class Requests:
         self.children.difference_update(pids)
         reaping.kill_children(spare=self.children)
 
+    def read(self, path: Path) -> bytes:
+        return path.read_bytes() if path.exists() else b""
+
     def remove(self, folder: str) -> None:
         shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,78 @@
+"""Writes down each collective as a rank begins it, so that a hang or an abort can be traced to the call."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import paddle
+from paddle.distributed import collective
+
+from suite.capture.lines import Lines
+from suite.capture.taps import Taps
+from suite.patches import Patches
+from suite.schema.case import Tree
+from suite.trace import collective_calls, nests
+from suite.trace.collective_calls import BACKWARD, CollectiveCall
+
+COLLECTIVE = re.compile(r"all_?(reduce|gather|to_?all)|reduce(_scatter)?|broadcast|scatter|gather|barrier|send|recv")
+SPELLING = {"allreduce": "all_reduce", "alltoall": "all_to_all"}
+
+
+class FlightRecorder(Taps):
+    """At the process groups, through which both a script's calls and fleet's own go."""
+
+    def __init__(self, tree: Tree, scratch: Path, rank: int) -> None:
+        super().__init__()
+        self.patches, self._lines = Patches("recording collectives"), Lines(tree)
+        self._file = os.open(collective_calls.file_of(scratch, rank), os.O_WRONLY | os.O_CREAT, 0o600)
+        self._order, self._numbers = itertools.count(), Counter[tuple[int, str]]()
+        self._reducing: dict[int, Any] = {}
+        """The groups over which the next backward pass exchanges gradients."""
+
+    def install(self) -> None:
+        for kind in paddle.base.core.ProcessGroup.__subclasses__():
+            for name in dir(kind):
+                if found := COLLECTIVE.match(name):
+                    self._tap(kind, name, SPELLING.get(found[0], found[0]))
+        self.precede(paddle.DataParallel, "forward", self._arm)
+        self.precede(paddle.Tensor, "backward", self._backward)
+        self.precede(paddle.autograd, "backward", self._backward)
+
+    def _tap(self, kind: type, name: str, operation: str) -> None:
+        @self.patches.around(kind, name)
+        def _(original: Any, process_group: Any, /, *arguments: Any, **options: Any) -> Any:
+            if not self.listening or "collective" in self._inside:  # a shim may make one call of several
+                return original(process_group, *arguments, **options)
+            for group in collective._group_map.values():
+                if group.process_group is process_group:
+                    self._record(group, operation, [*arguments, *options.values()])
+                    break
+            with self.inside("collective"):
+                return original(process_group, *arguments, **options)
+
+    def _arm(self, wrapper: Any, *arguments: Any, **options: Any) -> None:
+        if hasattr(wrapper, "_reducer") and wrapper.grad_need_sync and paddle.is_grad_enabled():
+            self._reducing[wrapper.group.id] = wrapper.group
+
+    def _backward(self, *arguments: Any, **options: Any) -> None:
+        while self._reducing:
+            self._record(self._reducing.popitem()[1], BACKWARD, [])
+
+    def _record(self, group: Any, operation: str, given: list[Any]) -> None:
+        ranks = group.ranks
+        if operation in ("send", "recv"):
+            ranks = [ranks[group.rank], ranks[given[1]]][:: 1 if operation == "send" else -1]
+        members = collective_calls.spelled(ranks)
+        key = -1 - group.id if operation in ("send", "recv") else group.id, members
+        tensors = [each for each in nests.leaves(given) if isinstance(each, paddle.Tensor)]
+        size, dtype = min(((math.prod(each.shape), str(each.dtype)) for each in tensors), default=(0, ""))
+        dtype, line = dtype.removeprefix("paddle."), str(self._lines.caller() or "")
+        call = CollectiveCall(next(self._order), key[0], members, self._numbers[key], operation, size, dtype, line)
+        collective_calls.write(self._file, call)
+        self._numbers[key] += 1

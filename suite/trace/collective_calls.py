@@ -1,0 +1,61 @@
+"""A rank's last collectives, in a file of fixed size that outlasts an abort in C++."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+KEPT, SLOT_BYTES = 4096, 512
+BACKWARD = "backward"
+"""Stands for all that Paddle's reducer calls from C++ during one backward pass."""
+
+
+class CollectiveCall(NamedTuple):
+    order: int
+    """Among all of this rank's."""
+    group: int
+    members: str
+    """Its ranks, as `first-last/stride` or a list. For a send or a receive, the two ends."""
+    number: int
+    """Among this rank's calls to those members. Calls with the same number meet."""
+    operation: str
+    size: int
+    dtype: str
+    line: str
+
+
+def file_of(scratch: str | Path, rank: int) -> Path:
+    return Path(scratch, f".collectives-of-rank-{rank}")
+
+
+def write(descriptor: int, call: CollectiveCall) -> None:
+    plain = call.line.isascii() and call.line.isprintable()  # else a character may take twelve bytes
+    slot = json.dumps(call._replace(line=call.line[-200 if plain else -30 :])).encode()
+    with contextlib.suppress(OSError):  # a full disk is reported by whoever needs it
+        if len(slot) <= SLOT_BYTES:
+            os.pwrite(descriptor, slot.ljust(SLOT_BYTES), call.order % KEPT * SLOT_BYTES)
+
+
+def read(content: bytes) -> list[CollectiveCall]:
+    calls = []
+    for start in range(0, len(content), SLOT_BYTES):
+        with contextlib.suppress(ValueError, TypeError):  # never written, or cut short
+            calls.append(CollectiveCall(*json.loads(content[start : start + SLOT_BYTES])))
+    return sorted(calls)
+
+
+def spelled(ranks: list[int]) -> str:
+    """Short for a group of any size, since its ranks are evenly spaced as a rule."""
+    stride = ranks[1] - ranks[0] if len(ranks) > 2 else 0
+    even = stride > 0 and ranks == list(range(ranks[0], ranks[-1] + 1, stride))
+    return f"{ranks[0]}-{ranks[-1]}/{stride}" if even else ",".join(map(str, ranks))
+
+
+def ranks(members: str) -> list[int]:
+    if "/" not in members:
+        return list(map(int, members.split(",")))
+    first, last, stride = map(int, members.replace("/", "-").split("-"))
+    return list(range(first, last + 1, stride))
