@@ -33,7 +33,7 @@ def judge(record: Record, baseline: Baseline | None) -> list[Finding]:
         _unless_unverified(record, drift.check(record, baseline)),
         step_time.check(record, baseline),
         memory.check(record, baseline),
-        straggler.check(record),
+        straggler.check(record, baseline),
     ]
     findings = [_storable(finding) for found in by_check for finding in _explained(record, found)[:MOST_PER_CHECK]]
     return _diagnosed(record, baseline, sorted(findings, key=_importance))

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from suite.checks import drift, memory, policy, step_time
+from suite.checks import drift, memory, policy, step_time, straggler
 from suite.checks.drift import bits, kinds, packing
 from suite.schema import migrations
 from suite.schema.baseline import Baseline, Slowdown
@@ -16,7 +16,7 @@ from suite.schema.verdict import Origin
 
 def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Baseline:
     record = policy.as_its_own(record)
-    timed, slowdown = record.timed, None
+    timed, times, slowdown = record.timed, record.step_times(), None
     if len(timed.ratios) >= 2:
         estimate = step_time.paired(timed.ratios, timed.cases)
         if estimate.ratio > 1 + record.case.timing.threshold:
@@ -29,8 +29,9 @@ def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Base
         hardware=record.hardware,
         peak_memory=record.peak_memory(),
         growth=max(map(memory.growth, record.ranks)),
-        step_time=round(min(record.step_times()), 6),
+        step_time=round(min(times[1:] or times), 6),  # step 0 lacks what a script does between steps
         launches=[round(launch.seconds, 6) for launch in timed.launches[:5]],
+        lags=straggler.lags(record),
         slowdown=slowdown,
         waived=sorted(waived),
         limits=policy.of(record.case),

@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from suite import checks
-from suite.checks import drift, policy
+from suite.checks import drift, policy, straggler
 from suite.checks.common import complete
 from suite.schema.baseline import Baseline
 from suite.schema.record import Effect, Record
-from suite.schema.verdict import ADVISORY, RUN_ID, WAIVABLE, CaseVerdict, Finding, Outcome
+from suite.schema.verdict import ADVISORY, RUN_ID, CaseVerdict, Finding, Outcome
 
 SAME_INPUT = "Every rank gets the same input, so this case cannot see a missing exchange of gradients."
 PROJECT = "suite_conf/project.yaml"
@@ -56,7 +56,7 @@ def objection(record: Record) -> str | None:
     first = replace(own.case, against=None, against_python=None, baseline=replace(own.case.baseline, missing=None))
     verdict = decide(replace(own, case=first, other_absence=None), None)
     for finding in verdict.findings:
-        if finding.status == "fail" and finding.check not in WAIVABLE:
+        if finding.status == "fail" and finding.correctness:
             return f"{finding.check} failed: {finding.message}"
         if finding.status == "inconclusive" and finding.correctness and finding.check not in verdict.accepted:
             return f"{finding.check} is inconclusive: {finding.message}"
@@ -110,7 +110,7 @@ def _remedy(record: Record, baseline: Baseline | None, blocking: list[Finding], 
 
 def _warnings(record: Record, baseline: Baseline | None, findings: list[Finding]) -> list[str]:
     """What a pass does not vouch for."""
-    found = [*record.setup.warnings, *policy.warnings(record, baseline)]
+    found = [*record.setup.warnings, *policy.warnings(record, baseline), *straggler.warnings(findings)]
     if _same_input(record):
         found.append(SAME_INPUT)
     changed = next(each for each in findings if each.check == "drift")

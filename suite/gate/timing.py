@@ -40,7 +40,7 @@ class Timer:
     def timed(self, record: Record, baseline: Baseline | None, ours: Version, other: Version | None) -> Record:
         """Beside the other version, or else against a baseline from this hardware. A slow rank is then confirmed."""
         comparable = baseline is not None and baseline.hardware == record.hardware
-        suspect = None if straggler.obstacle(record) else straggler.suspect(record.ranks)
+        suspect = None if straggler.obstacle(record) else straggler.suspect(record.ranks, baseline)
         if not (other or comparable or suspect):
             return record
         recent: list[float] = []
@@ -54,7 +54,7 @@ class Timer:
                 record = replace(record, timed=paired(ours, other, machine, record.timed))
             elif baseline and comparable:
                 record = replace(record, timed=stored(ours, machine, record, baseline))
-            return replace(record, reruns=reruns(ours, machine, suspect.rank)) if suspect else record
+            return replace(record, reruns=reruns(ours, machine, suspect.rank, baseline)) if suspect else record
 
 
 class Stepper:
@@ -158,7 +158,7 @@ def stored(version: Version, machine: Machine, record: Record, baseline: Baselin
     return timed
 
 
-def reruns(version: Version, machine: Machine, suspect: int) -> list[list[Rank]]:
+def reruns(version: Version, machine: Machine, suspect: int, baseline: Baseline | None) -> list[list[Rank]]:
     """The same steps with nothing else running, for as long as the suspect stays slow."""
     found = []
     with contextlib.suppress(TimingError):
@@ -167,7 +167,7 @@ def reruns(version: Version, machine: Machine, suspect: int) -> list[list[Rank]]
                 while stepper.step():
                     pass
             found.append(stepper.ranks())
-            delay = straggler.suspect(found[-1])
+            delay = straggler.suspect(found[-1], baseline)
             if delay is None or delay.rank != suspect:
                 break
     return found

@@ -8,7 +8,7 @@ from suite.checks import step_time
 from suite.report import wording
 from suite.schema.baseline import MOVED, RECORDED
 from suite.schema.record import Absence
-from suite.schema.verdict import WAIVABLE, CaseVerdict, Finding, Verdict
+from suite.schema.verdict import ADVISORY, CaseVerdict, Finding, Verdict
 
 MOST_NAMED = 5
 """Of the files that a case wrote. report.html lists the rest."""
@@ -73,7 +73,7 @@ def _usual(case: CaseVerdict) -> list[str]:
     lines = list(case.notes)
     if origin := case.baseline:
         lines.append(origin.note)
-        if origin.reason and (_moved(case) or any(each.check in WAIVABLE for each in wording.headlines(case))):
+        if origin.reason and (_moved(case) or any(each.check in ADVISORY for each in wording.headlines(case))):
             lines.append(f"Baseline: {origin.name}, promoted by {origin.by}: {origin.reason}")
     lines += [_undecided(case, finding) for finding in case.findings]
     lines.append(_written(case))

@@ -66,6 +66,8 @@ class Baseline:
     """The verified launch's fastest step. That launch shares its cores with the reference, so this is still high."""
     launches: list[float] = field(default_factory=list)
     """Step times of timed launches, if the run made any."""
+    lags: list[float] = field(default_factory=list)
+    """By rank, the seconds of a step for which the others waited for it, if that is known."""
     slowdown: Slowdown | None = None
     waived: list[str] = field(default_factory=list)
     """The checks that the run failed, and that promoting it accepted."""

@@ -11,10 +11,9 @@ from suite.trace.site import Site
 Status = Literal["pass", "fail", "inconclusive", "skipped"]
 Outcome = Literal["pass", "fail", "error", "unsupported"]
 
-WAIVABLE = frozenset({"drift", "step_time", "memory"})
-"""Failures that promoting a run accepts."""
-ADVISORY = WAIVABLE | {"straggler"}
-"""Checks of change and cost. All others judge correctness, and a case cannot pass while one is inconclusive."""
+ADVISORY = frozenset({"drift", "step_time", "memory", "straggler"})
+"""Checks of change and cost, whose failures promoting a run accepts. All others judge correctness, and a case cannot
+pass while one is inconclusive."""
 CHECKS = (
     *("completion", "data", "finite", "loss", "reduction", "gradients", "buffers", "update", "replicas", "inference"),
     *("rewrite", "resume", *sorted(ADVISORY)),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from suite.checks import policy
+from suite.checks import policy, straggler
 from suite.checks.drift import packing
 from suite.errors import UsageError
 from suite.redaction import MASK
@@ -67,9 +67,9 @@ def _damage(baseline: Baseline) -> str | None:
         return "a step time or slowdown is out of range"
     sizes = [baseline.peak_memory, baseline.growth, *trace.loss_envelope, *(each.envelope for each in summaries)]
     sizes += [each.deviation for series in baseline.spread.values() for each in series]
-    sizes += packing.coarsest(baseline.packed).values()
+    sizes += [*packing.coarsest(baseline.packed).values(), *baseline.lags]
     if not all(0 <= value < LARGEST for value in sizes):
-        return "a memory size or envelope is out of range"
+        return "a memory size, lag or envelope is out of range"
     if not all(math.isfinite(loss) for losses in [*trace.losses.values(), baseline.single_losses] for loss in losses):
         return "a loss is not finite"
     return None
@@ -128,6 +128,7 @@ def _laid_out(value: Any, depth: int = 1) -> str:
 def _says_the_same(old: Baseline, new: Baseline) -> bool:
     same_numbers = (old.trace.digests, old.trace.losses) == (new.trace.digests, new.trace.losses)
     nothing_new = new.trace.summaries.keys() <= {*old.trace.summaries, *packing.labels(old.packed)}
+    nothing_new &= bool(old.lags) or max(new.lags, default=0) <= straggler.LIMIT * new.step_time
     if old.origin.run_id and old.origin.run_id == new.origin.run_id:
         return same_numbers and nothing_new
     return same_numbers and nothing_new and policy.DEFAULTS | old.limits == new.limits and not new.waived

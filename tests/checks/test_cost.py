@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from suite.checks import memory, step_time, straggler
-from suite.schema.record import Launched, Timed
-from tests.records import MIB, baseline_of, healthy, with_step, with_steps
+from suite.checks import memory, outcome, step_time, straggler
+from suite.schema.record import Launched, Setup, Timed, Traits
+from tests.records import MIB, baseline_of, healthy, with_comparison, with_step, with_steps
 
 
 def sequential(rng, ratio, spread, cases=1):
@@ -102,14 +102,24 @@ def test_steady_growth_fails_unless_the_baseline_has_it_and_one_allocation_passe
     assert memory.check(once, None)[0].status == "pass"
 
 
-def lagging(queued=0.0):
-    record = with_steps(healthy(), 1, lambda step: {"own": 0.05, "seconds": 0.05, "queued": queued})
-    return with_steps(record, 0, lambda step: {"seconds": 0.05})
+def test_step_0_is_not_a_baselines_step_time():
+    record = with_steps(healthy(), 0, lambda step: {"seconds": 0.3 if step.step else 0.01})
+    assert baseline_of(record).step_time == 0.3
+
+
+def lagging(queued=0.0, rank=1, seconds=0.05):
+    record = with_steps(healthy(), rank, lambda step: {"own": seconds, "seconds": seconds, "queued": queued})
+    return with_steps(record, 1 - rank, lambda step: {"seconds": seconds})
+
+
+def confirmed(record, script=False):
+    record = with_comparison(record, "reduction")
+    return replace(record, reruns=[record.ranks] * 2, setup=Setup(traits=Traits(script=script)))
 
 
 def test_a_straggler_fails_only_when_reruns_confirm_it():
     def judged(*reruns):
-        return straggler.check(replace(lagging(), reruns=[each.ranks for each in reruns]))[0]
+        return straggler.check(replace(lagging(), reruns=[each.ranks for each in reruns]), None)[0]
 
     assert (judged(lagging(), lagging()).status, judged(lagging(), lagging()).rank) == ("fail", 1)
     assert judged(lagging(), healthy()).status == "pass"
@@ -117,8 +127,28 @@ def test_a_straggler_fails_only_when_reruns_confirm_it():
 
 
 def test_a_rank_without_a_core_is_no_straggler():
-    assert straggler.check(lagging(queued=0.042))[0].status == "pass"
-    assert straggler.check(replace(lagging(), build=replace(healthy().build, cores=1)))[0].status == "inconclusive"
+    assert straggler.check(lagging(queued=0.042), None)[0].status == "pass"
+    crowded = replace(lagging(), build=replace(healthy().build, cores=1))
+    assert straggler.check(crowded, None)[0].status == "inconclusive"
+
+
+@pytest.mark.parametrize("script", [False, True])
+def test_only_a_lag_that_the_baseline_lacks_is_a_regression(script):
+    def status(record, before):
+        return straggler.check(confirmed(record, script), baseline_of(before))[0].status
+
+    assert [status(lagging(seconds=each), lagging()) for each in (0.03, 0.05, 0.1, 0.15)] == [*["pass"] * 3, "fail"]
+    assert status(lagging(), healthy()) == status(lagging(), lagging(rank=0)) == "fail"
+    assert status(lagging(seconds=0.015), lagging(seconds=0.009)) == "fail"  # jitter excuses no more than itself
+    assert outcome.objection(confirmed(lagging(), script)) is None
+
+
+@pytest.mark.parametrize("baseline", [None, baseline_of(lagging(), lags=[])])
+def test_a_scripts_lag_is_a_warning_while_nothing_says_that_it_is_new(baseline):
+    verdict = outcome.decide(confirmed(lagging(), script=True), baseline)
+    assert verdict.status == "pass"
+    assert sum("84% of their time waiting for rank 1" in each for each in verdict.warnings) == 1
+    assert outcome.decide(confirmed(lagging()), baseline).status == "fail"
 
 
 @pytest.mark.parametrize("steps", [1, 4, 5, 30])

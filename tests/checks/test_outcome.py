@@ -12,7 +12,7 @@ from suite.checks import outcome, policy
 from suite.gate import job, recheck
 from suite.schema.record import Absence, Effect, Failure, Note
 from suite.schema.results import CaseFolder
-from suite.schema.verdict import CHECKS, WAIVABLE, Origin
+from suite.schema.verdict import ADVISORY, CHECKS, Origin
 from tests.records import MIB, baseline_of, healthy, with_comparison, with_step
 
 CRASHED = Absence("the other version did not finish")
@@ -71,7 +71,7 @@ def test_every_command_gives_the_same_verdict(tmp_path_factory, events, has_base
         assert {f.check for f in verdict.findings if f.status == "inconclusive" and f.correctness} <= {
             *record.case.accept
         }
-    if any(each.status == "fail" and each.check not in WAIVABLE for each in verdict.findings) or record.stopped:
+    if any(each.status == "fail" and each.check not in ADVISORY for each in verdict.findings) or record.stopped:
         assert objection
     if verdict.status == "error" and not (record.own_limits or record.case.asks_for_comparison):
         assert objection
