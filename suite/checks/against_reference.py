@@ -58,37 +58,35 @@ def check(record: Record, name: str) -> list[Finding]:
     if not real:
         return [Finding(name, "inconclusive", "the loss gives no tensor a gradient, so a fault could not show")]
     widest, limit = max(limited, key=lambda pair: pair[1])
-    if any(map(limits.Tolerance.of(record).is_doubtful, real)) and (decided := _when_wider(record, name, limit)):
+    if any(map(limits.Tolerance.of(record).is_doubtful, real)) and (decided := _when_wider(record, widest, limit)):
         return decided
-    if limit >= limits.BLIND:
-        return [_blind(record, widest, limit)]
     scope = "after training" if name == "inference" else f"over {count(steps, 'step')}"
     return [_finding(*limited[0], "pass", f"worst error {limits.error(real[0]):.1e} {scope}")]
 
 
-def _when_wider(record: Record, name: str, widest: float) -> list[Finding]:
+def _when_wider(record: Record, widest: Comparison, rounding: float) -> list[Finding]:
     """Held to float32's limits, since a model may do some of its work in float32 whatever the case's precision."""
-    tolerance, where = limits.Tolerance("fp32", record.setup.arithmetic), f"in {WIDE[record.wider.precision]}"
-    real = [each for each in record.wider.comparisons if each.check == name and not limits.is_noise(each)]
-    real.sort(key=limits.error, reverse=True)
-    if wrong := [_finding(c, tolerance.limit(c), "fail", _wrong(record, c)) for c in real if tolerance.excess(c) > 1]:
-        return thinned([replace(each, message=f"{where}, {each.message}") for each in wrong])
-    if not real or max(map(tolerance.limit, real)) >= limits.BLIND:
+    tolerance, wider = limits.Tolerance("fp32", record.setup.arithmetic), record.wider
+    where, note = f"in {WIDE[wider.precision]}", wider.obstacle
+    real = [each for each in wider.comparisons if each.check == widest.check and not limits.is_noise(each)]
+    limited = [(each, tolerance.limit(each)) for each in sorted(real, key=limits.error, reverse=True)]
+    wrong = [(comparison, limit) for comparison, limit in limited if limits.error(comparison) > limit]
+    if proven := [pair for pair in wrong if not note or _step(record, pair[0]) < note.step]:
+        return thinned([_finding(c, limit, "fail", f"{where}, {_wrong(record, c)}") for c, limit in proven])
+    if note and wrong:
+        return [_unverified(record, widest.check, replace(note, text=f"{where}, {note.text}"), wrong)]
+    if limited and not note and max(limit for _, limit in limited) < limits.BLIND:
+        message = (
+            f"worst error {limits.error(limited[0][0]):.1e} over {count(record.compared_steps, 'step')}, repeated "
+            f"{where} because rounding could hide an error of {rounding:.1%}"
+        )
+        return [_finding(*limited[0], "pass", message)]
+    if rounding < limits.BLIND:
         return []
-    message = (
-        f"worst error {limits.error(real[0]):.1e} over {count(record.compared_steps, 'step')}, repeated {where} "
-        f"because rounding could hide an error of {widest:.1%}"
-    )
-    return [_finding(real[0], tolerance.limit(real[0]), "pass", message)]
-
-
-def _blind(record: Record, widest: Comparison, limit: float) -> Finding:
-    message, wider = f"rounding alone may move the {_subject(widest)} by {limit:.0%}", record.wider
-    if wider.comparisons:
-        message += f", and {WIDE[wider.precision]} does not settle that"
-    elif obstacle := wider.obstacle or record.stopped:
-        message += f", and the case could not be repeated in {WIDE[wider.precision]}: {obstacle}"
-    return _finding(widest, limit, "inconclusive", message)
+    message = f"rounding alone may move the {_subject(widest)} by {rounding:.0%}"
+    if obstacle := note.why if note else "" if real else record.stopped:
+        message += f", and the case could not be repeated {where}: {obstacle}"
+    return [_finding(widest, rounding, "inconclusive", message)]
 
 
 def _applies(record: Record, name: str) -> bool:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from suite.checks import integrity
 from suite.checks.limits import Tolerance
 from suite.errors import UsageError
 from suite.gate import verify, version
 from suite.gate.version import Machine, Version
-from suite.schema.record import Comparison, Effect, Record, Wider
+from suite.schema.record import Comparison, Effect, Note, Record, Wider
 from suite.trace.formats import HALF
 
 
@@ -18,8 +19,8 @@ def settle(record: Record, ours: Version, machine: Machine) -> Record:
         return record
     half = any(each.precision in HALF for each in record.comparisons)
     found = _launched("fp32" if half else "fp64", ours, machine)
-    if half and _is_doubtful(record, found.comparisons):
-        found = widest if (widest := _launched("fp64", ours, machine)).comparisons else found
+    if half and not found.obstacle and _is_doubtful(record, found.comparisons):
+        found = found if (widest := _launched("fp64", ours, machine)).obstacle else widest
     return replace(record, wider=found)
 
 
@@ -33,15 +34,14 @@ def _launched(precision: str, ours: Version, machine: Machine) -> Wider:
     try:
         wide = widened(precision, ours, machine)
     except UsageError as error:  # such as a model that no longer fits in memory
-        return Wider(precision, obstacle=str(error))
+        return Wider(precision, obstacle=Note(Effect.UNVERIFIED, str(error)))
     if wide.inspected.unsupported:
-        return Wider(precision, obstacle=wide.inspected.unsupported)
+        return Wider(precision, obstacle=Note(Effect.UNVERIFIED, wide.inspected.unsupported))
     again, _ = verify.verified(wide, machine.doing(f"verifying in {precision}", logs=f"{precision}-"))
-    if note := again.noted(Effect.UNVERIFIED, "completion") or again.noted(Effect.UNVERIFIED, "gradients"):
-        return Wider(precision, obstacle=note.why)
-    if again.compared_steps < wide.case.verified_steps:
-        return Wider(precision, obstacle=again.failure.message if again.failure else "it took too few steps")
-    return Wider(precision, [each for each in again.comparisons if each.check != "update"])
+    obstacle = again.noted(Effect.UNVERIFIED, "gradients")
+    if not obstacle and again.compared_steps < wide.case.verified_steps:
+        obstacle = Note(Effect.UNVERIFIED, integrity.completion(again)[0].message, step=again.compared_steps)
+    return Wider(precision, [each for each in again.comparisons if each.check != "update"], obstacle)
 
 
 def widened(precision: str, ours: Version, machine: Machine) -> Version:

@@ -215,8 +215,8 @@ class Wider:
 
     precision: str = "fp64"
     comparisons: list[Comparison] = field(default_factory=list)
-    obstacle: str = ""
-    """Why there are none."""
+    obstacle: Note | None = None
+    """Why, from its step on, that launch settles nothing."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from suite.checks import against_reference
 from suite.checks.limits import Tolerance
 from suite.reference import compare
 from suite.reference.expected import Expected, measure
-from suite.schema.record import Arithmetic, Wider
+from suite.schema.record import Arithmetic, Effect, Note, Wider
 from suite.trace.digests import digest
 from suite.trace.kinds import MASTER, Key, Kind
 from suite.trace.mesh import Position
@@ -103,6 +103,24 @@ def test_float64_decides_what_rounding_could_hide(rounding):
 
     assert (decided(1e-12).status, "float64" in decided(1e-12).message) == ("pass", True)
     assert (decided(1e-4).status, decided(1e-4).step, decided(1e-4).tensor) == ("fail", 3, "w")
+
+
+@pytest.mark.parametrize(
+    ("rounding", "error", "stopped_at", "status"),
+    [(0.005, 1e-3, 3, "fail"), (0.005, 1e-3, 1, "inconclusive"), (0.005, 0, 3, "pass"), (0.05, 0, 3, "inconclusive")],
+)
+def test_a_wider_launch_that_was_cut_short_erases_nothing_and_settles_nothing(rounding, error, stopped_at, status):
+    record = with_comparison(healthy(), "gradients", 3, distance=0.02, rounding=rounding)
+    obstacle = Note(Effect.UNVERIFIED, "the copy hung", step=stopped_at)
+    wider = Wider("fp64", [comparison("gradients", 2, distance=error)], obstacle)
+    found = against_reference.check(replace(record, wider=wider), "gradients")[0]
+    assert (found.status, "the copy hung" in found.message) == (status, status == "inconclusive")
+
+
+def test_rounding_that_is_as_large_in_the_wider_launch_is_inconclusive():
+    record = with_comparison(healthy(), "gradients", distance=0.02, rounding=0.05)
+    record = replace(record, wider=Wider("fp64", record.comparisons))
+    assert against_reference.check(record, "gradients")[0].status == "inconclusive"
 
 
 def test_without_that_repeat_a_blind_limit_is_inconclusive():
