@@ -62,6 +62,7 @@ PRIVATE = {
         "_create_master_weight _create_optimization_pass _grad_clip _learning_rate _master_weights _name _param_groups "
         "_parameter_list _set_auxiliary_var"
     ),
+    "tensor.creation:": "_to_tensor_non_static",
 }
 """By the module or class that has them, under `paddle`."""
 NOT_PADDLES = {
