@@ -46,6 +46,7 @@ def decide(record: Record, baseline: Baseline | None) -> CaseVerdict:
         baseline=baseline.origin if baseline else None,
         loss_gap=checks.loss_gap(record),
         written=record.written[:MOST_WRITTEN],
+        deleted=record.deleted[:MOST_WRITTEN],
         writes_discarded=case.discard_writes and not case.built_in,
     )
 

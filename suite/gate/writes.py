@@ -12,11 +12,6 @@ from suite.runtime.sandbox.keeper import Sandboxes
 from suite.schema.case import Case
 from suite.schema.record import Effect, Note, Record
 
-BY_FULL_PATH = (
-    "by its full path. This system allows no mount namespace, so such a path cannot be diverted: "
-    "make it relative, or give it in model.args."
-)
-
 
 @contextlib.contextmanager
 def kept_apart(case: Case, *ours: Path) -> Iterator[Sandboxes | None]:
@@ -33,21 +28,16 @@ def recorded(record: Record, sandboxes: Sandboxes | None) -> Record:
     """With what the launches wrote, and what that means for the checks."""
     if sandboxes is None:
         return record
-    writes, notes, unmet = sandboxes.writes, [], []
+    writes, notes = sandboxes.writes, list(record.notes)
     if writes.carried_over:
         read = f"It read {_some(writes.carried_over)}, left by an earlier run. To start afresh, delete what that left."
         notes += [Note(Effect.REMARK, read), Note(Effect.REMARK, read, ("completion", "drift"))]
-    if writes.leaked:
-        unmet.append(f"Another launch read what the verified one wrote: it names {_some(writes.leaked)} {BY_FULL_PATH}")
-    reached = []
-    if writes.escaped:
-        reached.append(f"A write reached the working tree: the code names {_some(writes.escaped)} {BY_FULL_PATH}")
-    if writes.unguarded:
-        reached.append("The writes of ranks on other nodes reached the working tree. Put TMPDIR on a shared disk.")
-    unmet += reached if record.case.discard_writes else []
-    notes += [Note(Effect.REMARK, text) for text in reached if text not in unmet]
-    stopped = " ".join(filter(None, [record.stopped, *unmet]))
-    return replace(record, notes=[*record.notes, *notes], stopped=stopped, written=sorted(writes.written))
+    if writes.withheld:
+        notes.append(Note(Effect.REMARK, f"What it sent to {_some(writes.withheld)} was thrown away."))
+    if writes.unshared:
+        apart = "The ranks on other nodes did not see the files that this node's wrote. Put TMPDIR on a shared disk."
+        notes.append(Note(Effect.REMARK, apart))
+    return replace(record, notes=notes, written=sorted(writes.written), deleted=sorted(writes.deleted))
 
 
 def _some(names: set[str]) -> str:

@@ -83,11 +83,14 @@ def _usual(case: CaseVerdict) -> list[str]:
 
 
 def _written(case: CaseVerdict) -> str:
-    named, more = case.written[:MOST_NAMED], len(case.written) - MOST_NAMED
-    if not named:
-        return ""
-    fate = "which the suite discarded" if case.writes_discarded else "in the working tree"
-    return f"Wrote {_listed([*named, f'{more} more'] if more > 0 else named)}, {fate}."
+    def some(paths: list[str]) -> str:
+        return _listed([*paths[:MOST_NAMED], f"{len(paths) - MOST_NAMED} more"] if len(paths) > MOST_NAMED else paths)
+
+    made, gone = [path for path in case.written if path not in case.deleted], case.deleted
+    if not case.writes_discarded:
+        return " ".join(f"{verb} {some(paths)}." for verb, paths in [("Wrote", made), ("Deleted", gone)] if paths)
+    parts = [f"{what} {some(paths)}" for what, paths in [("its writes to", made), ("its deletion of", gone)] if paths]
+    return f"Threw away {'; and '.join(parts)}. Your files are as they were." if parts else ""
 
 
 def _undecided(case: CaseVerdict, finding: Finding) -> str:

@@ -376,9 +376,11 @@ class Record:
     other_absence: Absence | None = None
     """Why the other version was not compared with, if that was asked for."""
     stopped: str = ""
-    """Why the case cannot pass, whatever the checks found: its job was cut short, or its launches met."""
+    """Why the case cannot pass, whatever the checks found: its job was cut short."""
     written: list[str] = field(default_factory=list)
     """The files that the verified launch wrote or removed."""
+    deleted: list[str] = field(default_factory=list)
+    """Those that it removed."""
     reruns: list[list[Rank]] = field(default_factory=list)
     """Launches made to confirm a straggler."""
     timed: Timed = Timed()

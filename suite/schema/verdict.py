@@ -83,7 +83,9 @@ class CaseVerdict:
     """The largest gap in mean loss from one free-running process: the figure that Paddle's harness judges by."""
     link: str | None = None
     written: list[str] = field(default_factory=list)
-    """The first 200 files of the repository that the verified launch wrote or removed."""
+    """The first 200 files that the verified launch wrote or removed. Those outside the repository have full paths."""
+    deleted: list[str] = field(default_factory=list)
+    """The first 200 that it removed."""
     writes_discarded: bool = False
     unchecked: dict[str, str] = field(default_factory=dict)
     """The checks of correctness that did not run, each with the reason."""

@@ -1,4 +1,5 @@
-"""A sandbox is a throw-away copy of a version's files. Each launch runs in one, so that none sees what another wrote.
+"""A sandbox is a throw-away view of the machine's files. Each launch runs in one, so that nothing it writes lasts.
 
-Small files are copied, and large ones linked, to be read in place. Ranks import this package, but for `keeper`.
+The controller clones the repository into it (`keeper`). A worker's calls are led there (`calls`, `libraries`), and copy
+any other folder on their first write to it (`view`). The kernel refuses what cannot be led there (`landlock`).
 """

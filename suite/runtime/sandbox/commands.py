@@ -12,7 +12,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from suite.runtime.sandbox import entering
+from suite.runtime.sandbox import children, entering
 from suite.runtime.sandbox.keeper import Sandboxes
 from suite.vcs import git
 
@@ -25,8 +25,9 @@ def run(
     `scratch` is its TMPDIR. In the output, and in the files there, paths into the sandbox are turned into real ones.
     """
     workdir = workdir.resolve()
-    with tempfile.TemporaryDirectory(prefix="suite-") as store, tempfile.TemporaryFile() as output:
+    with tempfile.TemporaryDirectory(prefix="suite-") as store, contextlib.ExitStack() as stack:
         sandbox = Sandboxes(git.root(workdir) or workdir, Path(store).resolve()).for_command()
+        output = stack.enter_context((sandbox.folder / "output").open("a+b"))  # /dev/stdout must be writable
         given = pickle.dumps((sandbox, list(command), workdir, {**environment, "TMPDIR": str(scratch)}))
         pipes = {"stdin": subprocess.PIPE, "stdout": output, "stderr": output}
         with subprocess.Popen([sys.executable, "-m", __name__], cwd=store, start_new_session=True, **pipes) as process:  # type: ignore[call-overload]
@@ -35,12 +36,12 @@ def run(
             finally:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
-        inside, outside = bytes(sandbox.root), bytes(sandbox.home)
+        inside = bytes(sandbox.tree)
         for file in scratch.iterdir():
             if file.is_file() and not file.is_symlink() and inside in (content := file.read_bytes()):
-                file.write_bytes(content.replace(inside, outside))
+                file.write_bytes(content.replace(inside, b""))
         output.seek(0)
-        said = output.read().replace(inside, outside).decode(errors="replace")
+        said = output.read().replace(inside, b"").decode(errors="replace")
     return subprocess.CompletedProcess(command, process.returncode, said, "")
 
 
@@ -48,15 +49,10 @@ def _become() -> None:
     sandbox, command, workdir, environment = pickle.load(sys.stdin.buffer)
     os.environ.clear()
     os.environ.update(environment)
+    tempfile.tempdir = None
     os.chdir((entering.enter(sandbox) or sandbox.home) / workdir.relative_to(sandbox.home))
     os.environ["PWD"] = str(Path.cwd())
-    for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores these, and the command would too
-        signal.signal(number, signal.SIG_DFL)
-    try:
-        os.execvp(command[0], command)
-    except OSError as error:
-        print(f"{command[0]}: {error.strerror}")
-        sys.exit(127)
+    children.become(command)
 
 
 if __name__ == "__main__":

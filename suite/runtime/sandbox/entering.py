@@ -4,27 +4,90 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import os
 import re
 import shlex
+import sys
+import tempfile
 from dataclasses import replace
+from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from suite.runtime.sandbox import mounts
+from suite.runtime.sandbox import children, landlock, libraries, mounts, trackers
+from suite.runtime.sandbox.calls import Diversion
 from suite.runtime.sandbox.sandbox import Sandbox
-from suite.runtime.sandbox.watch import WriteHook
-from suite.schema.case import Case
+from suite.runtime.sandbox.view import Use, View, make_way, stand_in
+
+if TYPE_CHECKING:  # every interpreter that a script starts imports this module
+    from suite.schema.case import Case
+
+CACHE_VARIABLES = (
+    "XDG_CACHE_HOME HF_HOME HF_HUB_CACHE HF_DATASETS_CACHE MODELSCOPE_CACHE TORCH_HOME PPNLP_HOME "
+    "PADDLE_PDX_CACHE_HOME PADDLE_EXTENSION_DIR CUDA_CACHE_PATH"
+)
+TOOLKITS = "paddleclas paddleformers paddlehub paddlemix paddlenlp paddleocr paddleseg paddlespeech paddlex"
+"""Each downloads to a hidden folder of its name in the user's home."""
 
 
 def enter(sandbox: Sandbox | None) -> Path | None:
     """Return where the top of the repository now is, or None if the worker stays where it would have been."""
-    if sandbox is None or not sandbox.root.is_dir():  # on a node that does not share the controller's TMPDIR
+    if sandbox is None:
         return None
-    sandbox.log("entered")
-    mounted = not sandbox.in_place and mounts.enter(sandbox)
+    scratch, shared = os.path.realpath(tempfile.gettempdir()), sandbox.tree.is_dir()
+    if shared:
+        sandbox.log("entered")
+    elif sandbox.in_place:
+        return None
+    else:  # this node lacks the controller's TMPDIR, so the repository is copied on write like any other folder
+        sandbox = replace(sandbox, folder=Path(scratch, f"sandbox-{sandbox.folder.name}"))
+        make_way(sandbox)
+    sandbox.aside.mkdir(exist_ok=True)
+    view, mounted = View(sandbox, scratch, _caches()), False
+    if not sandbox.in_place:
+        _keep_interpreter(view)
+        mounted = shared and mounts.enter(sandbox)
+        repository = [sandbox.home, sandbox.origin] if mounted else []
+        landlock.confine([sandbox.folder, scratch, "/dev", "/proc", *view.caches, *repository])
+    children.wrap_tools(view)
+    _divert(view)
+    return None if not shared else sandbox.home if mounted or sandbox.in_place else sandbox.root
+
+
+def follow_parent() -> None:
+    """Of an interpreter that a worker has started."""
+    _divert(children.inherited())
+
+
+def _divert(view: View) -> None:
+    diversion = Diversion(view)
+    diversion.install()
+    children.take_along(diversion)
+    libraries.when_imported(
+        libraries.patches(diversion) | ({} if view.sandbox.in_place else trackers.cut_off(view.sandbox))
+    )
     importlib.invalidate_caches()
-    WriteHook(sandbox, mounted).install()
-    return sandbox.home if mounted or sandbox.in_place else sandbox.root
+
+
+def _caches() -> list[str]:
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111 - never raises
+    named = [Path(value) for name in CACHE_VARIABLES.split() if (value := os.environ.get(name, "")).startswith("/")]
+    for folder in [*named, *(home / f".{name}" for name in TOOLKITS.split() if PathFinder.find_spec(name))]:
+        with contextlib.suppress(OSError):  # as the library would, which then could not
+            folder.mkdir(parents=True, exist_ok=True)
+    usual = [home / f".{name}" for name in ("cache", "nv", *TOOLKITS.split())]
+    return [str(folder.resolve()) for folder in [*named, *usual] if os.path.isdir(folder)]  # noqa: PTH112 - likewise
+
+
+def _keep_interpreter(view: View) -> None:
+    """An environment that lies in the working tree, and that git does not ignore, is in no other version's sandbox."""
+    sandbox = view.sandbox
+    for place in map(Path, [sys.base_prefix, sys.prefix, *sys.path]):
+        if place.is_relative_to(sandbox.home) and place.exists() and not view.find(str(place)).mode:
+            link = Path(view.claim(str(place), Use.ADD))
+            link.parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileExistsError):  # another rank came first
+                stand_in(link, sandbox.origin / place.relative_to(sandbox.home))
 
 
 def moved(case: Case, root: Path | None) -> Case:

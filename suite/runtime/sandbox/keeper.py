@@ -11,28 +11,28 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from suite.runtime.sandbox import copies, leftovers, mounts
+from suite.runtime.sandbox import changes, copies, leftovers, mounts
 from suite.runtime.sandbox.sandbox import Sandbox
-from suite.runtime.sandbox.spares import Spares
+from suite.runtime.sandbox.spares import Spares, Stamps, stamps
 from suite.runtime.sandbox.survey import Survey, changed, survey, with_folders
+from suite.runtime.sandbox.view import Use, View, stands_for
 from suite.schema.case import Case
 from suite.vcs import git
 
 
 @dataclass
 class Writes:
-    """What a job's launches did with the repository's files, by their paths in it."""
+    """What the candidate's verified launch did with files, by their paths in the repository or else absolute ones."""
 
     written: set[str] = field(default_factory=set)
-    """By the candidate's verified launch."""
+    """Or deleted."""
+    deleted: set[str] = field(default_factory=set)
     carried_over: set[str] = field(default_factory=set)
-    """What that launch read of an earlier run's writing."""
-    escaped: set[str] = field(default_factory=set)
-    """Written to the working tree by a launch that should have left it alone."""
-    leaked: set[str] = field(default_factory=set)
-    """Written by the candidate, and then read by another launch."""
-    unguarded: bool = False
-    """The ranks of some node could not reach their sandbox."""
+    """What it read of an earlier run's writing."""
+    withheld: set[str] = field(default_factory=set)
+    """The services that it would have written to."""
+    unshared: bool = False
+    """The ranks of some node could not reach the sandbox, and had one of their own."""
 
 
 class Sandboxes:
@@ -66,7 +66,7 @@ class Sandboxes:
             chosen = self._using(self._as_left() if mode == "resumed" else self._of(case))
         with chosen as sandbox:
             yield sandbox
-            self.writes.unguarded |= case.nodes > 1 and 0 < len(sandbox.logged("entered")) < case.world_size
+            self.writes.unshared |= case.nodes > 1 and 0 < len(sandbox.logged("entered")) < case.world_size
 
     def try_again(self, sandbox: Sandbox) -> None:
         """The launch in `sandbox` never trained, so the next takes its place."""
@@ -79,9 +79,7 @@ class Sandboxes:
             yield sandbox
         finally:
             self.last_wrote = bool(sandbox.logged("wrote"))
-            self.writes.escaped.update(sandbox.logged("wrote outside"))
             if sandbox is not self._verified:
-                self.writes.leaked.update(sandbox.logged("read outside") if not self._discard else ())
                 self._spares.give_back(sandbox)
 
     @contextlib.contextmanager
@@ -89,37 +87,34 @@ class Sandboxes:
         untracked = {name for name, entry in self._found.items() if entry.kind == "file"} - self._tracked
         sandbox = self._of(case) if self._discard else replace(self._before, in_place=True)
         sandbox = self._verified = replace(sandbox, noted=frozenset(untracked | self._leftovers))
-        before = survey(sandbox.root, self._found, follow=False) if self._discard else self._found
+        then = dict(stamps(sandbox.tree)) if self._discard else {}
         try:
             with self._using(sandbox):
                 yield sandbox
         finally:
-            self.writes.written = self._discarded(sandbox, before) if self._discard else self._real(sandbox)
-            self.writes.carried_over = set(sandbox.logged("read")) & untracked & self.writes.written
-            self.writes.carried_over |= set(sandbox.logged("read")) & self._leftovers
+            self.writes.written, self.writes.deleted = self._discarded(sandbox, then) if self._discard else self._real()
+            self.writes.withheld = set(sandbox.logged("withheld"))
+            read = {changes.shown(sandbox, path) for path in sandbox.logged("read")}
+            self.writes.carried_over = read & ((untracked & self.writes.written) | self._leftovers)
 
-    def _discarded(self, sandbox: Sandbox, before: Survey) -> set[str]:
-        through_links = survey(sandbox.upper, (), follow=False) if sandbox.upper.exists() else {}
-        found = changed(before, survey(sandbox.root, self._found, follow=False)) | changed({}, through_links)
-        return found | self._logged(sandbox, sandbox.root)
+    def _discarded(self, sandbox: Sandbox, then: Stamps) -> changes.Changes:
+        found = changes.between(self._before, sandbox, [*changes.touched(sandbox, then), *sandbox.logged("wrote")])
+        found.written.update(changed({}, survey(sandbox.upper, (), follow=False)) if sandbox.upper.exists() else ())
+        return found
 
-    def _real(self, sandbox: Sandbox) -> set[str]:
+    def _real(self) -> changes.Changes:
+        before = self._before
         unseen = {self._home / name for name, entry in self._found.items() if entry.kind == "opaque"}
         after = survey(self._home, self._tracked, self._ours | unseen) if self._home.is_dir() else {}
-        written = (changed(self._found, after) - _open_here(self._home)) | self._logged(sandbox, self._home)
-        for name in written:
-            if copies.is_ours(sandbox, sandbox.root / name) and (sandbox.root / name).parent.resolve().is_relative_to(
-                sandbox.root
-            ):
-                (sandbox.root / name).unlink()  # written past the hook: better gone than seen
+        surveyed = changed(self._found, after) - _open_here(self._home)
+        written = surveyed | (changes.between(before, None, before.logged("wrote")).written - with_folders(surveyed))
+        for name in surveyed:
+            if stands_for(path := before.root / name) and path.parent.resolve().is_relative_to(before.root):
+                path.unlink()  # written by another program: better gone than seen
         self._spares = Spares()  # one may link to a file that has just been dropped
-        made = {name for name in with_folders(written) - {"."} if not _existed(sandbox, name, self._found)}
-        leftovers.remember(self._home, self._leftovers | made)
-        return written
-
-    def _logged(self, sandbox: Sandbox, root: Path) -> set[str]:
-        """Without the temporary files that came and went."""
-        return {name for name in sandbox.logged("wrote") if (root / name).is_file()}
+        inside = with_folders([name for name in written if not name.startswith("/")]) - {"."}
+        leftovers.remember(self._home, self._leftovers | {n for n in inside if not _existed(before, n, self._found)})
+        return changes.Changes(written, {name for name in written if not os.path.lexists(self._home / name)})
 
     def _snapshot(self, sandbox: Sandbox) -> Survey:
         found = survey(self._home, self._tracked, self._ours)
@@ -134,21 +129,18 @@ class Sandboxes:
         # An untracked file that the case names by its absolute path is the same for both versions.
         paths = re.findall(rf"{re.escape(str(self._home))}/([^\s,'\"\\]+)", str([case.data, case.model.options]))
         named = frozenset(map(os.path.normpath, paths if case.tree.home else ())) - self._tracked
-        sandbox = self._spares.take((case.tree.root, named), lambda: self._make(case, named))
-        return replace(sandbox, noted=frozenset(() if self._discard else self.writes.written))
+        return self._spares.take((case.tree.root, named), lambda: self._make(case, named))
 
     def _make(self, case: Case, named: frozenset[str]) -> Sandbox:
-        sandbox, source = self._new(), self._before.root
-        if case.tree.home:
-            source = sandbox.folder.with_suffix(".checkout")  # so that links to its large files are ours too
-            source.symlink_to(case.tree.root)
-        sandbox.root.mkdir(parents=True)
+        sandbox, source = self._new(), Path(case.tree.root) if case.tree.home else self._before.root
+        copies.surround(sandbox, self._before)
+        sandbox.root.mkdir()
         for child in source.iterdir():
             copies.clone(Path(child.name), source, sandbox, self._before)
         if case.tree.home:
             for name in sorted(named):
                 if not (name.startswith("..") or os.path.lexists(sandbox.root / name)):
-                    copies.detach(sandbox, (sandbox.root / name).parent)
+                    View(sandbox).claim(str(self._home / name), Use.ADD)
                     (sandbox.root / name).parent.mkdir(parents=True, exist_ok=True)
                     copies.clone(Path(name), self._before.root, sandbox, self._before)
             for name in sorted(self._leftovers, reverse=True):  # such as features that the new code cached

@@ -1,6 +1,7 @@
 """Where the system allows a mount namespace, a sandbox is mounted in the working tree's place.
 
-Paths that name the working tree outright then lead into the sandbox, and an overlay takes writes through a link.
+Then even other programs reach the sandbox by the working tree's full path, and an overlay takes what they write
+through a stand-in.
 """
 
 from __future__ import annotations
@@ -9,15 +10,13 @@ import contextlib
 import ctypes
 import os
 import socket
-import sys
 from pathlib import Path
 
-from suite.runtime.sandbox import copies
 from suite.runtime.sandbox.sandbox import Sandbox
+from suite.runtime.sandbox.view import SUITE
 
 NEW_MOUNTS, NEW_USERS = 0x20000, 0x10000000
 BIND, RECURSIVE, PRIVATE = 0x1000, 0x4000, 0x40000
-SUITE = Path(__file__).resolve().parents[2]
 HOLDER = "holder-"
 
 
@@ -26,27 +25,16 @@ def enter(sandbox: Sandbox) -> bool:
     if sandbox.store.is_relative_to(sandbox.home):
         return False
     holder = sandbox.folder / f"{HOLDER}{socket.gethostname()}"
-    with copies.alone(sandbox):
+    with sandbox.alone():
         if holder.exists():
             return bool(pid := holder.read_text()) and _join(int(pid))
         holder.touch()
         with contextlib.suppress(OSError):
             if _possible(sandbox):
-                _keep_interpreter(sandbox)
                 _make(sandbox)
                 holder.write_text(str(os.getpid()))
                 return True
     return False
-
-
-def _keep_interpreter(sandbox: Sandbox) -> None:
-    """An environment that lies in the working tree, and that git does not ignore, is in no other version's sandbox."""
-    for place in map(Path, [sys.base_prefix, sys.prefix, *sys.path]):
-        if place.is_relative_to(sandbox.home) and place.exists():
-            name = place.relative_to(sandbox.home)
-            if not os.path.lexists(sandbox.root / name):
-                (sandbox.root / name).parent.mkdir(parents=True, exist_ok=True)
-                (sandbox.root / name).symlink_to(sandbox.origin / name)
 
 
 def _possible(sandbox: Sandbox) -> bool:

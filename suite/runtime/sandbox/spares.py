@@ -22,30 +22,30 @@ class Spares:
         if free := self._free.get(contents):
             return free.pop()
         sandbox = make()
-        self._made[sandbox.folder] = contents, dict(_stamps(sandbox.root.parent))
+        self._made[sandbox.folder] = contents, dict(stamps(sandbox.tree))
         return sandbox
 
     def give_back(self, sandbox: Sandbox) -> None:
         """One to which files were only added is restored. Any other is removed."""
         contents, then = self._made.get(sandbox.folder, (None, {}))
         with contextlib.suppress(OSError):
-            now = dict(_stamps(sandbox.root.parent))
+            now = dict(stamps(sandbox.tree))
             if then and then.items() <= now.items():
                 added = map(Path, sorted(now.keys() - then.keys(), reverse=True))
-                for path in [*added, *(each for each in sandbox.folder.iterdir() if each != sandbox.root.parent)]:
+                for path in [*added, *(each for each in sandbox.folder.iterdir() if each != sandbox.tree)]:
                     _remove(path)
                 self._free.setdefault(contents, []).append(sandbox)
                 return
         shutil.rmtree(sandbox.folder, ignore_errors=True)
 
 
-def _stamps(folder: Path | str) -> Iterator[tuple[str, tuple[int, ...]]]:
+def stamps(folder: Path | str) -> Iterator[tuple[str, tuple[int, ...]]]:
     with os.scandir(folder) as entries:
         for entry in entries:
             status = entry.stat(follow_symlinks=False)
             if entry.is_dir(follow_symlinks=False):
                 yield entry.path, (status.st_ino, status.st_mode)
-                yield from _stamps(entry.path)
+                yield from stamps(entry.path)
             else:
                 yield entry.path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 

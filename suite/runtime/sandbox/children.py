@@ -1,0 +1,100 @@
+"""Taking the processes that a worker starts into its sandbox. A fork is there already."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+from suite.patches import Function, Patches
+from suite.runtime.sandbox.calls import Diversion, PathArgument
+from suite.runtime.sandbox.sandbox import Sandbox
+from suite.runtime.sandbox.view import Use, View
+
+VARIABLE = "SUITE_SANDBOX"
+STARTUP = Path(__file__).resolve().with_name("startup")
+"""Holds the `sitecustomize` by which a new interpreter enters."""
+TOOLS = {
+    # What each does with its last path, and with the others. Scripts often call these where Python has a function.
+    "chmod": (Use.CHANGE, Use.CHANGE),
+    "cp": (Use.CHANGE, Use.READ),
+    "ln": (Use.REMOVE, None),
+    "mkdir": (Use.ADD, Use.ADD),
+    "mv": (Use.REMOVE, Use.REMOVE),
+    "rm": (Use.REMOVE, Use.REMOVE),
+    "rmdir": (Use.REMOVE, Use.REMOVE),
+    "tee": (Use.CHANGE, Use.CHANGE),
+    "touch": (Use.CHANGE, Use.CHANGE),
+}
+
+
+def inherited() -> View:
+    (store, folder, home), in_place, scratch, caches = json.loads(os.environ[VARIABLE])
+    return View(Sandbox(Path(store), Path(folder), Path(home), in_place), scratch, caches)
+
+
+def wrap_tools(view: View) -> None:
+    """Put a command before each of `TOOLS` on the PATH, which leads its arguments into the sandbox."""
+    folder = view.sandbox.aside / "bin"
+    with view.sandbox.alone(), contextlib.suppress(FileExistsError):
+        folder.mkdir()
+        for tool in filter(None, map(shutil.which, TOOLS)):
+            command = shlex.join([sys.executable, "-IS", str(STARTUP / "sitecustomize.py"), tool])
+            (wrapper := folder / Path(tool).name).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+            wrapper.chmod(0o755)
+    os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+
+
+def run_tool(tool: str, *given: str) -> NoReturn:
+    view, arguments, name = inherited(), list(given), Path(tool).name
+    paths = [number for number, argument in enumerate(arguments) if argument and not argument.startswith("-")]
+    for number in paths:
+        use, path = TOOLS[name][number != paths[-1]], os.path.join(Path.cwd(), arguments[number])  # noqa: PTH118
+        if use and ("/" in arguments[number] or os.path.lexists(path)):  # or it is new here, or no path at all
+            end = re.search(r"(/\.?)?$", path)[0]  # type: ignore[index]
+            arguments[number] = view.lead(path.removesuffix(end), use, bool(end) or use is Use.CHANGE, False) + end
+            if name == "cp" and use is Use.CHANGE and os.path.isdir(arguments[number]):  # noqa: PTH112
+                for source in paths[:-1]:
+                    view.lead(f"{path}/{Path(arguments[source]).name}", Use.CHANGE, may_last=False)
+    become([tool, *arguments])
+
+
+def become(command: list[str]) -> NoReturn:
+    for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores these, and the command would too
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        print(f"{command[0]}: {error.strerror}", file=sys.stderr)
+        sys.exit(127)
+
+
+def take_along(diversion: Diversion) -> None:
+    view, sandbox = diversion.view, diversion.view.sandbox
+    places = [str(place) for place in (sandbox.store, sandbox.folder, sandbox.home)]
+    described = json.dumps([places, sandbox.in_place, view.scratch, view.caches])
+
+    def added(environment: Mapping[Any, Any]) -> dict[str, str]:
+        entries = os.fsdecode(environment.get("PYTHONPATH", "")).split(os.pathsep)
+        return {
+            VARIABLE: described,
+            "PYTHONPATH": os.pathsep.join(dict.fromkeys(filter(None, [str(STARTUP), *entries]))),
+        }
+
+    os.environ.update(added(os.environ))
+
+    @Patches("sandbox").around(subprocess.Popen, "__init__")
+    def _(start: Function, /, *arguments: Any, **options: Any) -> None:
+        if len(arguments) <= 11:  # or `env` is among them
+            environment = os.environ if options.get("env") is None else options["env"]
+            options["env"] = {**environment, **added(environment)}
+        diversion.call(start, [PathArgument(Use.ENTER, position=10, keyword="cwd")], *arguments, **options)

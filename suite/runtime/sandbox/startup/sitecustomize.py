@@ -1,0 +1,30 @@
+"""Run by every interpreter that a sandboxed process starts, and as a program by the wrappers of `children.TOOLS`."""
+
+import importlib
+import os
+import sys
+
+
+def _start() -> None:
+    import contextlib
+    import runpy
+    from pathlib import Path
+
+    here = Path(__file__).resolve().parent
+    sys.path[:] = [entry for entry in sys.path if entry != str(here)]
+    if "SUITE_SANDBOX" in os.environ:
+        sys.dont_write_bytecode = True
+        runpy.run_path(str(here.parents[1] / "worker" / "boot.py"))["mount"]("suite", here.parents[2])
+        if __name__ == "__main__":
+            importlib.import_module("suite.runtime.sandbox.children").run_tool(*sys.argv[1:])
+        importlib.import_module("suite.runtime.sandbox.entering").follow_parent()
+    elif __name__ == "__main__":
+        os.execv(sys.argv[1], sys.argv[1:])
+    ours = sys.modules.pop(__name__)
+    with contextlib.suppress(ModuleNotFoundError):  # the one that this one hides
+        importlib.import_module(__name__)
+    sys.modules.setdefault(__name__, ours)
+
+
+if sys.version_info >= (3, 10):  # noqa: UP036
+    _start()
