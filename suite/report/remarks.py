@@ -90,7 +90,7 @@ def _written(case: CaseVerdict) -> str:
     if not case.writes_discarded:
         return " ".join(f"{verb} {some(paths)}." for verb, paths in [("Wrote", made), ("Deleted", gone)] if paths)
     parts = [f"{what} {some(paths)}" for what, paths in [("its writes to", made), ("its deletion of", gone)] if paths]
-    return f"Threw away {'; and '.join(parts)}. Your files are as they were." if parts else ""
+    return f"Threw away {'; and '.join(parts)}." if parts else ""
 
 
 def _undecided(case: CaseVerdict, finding: Finding) -> str:

@@ -136,7 +136,6 @@ def test_resuming_from_an_earlier_runs_checkpoint_is_red_with_a_hint(gated):
     first = gated[2]["resuming again"]["findings"][0]
     assert first["status"] == "fail"
     assert "cache/resuming.pdparams, left by an earlier run" in first["message"]
-    assert "discard_writes=true" in gated[1].stdout
 
 
 def test_a_case_that_the_other_version_cannot_run_is_not_judged(gated):

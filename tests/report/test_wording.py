@@ -63,10 +63,19 @@ def test_a_lost_case_stands_under_the_verdict():
 
 def test_what_a_script_wrote_is_listed():
     paths = [f"runs/{number}.pdparams" for number in range(7)]
-    assert missing(Verdict.of([case(written=paths[:1])], []), "Wrote runs/0.pdparams, in the working tree.") == []
+    assert missing(Verdict.of([case(written=paths[:1])], []), "Wrote runs/0.pdparams.") == []
     many = Verdict.of([case(written=paths, writes_discarded=True)], [])
-    assert missing(many, "runs/4.pdparams and 2 more, which the suite discarded.") == []
+    assert missing(many, "Threw away its writes to runs/0.pdparams,", "runs/4.pdparams and 2 more.") == []
     assert paths[-1] in every_report(many)["html"]
+
+
+@pytest.mark.parametrize(
+    ("discarded", "said"), [(True, "Threw away its writes to new; and its deletion of old."), (False, "Deleted old.")]
+)
+def test_a_deletion_is_not_called_a_write(discarded, said):
+    assert (
+        missing(Verdict.of([case(written=["new", "old"], deleted=["old"], writes_discarded=discarded)], []), said) == []
+    )
 
 
 def test_numbers_say_what_they_are():

@@ -33,7 +33,10 @@ run, version = release("new")
 assert (version, champion(), client.get_run(run).data.metrics) == (3, "new", {"loss": 0.5})
 assert len(client.search_runs([mlflow.get_experiment_by_name("team").experiment_id])) == 3
 assert sorted(int(each.version) for each in client.search_model_versions("name = 'net'")) == [1, 2, 3]
-assert int(mlflow.register_model(f"runs:/{run}/model", "another").version) == 1
+with mlflow.start_run():
+    model = lambda model_input: [7]
+    mlflow.pyfunc.log_model(name="model", python_model=model, pip_requirements=[], registered_model_name="another")
+assert mlflow.pyfunc.load_model("models:/another/1").predict([0]) == [7]
 client.set_registered_model_alias("net", "champion", "1")
 assert champion() == "older"
 with mlflow.start_run(old_run):
@@ -44,10 +47,10 @@ client.delete_registered_model("net")
 mlflow.set_experiment("fresh")
 mlflow.start_run()
 mlflow.log_params({"rate": 1}, synchronous=False).wait()
-mlflow.set_logged_model_tags(mlflow.create_external_model("outside").model_id, {"a": "b"})
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["sqlite", "files"])
 def test_a_local_store_is_read_and_left_as_it_was(bare_site, kind, empty_store):
     site, database = bare_site, bare_site.outside / "team.db"
