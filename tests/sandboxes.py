@@ -29,7 +29,7 @@ if not confining:
     landlock.version = lambda: 0
 exec(first)
 HOME, OUTSIDE = sandbox.home, sandbox.home.parents[1] / "outside"
-os.chdir(entering.enter(sandbox) or HOME)
+os.chdir(entering.enter(sandbox, os.environ["TMPDIR"]) or HOME)
 exec(code)
 """
 needs_landlock = pytest.mark.skipif(landlock.version() < 3, reason="this kernel lacks Landlock")

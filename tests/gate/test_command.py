@@ -59,12 +59,17 @@ def test_the_launchers_line_gives_the_ranks_and_runs_without_its_gpus(team):
     assert "It names the GPUs 0,1,2, and ran on the CPU" in (done.out / "report.md").read_text()
 
 
-def test_a_wrappers_variables_and_files_reach_the_ranks_and_nothing_else(team):
+def test_a_wrappers_variables_and_files_reach_the_ranks_and_nothing_else(team, tmp_path_factory):
+    outside = team.write(tmp_path_factory.mktemp("outside") / "old/checkpoint", "precious").parents[1]
+    team.edit("train.sh", "rm -rf stale", f"rm -r {outside}/old && mkdir {outside}/new && rm -rf stale")
+    team.edit("train.py", "rate = 0.1", f"rate = 0.1\nassert os.listdir('{outside}') == ['new']")
+    team.commit("Work outside too")
     right, wrong = team.matrix(rows("./train.sh", "sh train.sh yes"), *QUICK).values()
     assert_verified(right)
     assert finding(wrong, "gradients")["status"] == "fail", explained(wrong)
     assert team.git("status", "--porcelain") == "?? suite_conf/"
     assert not (team.path / "made").exists()
+    assert [path.name for path in outside.rglob("*")] == ["old", "checkpoint"]
     team.assert_nothing_left()
 
 

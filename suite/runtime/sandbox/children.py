@@ -65,17 +65,17 @@ def run_tool(tool: str, *given: str) -> NoReturn:
             if name == "cp" and use is Use.CHANGE and os.path.isdir(arguments[number]):  # noqa: PTH112
                 for source in paths[:-1]:
                     view.lead(f"{path}/{Path(arguments[source]).name}", Use.CHANGE, may_last=False)
-    become([tool, *arguments])
-
-
-def become(command: list[str]) -> NoReturn:
-    for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores these, and the command would too
+    for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores these, and the tool would too
         signal.signal(number, signal.SIG_DFL)
-    try:
-        os.execvp(command[0], command)
-    except OSError as error:
-        print(f"{command[0]}: {error.strerror}", file=sys.stderr)
-        sys.exit(127)
+    os.execv(tool, [name, *arguments])
+
+
+def without_ours(environment: Mapping[str, str]) -> dict[str, str]:
+    """A process's variables, as they would be outside its sandbox."""
+    found, ours = dict(environment), (str(STARTUP), str(inherited().sandbox.aside / "bin"))
+    for name in found.keys() & {"PATH", "PYTHONPATH"}:
+        found[name] = os.pathsep.join(entry for entry in found[name].split(os.pathsep) if entry not in ours)
+    return found
 
 
 def take_along(diversion: Diversion) -> None:

@@ -8,7 +8,6 @@ import os
 import re
 import shlex
 import sys
-import tempfile
 from dataclasses import replace
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -30,11 +29,14 @@ TOOLKITS = "paddleclas paddleformers paddlehub paddlemix paddlenlp paddleocr pad
 """Each downloads to a hidden folder of its name in the user's home."""
 
 
-def enter(sandbox: Sandbox | None) -> Path | None:
-    """Return where the top of the repository now is, or None if the worker stays where it would have been."""
+def enter(sandbox: Sandbox | None, scratch: str) -> Path | None:
+    """Return where the top of the repository now is, or None if the worker stays where it would have been.
+
+    `scratch` is a folder of the suite's own, in which writes are real.
+    """
     if sandbox is None:
         return None
-    scratch, shared = os.path.realpath(tempfile.gettempdir()), sandbox.tree.is_dir()
+    scratch, shared = os.path.realpath(scratch), sandbox.tree.is_dir()
     if shared:
         sandbox.log("entered")
     elif sandbox.in_place:

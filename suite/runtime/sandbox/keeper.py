@@ -51,9 +51,6 @@ class Sandboxes:
         self._before.origin.symlink_to(self._home)
         self._found = self._snapshot(self._before)
 
-    def for_command(self) -> Sandbox:
-        return copies.with_neighbours(self._before)
-
     def for_helper(self, case: Case) -> contextlib.AbstractContextManager[Sandbox]:
         return self._using(self._of(case))
 

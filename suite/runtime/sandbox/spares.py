@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 
-from suite.runtime.sandbox.sandbox import Sandbox
+from suite.runtime.sandbox.sandbox import Sandbox, raw
 
 Stamps = dict[str, tuple[int, ...]]
 
@@ -40,7 +39,7 @@ class Spares:
 
 
 def stamps(folder: Path | str) -> Iterator[tuple[str, tuple[int, ...]]]:
-    with os.scandir(folder) as entries:
+    with raw.scandir(folder) as entries:
         for entry in entries:
             status = entry.stat(follow_symlinks=False)
             if entry.is_dir(follow_symlinks=False):

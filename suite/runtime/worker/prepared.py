@@ -2,59 +2,46 @@
 
 from __future__ import annotations
 
-import contextlib
 import fcntl
 import os
 import shutil
-import stat
-from collections.abc import Iterator
 from pathlib import Path
 
-from suite.runtime.sandbox.copies import LARGEST_COPY, is_ours
+from suite.runtime.sandbox import changes
+from suite.runtime.sandbox.copies import LARGEST_COPY
 from suite.runtime.sandbox.sandbox import Sandbox
+from suite.runtime.sandbox.spares import stamps
 from suite.schema.case import Case
 
 Changed = dict[Path, bool]
-"""By each path as the command sees it, whether it still exists."""
+"""By each absolute path, whether it still exists."""
 
 
 class Changes:
-    def __init__(self, sandbox: Sandbox, root: Path) -> None:
-        """`root` is where this process sees the repository."""
-        self._sandbox, self._root = sandbox, root
-        self._before = dict(self._stamps())
-
-    def _stamps(self) -> Iterator[tuple[Path, object]]:
-        for layer, place in (self._sandbox.root, self._root), (self._sandbox.upper, self._root):
-            for folder, folders, files in os.walk(layer):
-                folders[:] = [name for name in folders if name not in ("__pycache__", ".git")]
-                for path in (Path(folder, name) for name in [*folders, *files]):
-                    with contextlib.suppress(OSError):
-                        status = path.lstat()
-                        stamp = None if stat.S_ISDIR(status.st_mode) else (status.st_ino, status.st_ctime_ns)
-                        yield place / path.relative_to(layer), stamp
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox, self._before = sandbox, dict(stamps(sandbox.tree))
 
     def so_far(self) -> Changed:
-        now = dict(self._stamps())
-        touched = [path for path in self._before | now if self._before.get(path, False) != now.get(path, False)]
-        return {path: os.path.lexists(path) for path in touched if not is_ours(self._sandbox, path)}
+        sandbox = self._sandbox
+        touched = [*map(Path, changes.touched(sandbox, self._before)), *map(Path, sandbox.logged("wrote"))]
+        touched += [sandbox.home / path.relative_to(sandbox.upper) for path in sandbox.upper.rglob("*")]
+        return {path: os.path.lexists(path) for path in touched if {"__pycache__", ".git"}.isdisjoint(path.parts)}
 
     def keep(self, changed: Changed, folder: Path) -> tuple[str, tuple[str, ...]]:
-        """Return the folder, which mirrors the working tree's paths from /, and the paths that were removed."""
-        seen, real = bytes(self._root), bytes(self._sandbox.home)
-        names = {path: Path(os.fsdecode(bytes(path).replace(seen, real, 1))) for path in sorted(changed)}
-        for path in (path for path in names if changed[path]):
-            kept = folder / names[path].relative_to("/")
+        """Return the folder, which mirrors paths from /, and the paths that were removed."""
+        tree = bytes(self._sandbox.tree)
+        for path in sorted(path for path in changed if changed[path]):
+            kept = folder / path.relative_to("/")
             kept.parent.mkdir(parents=True, exist_ok=True)
             if path.is_symlink():
-                kept.symlink_to(os.fsdecode(bytes(path.readlink()).replace(seen, real)))
+                kept.symlink_to(os.fsdecode(bytes(path.readlink()).replace(tree, b"")))
             elif path.is_dir():
                 kept.mkdir(exist_ok=True)
             elif path.is_file():
                 shutil.copy2(path, kept)
-                if seen != real and kept.stat().st_size <= LARGEST_COPY and b"\0" not in (text := kept.read_bytes()):
-                    kept.write_bytes(text.replace(seen, real))
-        return str(folder), tuple(str(name) for path, name in names.items() if not changed[path])
+                if kept.stat().st_size <= LARGEST_COPY and tree in (text := kept.read_bytes()) and b"\0" not in text:
+                    kept.write_bytes(text.replace(tree, b""))
+        return str(folder), tuple(str(path) for path in sorted(changed) if not changed[path])
 
 
 def lay_out(case: Case, mark: Path) -> None:

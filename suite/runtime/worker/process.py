@@ -50,7 +50,7 @@ def main() -> NoReturn:
         os._exit(0)
 
     try:
-        root = entering.enter(control.receive())  # before Paddle's import starts any thread
+        root = entering.enter(control.receive(), scratch)  # before Paddle's import starts any thread
         from suite.runtime.worker import rehearsal, roles
 
         listening.confine(*given["network"])

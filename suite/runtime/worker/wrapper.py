@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from suite.config.command_line import Invocation
-from suite.runtime.sandbox import entering
+from suite.runtime.sandbox import children, entering
 from suite.runtime.worker import prepared, reaping
 from suite.schema.messages import Process, Search, Sighting
 
@@ -32,20 +32,20 @@ def main() -> None:
     search: Search = pickle.load(sys.stdin.buffer)
     reaping.die_with_parent(signal.SIGTERM)
     reaping.fork_under_keeper()
-    tree = entering.moved(search.case, entering.enter(search.sandbox)).tree
-    found = Watcher(search, Path(tree.root)).follow(tree.workdir)
+    tree = entering.moved(search.case, entering.enter(search.sandbox, str(search.folder))).tree
+    found = Watcher(search).follow(tree.workdir)
     (search.folder / "answer").write_bytes(pickle.dumps(found))
 
 
 class Watcher:
-    def __init__(self, search: Search, root: Path) -> None:
-        self._search, self._root = search, root
+    def __init__(self, search: Search) -> None:
+        self._search = search
         self._site = search.folder / "site"
         self._site.mkdir()
         (self._site / "sitecustomize.py").symlink_to(Path(__file__).with_name("announcing.py"))
         self._environment = os.environ | {"TMPDIR": str(search.folder / "tmp")}
         (search.folder / "tmp").mkdir()
-        self._files = prepared.Changes(search.sandbox, root)
+        self._files = prepared.Changes(search.sandbox)
         self._seen: dict[tuple[str, ...], tuple[Process, prepared.Changed]] = {}
         """Each with what had been written when it started."""
         self._ours = {os.getpid(): True}
@@ -89,12 +89,12 @@ class Watcher:
         def words(name: str) -> list[str]:
             return os.fsdecode((folder / name).read_bytes()).split("\0")[:-1]
 
-        folder = Path(f"/proc/{pid}")
+        folder, ours = Path(f"/proc/{pid}"), map(str, (self._site, self._search.sandbox.aside, children.STARTUP))
         with contextlib.suppress(OSError):  # it has ended
             argv = tuple(words("cmdline"))
             environment = dict(each.partition("=")[::2] for each in words("environ"))
             directory, is_python = (folder / "cwd").readlink(), (folder / "exe").readlink().name.startswith("python")
-            if not argv or argv != tuple(words("cmdline")) or str(self._site) in " ".join(argv):
+            if not argv or argv != tuple(words("cmdline")) or any(each in " ".join(argv) for each in ours):
                 return None
             if not is_python:
                 self._seen.setdefault(argv, (Process(self._real(argv)), {}))
@@ -107,17 +107,18 @@ class Watcher:
         return None
 
     def _note(self, argv: tuple[str, ...], python: str, directory: str, environment: dict[str, str]) -> None:
-        entries = environment.pop("PYTHONPATH", str(self._site)).split(":")
+        environment, given = children.without_ours(environment), children.without_ours(self._environment)
+        entries = (environment.pop("PYTHONPATH", "") or str(self._site)).split(":")
         if entries := [os.path.normpath(Path(directory, entry)) for entry in entries if entry != str(self._site)]:
             environment["PYTHONPATH"] = ":".join(entries)
-        own = {name: value for name, value in environment.items() if value != self._environment.get(name)}
+        own = {name: value for name, value in environment.items() if value != given.get(name)}
         variables = {name: self._real((value,))[0] for name, value in own.items() if name not in SHELLS_OWN}
         python, directory = self._real((python, directory))
         self._seen[argv] = Process(self._real(argv), python, directory, variables), self._files.so_far()
 
     def _real(self, texts: tuple[str, ...]) -> tuple[str, ...]:
-        """Without a mount namespace, the command sees the repository in another place."""
-        return tuple(text.replace(str(self._root), str(self._search.sandbox.home)) for text in texts)
+        """Without a mount namespace, the command works in the sandbox's tree."""
+        return tuple(text.replace(str(self._search.sandbox.tree), "") for text in texts)
 
     def _descendants(self) -> Iterator[int]:
         """Orphans too, since this process adopts them."""
