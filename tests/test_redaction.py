@@ -3,7 +3,9 @@
 import json
 import os
 import shlex
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -196,3 +198,17 @@ def test_every_launch_is_given_the_real_value(project, more):
     done = run_with_secrets(project, *more)
     assert done.status == 0, done
     assert_no_secret_is_left(project, done)
+
+
+@pytest.mark.slow
+def test_a_commands_secrets_are_masked_and_so_are_those_that_its_wrapper_adds(project):
+    project.write("train.py", TALKATIVE)
+    wrapper = 'set -x; R=real; DB_PASSWORD=$R-password python train.py "$@" -o Global.api_key=$R-key'
+    project.write("train.sh", wrapper)
+    project.commit("first")
+    line = "model.command=HF_TOKEN=real-inline bash train.sh --token 'real-typed too'"
+    typed = "run", "model=script", line, "steps=2", "device=cpu", "timing.enabled=false", "baseline.missing=record"
+    done = project.suite(*typed, MODE="trains", PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    assert done.status == 0, done
+    assert "HF_TOKEN=*** bash train.sh --token ***" in done.case["command"]
+    assert_no_secret_is_left(project, done, in_process(project, "baseline", "export", "baselines"))
