@@ -38,6 +38,7 @@ VARYING = "model", "strategy", "optimizer", "fault", "hydra/launcher"
 """The groups whose options differ in their keys."""
 KIND = "name", "_target_"
 """The keys that say which of its group an option is. `optimizer=sgd` outranks the project's `optimizer.name`."""
+IN_PLACE_OF = {"model.command": ("model.file", "model.args"), "model.file": ("model.command",)}
 CONFIG_ERRORS = HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, TypeError, OSError
 
 
@@ -88,6 +89,7 @@ class Composer:
         choices = self._choices(typed)
         settled = [overrides.key_of(each) for each in typed if each.startswith("+")]  # Hydra adds only what is new
         settled += [f"{overrides.key_of(each)}.{kind}" for each in filter(self._chooses, typed) for kind in KIND]
+        settled += [key for each in typed for key in IN_PLACE_OF.get(overrides.key_of(each), ())]
         keys = {key: each for key, each in self._project.items() if key not in (*self._groups, *settled)}
         shared = project.overrides(keys, self._config_of(choices), self._keys_of_options) if keys else []
         return [*choices, *shared, *(overrides.for_hydra(each) for each in typed if not self._chooses(each))]

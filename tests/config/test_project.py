@@ -51,6 +51,13 @@ def test_rows_and_typed_overrides_outrank_it(compose):
     assert (case.steps, case.optimizer.lr, case.data.name, case.launcher.name) == (5, 0.2, "mnist", "auto")
 
 
+def test_a_typed_command_or_script_takes_the_place_of_its_own(compose):
+    (case,) = compose({"project.yaml": "model: {file: a.py, args: -x}"}, "model=script", "model.command=sh b.sh")
+    assert [case.model.options[key] for key in ("command", "file", "args")] == ["sh b.sh", None, None]
+    (case,) = compose({"project.yaml": "model.command: sh b.sh"}, *SCRIPT)
+    assert [case.model.options[key] for key in ("command", "file")] == [None, "train.py"]
+
+
 def test_a_case_goes_without_the_keys_that_only_other_options_have(compose):
     (case,) = compose({"project.yaml": NESTED}, "optimizer=sgd")
     assert (case.optimizer.lr, case.optimizer.options) == (0.05, {})
