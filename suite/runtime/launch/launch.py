@@ -59,7 +59,7 @@ class Launch:
         self._inbox: queue.Queue[tuple[Worker, Any]] = queue.Queue()
         self._waiting: list[Worker] = []
         self._sandboxes, self._held = sandboxes, contextlib.ExitStack()
-        self._view_of: dict[str, Sandbox] = {}
+        self._sandbox_of: dict[str, Sandbox] = {}
         self._listener = Listener(task.case.launcher.host, self._serve)
         self._spawner = Spawner(task.case, nodes, self._listener.address, list(devices))
 
@@ -67,7 +67,7 @@ class Launch:
         with contextlib.ExitStack() as on_error:
             on_error.push(self)
             if self._sandboxes:
-                self._make_views(self._sandboxes)
+                self._make_sandboxes(self._sandboxes)
             if self.ranks:
                 self._spawner.ranks()
             for worker in self.workers.values():
@@ -85,7 +85,7 @@ class Launch:
                 worker.channel.close()
         self._held.close()
         if self._sandboxes and self.port_was_taken:
-            self._sandboxes.try_again(self._view_of[self.ranks[0].name])
+            self._sandboxes.try_again(self._sandbox_of[self.ranks[0].name])
 
     @property
     def everyone(self) -> dict[str, Worker]:
@@ -97,7 +97,7 @@ class Launch:
             self.copies[worker.name], self._callers[worker.name] = worker, wanted.address
             try:
                 if self._sandboxes:
-                    self._view_of[worker.name] = self._held.enter_context(self._sandboxes.for_helper(self.task.case))
+                    self._sandbox_of[worker.name] = self._held.enter_context(self._sandboxes.for_helper(self.task.case))
             except OSError as error:  # the steps so far can still be judged
                 worker.end(Ended(f"could not be given its files: {error}", wanting="disk"))
             else:
@@ -109,14 +109,14 @@ class Launch:
             return self._crash(broken[0])
         return self._hang("stopped making progress", team) if asked.overdue else None
 
-    def _make_views(self, sandboxes: Sandboxes) -> None:
+    def _make_sandboxes(self, sandboxes: Sandboxes) -> None:
         """The ranks share one, and every other worker has its own."""
         for name, worker in self.workers.items():
             if worker.role != "rank":
-                self._view_of[name] = self._held.enter_context(sandboxes.for_helper(self.task.case))
+                self._sandbox_of[name] = self._held.enter_context(sandboxes.for_helper(self.task.case))
         if self.ranks:
             shared = self._held.enter_context(sandboxes.for_ranks(self.task.case, self.task.mode))
-            self._view_of |= {rank.name: shared for rank in self.ranks}
+            self._sandbox_of |= {rank.name: shared for rank in self.ranks}
 
     def _serve(self, channel: Channel) -> None:
         hello: Hello = channel.receive()
@@ -196,7 +196,7 @@ class Launch:
     def _handle(self, worker: Worker, message: Any) -> None:
         if isinstance(message, Hello):
             worker.hello = message
-            self.send(worker, self._view_of.get(worker.name))
+            self.send(worker, self._sandbox_of.get(worker.name))
             self._waiting.append(worker)
         elif isinstance(message, Address):
             self.task = replace(self.task, reference=message)

@@ -168,12 +168,12 @@ class _Listing:
         self._entries = diversion.call(raw.scandir, [PathArgument(Use.READ)], _named(diversion, path))
         self._folder, self._shown = diversion.absolute(path), "" if isinstance(path, int) else os.fspath(path)
 
-    def __iter__(self) -> Iterator[_Entry]:
+    def __iter__(self) -> Iterator[_DirEntry]:
         return self
 
-    def __next__(self) -> _Entry:
+    def __next__(self) -> _DirEntry:
         entry = next(self._entries)
-        return _Entry(entry, os.path.join(self._shown, entry.name), f"{self._folder}/{os.fsdecode(entry.name)}")  # noqa: PTH118
+        return _DirEntry(entry, os.path.join(self._shown, entry.name), f"{self._folder}/{os.fsdecode(entry.name)}")  # noqa: PTH118
 
     def __enter__(self) -> _Listing:
         return self
@@ -188,7 +188,7 @@ def _named(diversion: Diversion, path: Any) -> Any:
     return (diversion.absolute(path) or path) if isinstance(path, int) else path
 
 
-class _Entry:
+class _DirEntry:
     def __init__(self, entry: os.DirEntry[Any], path: Any, absolute: str) -> None:
         self.name, self.path, self._entry, self._absolute = entry.name, path, entry, absolute
 

@@ -55,22 +55,22 @@ def _force(name: str, forced: dict[str, Any], module: ModuleType) -> None:
     around(module, name, call)
 
 
-class _Receipt(str):
+class _NotUploaded(str):
     """Of an upload that never happened. Scripts print it, or read its fields."""
 
-    def __getattr__(self, name: str) -> _Receipt:
+    def __getattr__(self, name: str) -> _NotUploaded:
         if name.startswith("_"):
             raise AttributeError(name)
         return self
 
-    def __call__(self) -> _Receipt:
+    def __call__(self) -> _NotUploaded:
         return self
 
 
 def _drop_uploads(sandbox: Sandbox, module: ModuleType) -> None:
-    def drop(original: Function, /, *arguments: Any, **options: Any) -> _Receipt:
+    def drop(original: Function, /, *arguments: Any, **options: Any) -> _NotUploaded:
         sandbox.log("withheld", module.__name__.partition(".")[0])
-        return _Receipt(options.get("repo_id") or next((each for each in arguments if isinstance(each, str)), ""))
+        return _NotUploaded(options.get("repo_id") or next((each for each in arguments if isinstance(each, str)), ""))
 
     kind, names = UPLOADS[module.__name__]
     around(module, " ".join(f"{name} {kind}.{name}" for name in names.split()), drop)

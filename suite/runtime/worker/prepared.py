@@ -17,7 +17,7 @@ Changed = dict[Path, bool]
 """By each absolute path, whether it still exists."""
 
 
-class Changes:
+class Preparation:
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox, self._before = sandbox, dict(stamps(sandbox.tree))
 

@@ -74,11 +74,11 @@ def main() -> NoReturn:
         ended = Ended(f"left early with status {leaving.code or 0}")
     except BaseException as error:
         print(_traceback(error), file=sys.stderr)
-        ended = replace(_account(error), wanting=shortage.behind(error, role, scratch))
+        ended = replace(_ending(error), wanting=shortage.behind(error, role, scratch))
     leave(ended)
 
 
-def _account(error: BaseException) -> Ended:
+def _ending(error: BaseException) -> Ended:
     whole = "".join(traceback.format_exception(error))  # a toolkit may have wrapped it in an error of its own
     if calls := errors.disagreement(whole):
         return Ended(f"found that ranks disagree on a collective: {calls}")

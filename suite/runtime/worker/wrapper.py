@@ -45,7 +45,7 @@ class Watcher:
         (self._site / "sitecustomize.py").symlink_to(Path(__file__).with_name("announcing.py"))
         self._environment = os.environ | {"TMPDIR": str(search.folder / "tmp")}
         (search.folder / "tmp").mkdir()
-        self._files = prepared.Changes(search.sandbox)
+        self._files = prepared.Preparation(search.sandbox)
         self._seen: dict[tuple[str, ...], tuple[Process, prepared.Changed]] = {}
         """Each with what had been written when it started."""
         self._ours = {os.getpid(): True}

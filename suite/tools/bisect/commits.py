@@ -12,7 +12,7 @@ from pathlib import Path
 
 from suite.errors import CannotJudgeError, UsageError
 from suite.runtime.launch import interrupt, scratch
-from suite.tools.bisect.probe import Invocation, Mark
+from suite.tools.bisect.probe import Mark, Probe
 from suite.vcs import checkout, git
 
 NO_HOOKS = "-c", f"core.hooksPath={os.devnull}"
@@ -79,7 +79,7 @@ class Commits:
     def label(self, candidate: str) -> str:
         return self.tree.git("log", "--max-count=1", "--no-show-signature", "--format=%h %s", candidate, "--")
 
-    def prepare(self, candidate: str) -> Invocation:
+    def prepare(self, candidate: str) -> Probe:
         self.tree.check_out(candidate)
         workdir = self.tree.path / self.inside
         workdir.mkdir(parents=True, exist_ok=True)
@@ -88,7 +88,7 @@ class Commits:
             relocated = git.relocated(entries.split(os.pathsep), self.tree.home, self.tree.path)
             environment["PYTHONPATH"] = os.pathsep.join(relocated)
         arguments = [into_worktree(each, self.tree) for each in self.arguments]
-        return Invocation(workdir, [*arguments, f"against={self.good}"], environment)
+        return Probe(workdir, [*arguments, f"against={self.good}"], environment)
 
     def search(self, mark: Callable[[str], Mark]) -> list[str]:
         self.tree.git("bisect", "start", "--no-checkout", self.bad, self.good, "--")

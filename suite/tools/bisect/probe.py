@@ -22,7 +22,7 @@ MAIN = "import sys; sys.path[:] = filter(None, sys.path); from suite.cli.main im
 
 
 @dataclass(frozen=True)
-class Invocation:
+class Probe:
     """Where and how one candidate is run against the good one."""
 
     workdir: Path
@@ -36,12 +36,12 @@ class Unjudged:
     why: str
 
 
-def run(invocation: Invocation, overrides: list[str], store: str, out: Path) -> CaseVerdict | Unjudged:
+def run(probe: Probe, overrides: list[str], store: str, out: Path) -> CaseVerdict | Unjudged:
     # A baseline file would take the good version's place, and one probe's checkpoint would reach the next.
     fixed = ["baseline.dir=null", "baseline.missing=ignore", "discard_writes=true", f"out={out}"]
-    command = [sys.executable, "-c", MAIN, "run", *invocation.arguments, *overrides, *fixed]
-    environment = os.environ | invocation.environment | {"MLFLOW_TRACKING_URI": store}
-    status, errors = _wait(command, invocation.workdir, environment)
+    command = [sys.executable, "-c", MAIN, "run", *probe.arguments, *overrides, *fixed]
+    environment = os.environ | probe.environment | {"MLFLOW_TRACKING_URI": store}
+    status, errors = _wait(command, probe.workdir, environment)
     if status == 2 or not (out / "verdict.json").exists():
         complaint = errors.rpartition("suite: ")[2].strip()
         return Unjudged(status, complaint or f"`suite run` ended with status {status}")

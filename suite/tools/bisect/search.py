@@ -12,7 +12,7 @@ from typing import Protocol
 from suite.errors import CannotJudgeError, UsageError
 from suite.schema.verdict import CaseVerdict
 from suite.tools.bisect import probe
-from suite.tools.bisect.probe import TIMED, Answer, Invocation, Mark, Symptom, Unjudged, symptoms, uncompared
+from suite.tools.bisect.probe import TIMED, Answer, Mark, Probe, Symptom, Unjudged, symptoms, uncompared
 
 UNTIMED = ["timing.enabled=false"]
 
@@ -26,7 +26,7 @@ class Candidates(Protocol):
 
     def label(self, candidate: str) -> str: ...
 
-    def prepare(self, candidate: str) -> Invocation:
+    def prepare(self, candidate: str) -> Probe:
         """Make a candidate ready to run."""
 
     def search(self, mark: Callable[[str], Mark]) -> list[str]:
@@ -131,8 +131,8 @@ class Interpreters:
     def label(self, candidate: str) -> str:
         return candidate
 
-    def prepare(self, candidate: str) -> Invocation:
-        return Invocation(self._workdir, [*self._arguments, f"python={candidate}", f"against_python={self.good}"])
+    def prepare(self, candidate: str) -> Probe:
+        return Probe(self._workdir, [*self._arguments, f"python={candidate}", f"against_python={self.good}"])
 
     def search(self, mark: Callable[[str], Mark]) -> list[str]:
         suspects, skipped = self._pythons[1:], set()
