@@ -4,12 +4,14 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
+from suite.runtime.sandbox import landlock
 from tests.support import explained, finding
 
 QUICK = "steps=2", "device=cpu", "timing.enabled=false"
@@ -71,6 +73,19 @@ def test_a_wrappers_variables_and_files_reach_the_ranks_and_nothing_else(team, t
     assert not (team.path / "made").exists()
     assert [path.name for path in outside.rglob("*")] == ["old", "checkpoint"]
     team.assert_nothing_left()
+
+
+@pytest.mark.skipif(landlock.version() < 6, reason="needs Linux 6.12")
+@pytest.mark.slow
+def test_a_wrappers_redirections_reach_the_ranks_and_its_signals_reach_nobody(team, tmp_path):
+    (tmp_path / "rate").write_text("precious")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
+        prepare = f"kill {bystander.pid}; rm -r stale; echo 2 > {tmp_path}/rate && cat {tmp_path}/rate > copied"
+        line = f"{prepare} && {LAUNCH} train.py --rates {tmp_path}/rate copied > {tmp_path}/log 2>&1"
+        done = team.suite("run", *QUICK, "--", line)
+        assert bystander.poll() is None
+    assert done.status == 0, done
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"rate": "precious"}
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ CREATE_RULESET, ADD_RULE, RESTRICT_SELF = 444, 445, 446
 ASK_VERSION, PATH_BENEATH, PR_SET_NO_NEW_PRIVS = 1, 1, 38
 WRITING = 0b11_1101_1111_0010
 """Writing to a file, removing or moving anything, and making anything but a socket."""
-TRUNCATING = 1 << 14
+MOVING, TRUNCATING, SIGNALS = 1 << 13, 1 << 14, 2
 
 
 def version() -> int:
@@ -24,10 +24,19 @@ def version() -> int:
 
 def confine(writable: Iterable[Path | str]) -> None:
     """For good, and for every process that this one starts. It must have only one thread."""
-    if not version():
-        return
-    libc, rights = ctypes.CDLL(None), WRITING | (TRUNCATING if version() >= 3 else 0)
-    ruleset = libc.syscall(CREATE_RULESET, struct.pack("Q", rights), ctypes.c_size_t(8), 0)
+    if version():
+        _restrict(WRITING | (TRUNCATING if version() >= 3 else 0), writable)
+
+
+def confine_signals() -> None:
+    """To this process and those that it starts. It needs Linux 6.12."""
+    if version() >= 6:
+        _restrict(MOVING, ["/"], SIGNALS)  # every layer forbids moving a file, unless it says otherwise
+
+
+def _restrict(rights: int, writable: Iterable[Path | str], scopes: int = 0) -> None:
+    libc = ctypes.CDLL(None)
+    ruleset = libc.syscall(CREATE_RULESET, struct.pack("QQQ", rights, 0, scopes), ctypes.c_size_t(24), 0)
     for folder in writable:
         with contextlib.suppress(OSError):
             descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from suite.config.command_line import Invocation
-from suite.runtime.sandbox import children, entering
+from suite.runtime.sandbox import children, entering, redirects
 from suite.runtime.worker import prepared, reaping
 from suite.schema.messages import Process, Search, Sighting
 
@@ -57,13 +57,13 @@ class Watcher:
         entries = filter(None, [str(self._site), os.environ.get("PYTHONPATH")])
         variables = self._environment | {"PYTHONPATH": ":".join(entries), "PWD": workdir}
         shell = [shutil.which("bash") or "sh", "-c", line]
-        command = subprocess.Popen(shell, cwd=workdir, env=variables, stdin=subprocess.DEVNULL)
+        command = redirects.start(shell, children.inherited(), cwd=workdir, env=variables, stdin=subprocess.DEVNULL)
         chosen, since = None, time.monotonic()
         while not chosen and time.monotonic() - since < self._search.patience:
-            running, known = list(self._descendants()), len(self._seen)
-            chosen = self._listen() or next(filter(None, map(self._look_at, running)), None)
+            known = len(self._seen)
+            chosen = self._listen() or next(filter(None, map(self._look_at, self._descendants())), None)
             since = time.monotonic() if len(self._seen) > known else since
-            if not running and command.poll() is not None:
+            if command.poll() is not None and _childless():
                 break
             time.sleep(POLL)
         status = command.poll()
@@ -128,6 +128,16 @@ class Watcher:
                     state, parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[:2]
                     if self._ours.setdefault(pid, self._ours.get(int(parent), False)) and state != b"Z":
                         yield pid
+
+
+def _childless() -> bool:
+    """A command may leave its training to a process in the background."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return True
+    return False
 
 
 def _isolated(argv: tuple[str, ...]) -> bool:
