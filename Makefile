@@ -24,13 +24,14 @@ test test-slow test-long: export PATH := $(PATH):$(CURDIR)/.venv-tools/bin
 test-slow test-long: export SUITE_TEST_OLD_PYTHON := $(CURDIR)/.venv-2.6/bin/python
 test-long: export SUITE_TEST_PADDLENLP_PYTHON := $(CURDIR)/.venv-paddlenlp/bin/python
 test-long: export SUITE_TEST_PADDLESEG_PYTHON := $(CURDIR)/.venv-paddleseg/bin/python
+test-long: export SUITE_TEST_PADDLEFORMERS_PYTHON := $(CURDIR)/.venv-paddleformers/bin/python
 
 test: .venv/dev
 	$(PYTEST) $(ON_BOTH_CORES) -m "not slow and not long"
 
 test-slow: MARKED := slow and not long
 test-long: MARKED := long
-test-long: .venv-paddlenlp/ready .venv-paddleseg/ready
+test-long: .venv-paddlenlp/ready .venv-paddleseg/ready .venv-paddleformers/ready
 test-slow test-long: .venv/dev .venv-2.6/ready
 	$(PYTEST) $(ON_BOTH_CORES) -m "$(MARKED) and not timed"; status=$$?; \
 		$(PYTEST) -m "$(MARKED) and timed" && exit $$status
@@ -76,4 +77,9 @@ setup: .venv/ready
 	$(PYTHON) -m venv .venv-paddleseg
 	.venv-paddleseg/bin/pip install --quiet --requirement $<
 	.venv-paddleseg/bin/pip install --quiet --no-deps paddleseg==2.8.0
+	@touch $@
+
+.venv-paddleformers/ready: tests/toolkits/paddleformers.txt
+	$(PYTHON) -m venv .venv-paddleformers
+	.venv-paddleformers/bin/pip install --quiet --requirement $<
 	@touch $@

@@ -72,6 +72,7 @@ compat:
   tensor_parallel: true
   embedding_fp64: true
   gpu_names: true
+  fused_buffers: true
   fused_rms_norm: true
   mark_tied: true
   scaler_overflow: true

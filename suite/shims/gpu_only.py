@@ -8,6 +8,7 @@ import re
 from typing import Any
 
 import paddle
+from paddle.distributed.fleet.utils import tensor_fusion_helper
 
 from suite.patches import Function, Patches
 
@@ -32,7 +33,8 @@ def gpu_names(patches: Patches) -> None:
     for owner in paddle, paddle.device:
         patches.around(owner, "set_device")(set_device)
         patches.around(owner, "is_compiled_with_cuda")(has_cuda)
-    if device == "cpu":  # `ParallelEnv().device_id` raises there
+    if device == "cpu":  # these raise there
+        patches.set(paddle.device, "synchronize", lambda device=None: None)
         for name in "device_id", "dev_id":
             patches.set(paddle.distributed.ParallelEnv, name, property(lambda _: int(os.environ["PADDLE_LOCAL_RANK"])))
 
@@ -47,3 +49,19 @@ def fused_rms_norm(patches: Patches) -> None:
             return (wide * inverse * scale.astype(wide.dtype)).astype(scale.dtype), inverse.squeeze(-1)
 
     patches.set(paddle._C_ops, "fused_rms_norm_ext", kernel)
+
+
+def fused_buffers(patches: Patches) -> None:
+    """Sharding with `split_param` keeps its tensors in aligned buffers, and sums each rank's stretch of them."""
+
+    def reduce_scatter(group: Any, share: paddle.Tensor, whole: paddle.Tensor, operation: Any, *_: Any) -> Any:
+        total, size = whole.detach().clone().reshape([-1]), int(share.size)
+        task = group.all_reduce(total, operation, True)
+        task.wait()
+        share.copy_(total[group.rank() * size : (group.rank() + 1) * size].reshape(share.shape), True)
+        return task
+
+    patches.set(tensor_fusion_helper, "get_current_device_type", lambda: "cpu")
+    patches.set(tensor_fusion_helper, "alignment", tensor_fusion_helper.alignment | {"cpu": 256})
+    for name in "reduce_scatter_tensor", "reduce_scatter_tensor_on_calc_stream":
+        patches.set(paddle.base.core.ProcessGroupGloo, name, reduce_scatter)

@@ -45,6 +45,7 @@ NEEDED_BY = {
 """By shim: a case, the check that fails without the shim, and its words. With no check, the case is unsupported."""
 RETIRED_OTHERWISE = {
     "gloo_groups": "test_gloo_groups_still_share_a_key",
+    "fused_buffers": "tests/toolkits/test_paddleformers.py",
     **dict.fromkeys(["gpu_names", "fused_rms_norm"], "tests/shims/test_gpu_only.py"),
     "embedding_fp64": "tests/programs/strategies/test_known_faults.py",
     **dict.fromkeys(

@@ -28,7 +28,7 @@ from suite.trace.channel import Channel
 STRATEGIES = "data_parallel", "sync_batch_norm", "single"
 SHIMS = (
     *("gloo_groups", "gloo_p2p", "gloo_all_to_all", "sync_batch_norm", "tensor_parallel", "scaler_overflow"),
-    *("moe_routing", "reshard_partial", "checkpoint_place", "gpu_names", "fused_rms_norm"),
+    *("moe_routing", "reshard_partial", "checkpoint_place", "gpu_names", "fused_rms_norm", "fused_buffers"),
 )
 """Those that only supply what is missing. One that steers round a fault would hide it: a script really meets it."""
 ALONE = {
