@@ -68,8 +68,9 @@ PRIVATE = {
 NOT_PADDLES = {
     *("_asdict", "_bootstrap", "_current_frames", "_exit", "_getframe", "_handle", "_make", "_replace", "_target"),
     *("_urandom", "_suite_constructed", "_degree", "_partial", "_on_calc_stream", "_get_data"),
+    *("_file_openers", "_create_experiment_with_id", "_get_model_version_dir", "_save_model_version_as_meta_file"),
 }
-"""The standard library's, our own, the endings of public names, and those of test files that no wheel holds."""
+"""Other libraries', our own, the endings of public names, and those of test files that no wheel holds."""
 WITHOUT_PADDLE = "checks", "cli", "config", "gate", "report", "schema", "store", "vcs", "redaction.py"
 SOURCES = {
     path: ast.parse(path.read_bytes())

@@ -51,7 +51,7 @@ def test_a_sweep_reports_every_case_and_a_failure_outranks_an_error(project):
     assert first["tensor"] in done.stdout
     assert "summed, not averaged?" in done.stdout
     assert done.cases[1]["command"] in done.stdout
-    assert finding(done.cases[0], "drift")["status"] == "skipped"
+    assert finding(done.cases[0], "drift")["status"] == "inconclusive"
     assert done.stderr == ""
     assert "\x1b" not in done.stdout
 
