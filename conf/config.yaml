@@ -63,6 +63,7 @@ compat:
   engine_gloo: true
   checkpoint_place: true
   reshard_partial: true
+  mesh_coordinates: true
   engine_barrier: true
   engine_p2p: true
   engine_iterable: true

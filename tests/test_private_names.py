@@ -12,15 +12,19 @@ from tests.support import REPOSITORY
 FLEET, AUTO = "distributed.fleet", "distributed.auto_parallel"
 SHARDING, WRAPPERS = f"{FLEET}.meta_parallel.sharding", f"{FLEET}.meta_optimizers.dygraph_optimizer"
 PRIVATE = {
-    ":": "_C_ops _legacy_C_ops",
+    ":": "_C_ops _legacy_C_ops _pir_ops",
     ":Tensor": "_clear_data _grad_ivar _is_initialized _is_shared_buffer_with _local_value _share_buffer_to _slice",
     "amp:AmpScaler": "_cache_found_inf _found_inf _scale _unscale _update",
     "amp.auto_cast:": "_is_custom_device_bfloat16_supported",
     "base.core:DenseTensor": "_dtype _is_initialized _place _ptr",
     "base.core:ProcessGroup": "_end_coalescing _start_coalescing",
     "base.core:Tracer": "_amp_dtype _amp_level",
+    "base.executor:": "_StandaloneExecutor _add_feed_fetch_ops",
+    "base.executor:Executor": "_feed_data _pir_feed_data",
+    "base.executor:_StandaloneExecutor": "_scope",
+    "base.framework:Operator": "_block_attr_id",
     "base.framework:": "_dygraph_tracer",
-    "base.framework:Block": "_insert_op _remove_op _sync_with_cpp _var_recursive",
+    "base.framework:Block": "_insert_op _insert_op_without_sync _remove_op _sync_with_cpp _var_recursive",
     "base.framework:Program": "_optimized_guard",
     "device:": "_convert_to_place",
     "distributed:DataParallel": "_layers _reducer",
@@ -31,7 +35,9 @@ PRIVATE = {
     f"{AUTO}.api:": "_ShardOptimizer",
     f"{AUTO}.api:DistModel": "_engine _fetch_value _structured_to_parameter_name",
     f"{AUTO}.static.dist_loader:DistributedDataLoader": "_dataloader",
-    f"{AUTO}.static.engine:Engine": "_cur_rank _dist_contexts _parallel",
+    f"{AUTO}.static.engine:Engine": (
+        "_cur_rank _dist_contexts _fwd_main_progs _in_pir_mode _initialize _nranks _parallel _pir_dist_main_progs"
+    ),
     f"{AUTO}.static.process_group:ProcessGroup": "_is_instantiate",
     f"{FLEET}:Fleet": "_hcg",
     f"{FLEET}.layers.mpu.mp_ops:": (
@@ -62,6 +68,7 @@ PRIVATE = {
         "_create_master_weight _create_optimization_pass _grad_clip _learning_rate _master_weights _name _param_groups "
         "_parameter_list _set_auxiliary_var"
     ),
+    "pir_utils:": "_switch_to_old_ir_",
     "tensor.creation:": "_to_tensor_non_static",
 }
 """By the module or class that has them, under `paddle`."""

@@ -22,8 +22,8 @@ def arrange(axes: dict[str, tuple[int, int]]) -> None:
 
 
 def _topology() -> Any:
-    groups = getattr(fleet.fleet, "_hcg", None)
-    topology = groups.topology() if groups else None
+    groups: Any = getattr(fleet.fleet, "_hcg", None)
+    topology = groups.topology() if hasattr(groups, "topology") else None  # static fleet has none
     return topology if topology and topology.world_size() == dist.get_world_size() else None
 
 
@@ -72,14 +72,20 @@ def local(tensor: paddle.Tensor) -> tuple[paddle.Tensor, Placements]:
         summed = [dist.Replicate() if each.is_partial() else each for each in tensor.placements]
         with paddle.no_grad():
             tensor = dist.reshard(tensor.detach(), grid, summed)
-    shape, cuts = list(tensor.shape), []
-    for (axis, number), parts, placement in zip(_coordinates(grid).items(), grid.shape, tensor.placements, strict=True):
-        if placement.is_shard() and parts > 1:
-            dim = placement.get_dim() - len(shape)
+    dims = {along: each.get_dim() for along, each in enumerate(tensor.placements) if each.is_shard()}
+    return tensor._local_value(), cuts(grid, tensor.shape, dims)
+
+
+def cuts(grid: Any, whole: list[int], dims: dict[int, int]) -> Placements:
+    """This rank's part of a tensor, where `dims` gives the dimension that each axis of the mesh cuts, if any."""
+    shape, found = list(whole), []
+    for along, ((axis, number), parts) in enumerate(zip(_coordinates(grid).items(), grid.shape, strict=True)):
+        if along in dims and parts > 1:
+            dim = dims[along] - len(shape)
             size, length = shape[dim], -(-shape[dim] // parts)  # the last part may be shorter
-            cuts.append(Shard(axis, dim, min(number * length, size), min((number + 1) * length, size), size))
-            shape[dim] = cuts[-1].stop - cuts[-1].start
-    return tensor._local_value(), tuple(cuts)
+            found.append(Shard(axis, dim, min(number * length, size), min((number + 1) * length, size), size))
+            shape[dim] = found[-1].stop - found[-1].start
+    return tuple(found)
 
 
 def placements(parameter: paddle.Tensor) -> Placements:

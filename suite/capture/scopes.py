@@ -17,14 +17,16 @@ from suite.patches import Patches
 from suite.trace.arrays import Array, Named, Tensors
 from suite.trace.kinds import Key
 
+DENSE = getattr(kinds := paddle.base.core.VarDesc.VarType, "DENSE_TENSOR", None) or kinds.LOD_TENSOR
 
-def read(variable: str) -> Array:
-    tensor = paddle.static.global_scope().find_var(variable).get_tensor()
+
+def read(variable: str, scope: Any = None) -> Array:
+    tensor = (scope or paddle.static.global_scope()).find_var(variable).get_tensor()
     return np.array(tensor) if (lent := borrowing.of_static(tensor)) is None else lent
 
 
-def write(variable: str, array: Array, place: Any) -> None:
-    paddle.static.global_scope().var(variable).get_tensor().set(array, place)
+def write(variable: str, array: Array, place: Any, scope: Any = None) -> None:
+    (scope or paddle.static.global_scope()).var(variable).get_tensor().set(array, place)
 
 
 def values(named: layers.Parameters, inner: Any) -> Tensors:

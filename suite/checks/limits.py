@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from suite.schema.record import Arithmetic, Comparison, Record
 from suite.trace.formats import EPSILON, HALF, SMALLEST_FP16, stored
@@ -63,7 +63,7 @@ class Tolerance:
         if not 0 < scale < math.inf:
             return FLOOR[precision]
         cancellation = max(1.0, comparison.parts / scale)
-        if comparison.check == "gradients" and (wire := self.arithmetic.wire):
+        if comparison.check == "gradients" and (wire := comparison.wire or self.arithmetic.wire):
             return 2 * EPSILON[wire] * cancellation + 2 * SMALLEST_FP16 * math.sqrt(comparison.size) / scale
         epsilon = max(EPSILON[stored(precision)], EPSILON["fp32"] if self.arithmetic.float32_scalars else 0)
         return max(FLOOR[precision], 4 * epsilon * cancellation)
@@ -80,6 +80,16 @@ class Tolerance:
         cancelled = EPSILON[precision] * comparison.parts / scale
         underflow = SMALLEST_FP16 * math.sqrt(comparison.size) if precision == "fp16" else 0.0
         return max(tight, cancelled) + (underflow + HALF_MARGIN * comparison.rounding) / scale
+
+    def over_wire(self, comparisons: list[Comparison], wire: str) -> list[Comparison]:
+        """For a script that exchanges in float16, which loses all of a gradient that is nothing but rounding."""
+        least = self.noise_beside(max((each.norm for each in comparisons if each.check == "gradients"), default=0.0))
+
+        def sent(each: Comparison) -> Comparison:
+            lost = 2 * SMALLEST_FP16 * math.sqrt(each.size) if each.norm <= least else None
+            return replace(each, wire=wire, noise=each.noise or lost)
+
+        return [sent(each) if each.check == "gradients" else each for each in comparisons]
 
     def is_doubtful(self, comparison: Comparison) -> bool:
         """Whether rounding has widened its limit so far that a real fault could hide in it."""

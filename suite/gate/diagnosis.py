@@ -17,7 +17,7 @@ from suite.redaction import redacted
 from suite.runtime.launch.worker import Worker
 from suite.schema.baseline import Baseline
 from suite.schema.messages import Compared, Digests, Role
-from suite.schema.record import Diagnosis, Record
+from suite.schema.record import Diagnosis, Effect, Record
 from suite.schema.verdict import Finding
 from suite.trace.activations import Recording
 
@@ -80,8 +80,8 @@ def diagnosed(
 
 def _to_explain(record: Record, baseline: Baseline | None, other: Version | None) -> list[Finding]:
     """The failures of one check at the first red step. A later step's would be effects of what is already named."""
-    if "Layer.__call__" not in record.patches.get("capture", ()):  # a static program calls no layers
-        return []
+    if "Layer.__call__" not in record.patches.get("capture", ()) or record.noted(Effect.NOT_APPLICABLE, "diagnosis"):
+        return []  # a static program calls no layers
     failures = [each for each in checks.judge(record, baseline) if each.status == "fail"]
     first = [each for each in failures if each.step is not None and each.step == failures[0].step]
     check = next((each.check for each in first if each.check in DIAGNOSED), None)

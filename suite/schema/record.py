@@ -201,6 +201,8 @@ class Comparison:
     hint: str = ""
     precision: str | None = None
     """That of the arithmetic behind it, where a script chooses another than the case's."""
+    wire: str | None = None
+    """That in which a script exchanges its gradients, if it is narrower."""
 
     def relative_to(self, scale: float) -> float:
         if self.distance == 0:

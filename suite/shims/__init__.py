@@ -36,6 +36,7 @@ SHIMS = {
     "gloo_p2p": Shim(gloo.point_to_point),
     "checkpoint_place": Shim(auto_parallel.checkpoint_place),
     "reshard_partial": Shim(auto_parallel.reduce_scatter),
+    "mesh_coordinates": Shim(auto_parallel.mesh_coordinates, on="every device", since=3),
     "engine_barrier": Shim(auto_parallel.no_barrier),
     "gloo_all_to_all": Shim(gloo.all_to_all),
     "moe_routing": Shim(any_device.moe_routing, on="every device"),

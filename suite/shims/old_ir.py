@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 from collections.abc import Callable
@@ -65,12 +66,19 @@ STATIC: dict[str, Callable[..., Any]] = {
 
 def _either(eager: Callable[..., Any], static: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any, **options: Any) -> Any:
-        return (eager if paddle.in_dynamic_mode() else static)(*arguments, **options)
+        return (eager if paddle.base.framework.in_dynamic_or_pir_mode() else static)(*arguments, **options)
 
     return call
 
 
 def operators(patches: Patches) -> None:
+    if paddle.base.framework.use_pir_api():  # a script may yet leave it
+        patches.after(paddle.pir_utils, "_switch_to_old_ir_")(functools.partial(_supply, patches))
+    else:
+        _supply(patches)
+
+
+def _supply(patches: Patches) -> None:
     """Paddle's own layers reach these through many modules, so each module's name for one is replaced."""
     modules = [module for name, module in list(sys.modules.items()) if PUBLIC.fullmatch(name)]
     for name, static in STATIC.items():

@@ -76,8 +76,23 @@ class ForwardPass:
     """Kept for the first pass after a batch."""
 
 
+@dataclass(frozen=True)
+class ProgramRun:
+    """What went into one run of a static program on one rank."""
+
+    fed: Named
+    masks: list[Array]
+    """Dropout's, in the program's order."""
+    generators: bytes
+    stage: int = 0
+
+
 @dataclass
 class ScriptStep:
+    runs: list[ProgramRun] = field(default_factory=list)
+    """Of a static script. The last one updated."""
+    wire: str | None = None
+    """`fp16`, if its gradients are exchanged in that."""
     recipes: list[Any] = field(default_factory=list)
     """The step of each of its optimizers, where it could be written down."""
     all_written: bool = True

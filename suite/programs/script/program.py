@@ -16,11 +16,12 @@ from suite.errors import UnsupportedError, UsageError
 from suite.patches import Patches
 from suite.programs import user_file
 from suite.programs.program import Program
+from suite.programs.script import flags
 from suite.programs.script.entropy import Entropy
 from suite.programs.script.running import ScriptRun
 from suite.reference.base import Connections
-from suite.reference.script.copy import Copy
 from suite.reference.script.reference import ScriptReference
+from suite.reference.script.static import StaticCopy
 from suite.schema.case import Case
 from suite.schema.record import Effect, Method, Note, Setup, Traits
 from suite.trace.channel import Channel
@@ -29,6 +30,8 @@ STRATEGIES = "data_parallel", "sync_batch_norm", "single"
 SHIMS = (
     *("gloo_groups", "gloo_p2p", "gloo_all_to_all", "sync_batch_norm", "tensor_parallel", "scaler_overflow"),
     *("moe_routing", "reshard_partial", "checkpoint_place", "gpu_names", "fused_rms_norm", "fused_buffers"),
+    *("static_gloo", "gloo_fp16_sum", "old_ir_operators", "mesh_coordinates"),
+    *("engine_gloo", "engine_p2p", "engine_iterable", "engine_barrier"),
 )
 """Those that only supply what is missing. One that steers round a fault would hide it: a script really meets it."""
 ALONE = {
@@ -119,7 +122,7 @@ class ScriptProgram(Program):
             if not script.ending.stopped:  # what it makes of being stopped is its own affair
                 if isinstance(error, SystemExit) and isinstance(error.code, str):
                     reporter.note(Note(Effect.REMARK, error.code, ("completion",)))
-                script.ending.raised()
+                script.ending.raised(error)
                 raise
         if reporter.verifying and script.watching:
             script.ending.fell_short(script.watch.taken, script.inventory)
@@ -128,7 +131,7 @@ class ScriptProgram(Program):
     def run_alone(self, reference: Channel, leave: Callable[[], NoReturn], watched: tuple[int, ...]) -> NoReturn:
         """As a copy, which the reference steers."""
         os.environ.update(ALONE)
-        Copy(reference, leave, watched, self.case.tree).run(
+        StaticCopy(reference, leave, watched, self.case.tree).run(
             lambda: self._execute(self.alone, Entropy(self.case.seed, 0))
         )
 
@@ -136,6 +139,7 @@ class ScriptProgram(Program):
         # The ranks that it would start are running.
         Patches("start-up").set(dist, "spawn", lambda func, args=(), *_, **__: func(*args))
         entropy.install(Patches("pinned seeds"))
+        flags.at_import()
         if self.directory:
             os.environ["PWD"] = str(Path(self.case.tree.root, self.directory))
             os.chdir(os.environ["PWD"])

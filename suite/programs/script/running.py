@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 import threading
 import time
@@ -18,8 +17,11 @@ from suite.capture.inventory import Inventory
 from suite.capture.reporter import Reporter
 from suite.capture.script.inputs import trains
 from suite.capture.script.resume_points import Marks
-from suite.capture.script.steps import ScriptWatch
+from suite.capture.static import executor
+from suite.capture.static.steps import StaticWatch
 from suite.capture.taps import Taps
+from suite.devices import kinds
+from suite.errors import UnsupportedError
 from suite.programs.script.entropy import Entropy
 from suite.programs.script.failures import Failures
 from suite.programs.script.memory_guard import MemoryGuard
@@ -27,8 +29,10 @@ from suite.schema.record import Effect, Note
 from suite.trace.digests import digest
 from suite.trace.steps import ScriptStep
 
-STATIC = "the script builds a static program, whose steps cannot be watched: try model=runner, or a built-in strategy"
-UNSEEN = "the script's steps cannot be seen: {}. A step is an eager `backward`, then `step` on a paddle.optimizer class"
+UNSEEN = "the script's steps cannot be seen: {}. A step is a backward pass, then an update by a paddle.optimizer class"
+NO_RING = "Paddle cannot join a static program's ranks on a custom device. Use device=cpu"
+UNSEEN_RUNS = 256
+"""Of programs that take a backward pass and update nothing, before the first step."""
 PINNED = "The seed that {} takes from the system or the clock was replaced by one that follows from `seed`."
 UNSEEN_UPDATES = 3
 """Weights may move once or twice without a step, when they are broadcast or loaded."""
@@ -96,12 +100,6 @@ class Ending:
 
     def look_out(self, taps: Taps, inventory: Inventory) -> None:
         """For a script that trains out of sight, which would otherwise run to its end."""
-        rank = os.getpid()
-
-        @taps.patches.before(paddle.optimizer.Optimizer, "minimize")
-        def _() -> None:
-            if os.getpid() == rank and not paddle.base.framework.in_dygraph_mode():
-                self.cannot_watch(STATIC)
 
         def backward(*arguments: Any, **options: Any) -> None:
             self._passes += 1
@@ -115,15 +113,24 @@ class Ending:
         for owner in paddle.Tensor, paddle.autograd:
             taps.precede(owner, "backward", backward)
 
-    def raised(self) -> None:
-        if not paddle.in_dynamic_mode():
-            self.cannot_watch(STATIC)
+    def raised(self, error: BaseException) -> None:
+        if isinstance(error, UnsupportedError):  # a shim's limit
+            self.cannot_watch(str(error))
+        if not paddle.in_dynamic_mode() and kinds.is_custom(self._reporter.case.device) and self._reporter.step <= 0:
+            self.cannot_watch(NO_RING)
+
+    def without_update(self) -> None:
+        """A static program has taken a backward pass."""
+        self._passes, self._moves = self._passes + 1, self._moves + 1
+        if self._reporter.step < 0 and self._passes == UNSEEN_RUNS:
+            self.cannot_watch(UNSEEN.format("it changes its weights by other means"))
 
     def fell_short(self, taken: int, inventory: Inventory) -> NoReturn:
         """The script has ended well, with steps still to take."""
         why = f"The script ended after {taken} of {self._reporter.case.steps} steps: lower steps, or train for longer."
         if not taken:
-            self.raised()
+            if not paddle.in_dynamic_mode() and not self._passes and self._reporter.step < 0:
+                self.cannot_watch(UNSEEN.format("it gave Executor.run no program that trains"))
             if not self._passes:
                 self.cannot_watch(UNSEEN.format("it ended without a backward pass in this process"))
             if self._moves or not inventory.optimizers:
@@ -140,7 +147,7 @@ class ScriptRun(taps.TapListener):
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter, self.ending = reporter, Ending(reporter)
-        self.watch = ScriptWatch(reporter, self._finished)
+        self.watch = StaticWatch(reporter, self._finished)
         self.inventory, self._step_inputs = self.watch.inventory, self.watch.step_inputs
         marking = reporter.case.verify.resume and reporter.verifying
         self._marks = Marks(self.inventory, self.watch.holdings, self._step_inputs) if marking else None
@@ -152,6 +159,8 @@ class ScriptRun(taps.TapListener):
 
     def install(self) -> None:
         installed = self.watch.install(self)
+        executor.install(installed.patches, self.run, self.ending.cannot_watch, self._reporter.verifying)
+        self.watch.partition.install(installed.patches)
         if self._reporter.task.mode == "verified":
             self.ending.look_out(installed, self.inventory)
         if self._guard:
@@ -170,9 +179,25 @@ class ScriptRun(taps.TapListener):
             for place in self.entropy.places():
                 self._reporter.note(Note(Effect.REMARK, PINNED.format(place)))
             self._reporter.concluded(ScriptStep(observed=self._step_inputs.observations.take_step()))
-            if self._marks and not self.ending.stopped:
+            if self._marks and not self.ending.stopped and self.watch.latest:
+                self._reporter.control.send(self.watch.resume_point(self.watch.latest, begins=False))
+            elif self._marks and not self.ending.stopped:
                 self._marks.holding()
                 self._reporter.control.send(self._marks.take(self._updates))
+
+    def run(self, run: executor.Run) -> taps.Scope:
+        """Of a static program."""
+        if run.graph.updates and self._marks and not (self.watch.within_step or self.ending.stopped):
+            self._reporter.control.send(self.watch.resume_point(run, begins=True))
+        if run.graph.updates and self.watching:
+            return self.watch.training(run)
+        if run.graph.updates or self.ending.stopped:
+            self.ending.enough()
+        if run.graph.backward:
+            self.ending.without_update()
+        self._reporter.progress()
+        self.ending.renew()
+        return self.watch.evaluating(run)
 
     def forward(self, layer: Any, inputs: Any) -> taps.Scope:
         if self.watching and paddle.is_grad_enabled():

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import paddle
 import paddle.distributed as dist
-from paddle.distributed.auto_parallel.static.cluster import Cluster
 from paddle.distributed.fleet import auto
 from paddle.static import InputSpec
 
@@ -73,8 +72,6 @@ class AutoPipeline(Static):
         definition, batch = self.model_workload().definition, self.workload.batch(self.workload.ids(0))
         strategy = auto.Strategy()
         strategy.auto_mode, strategy.split_data = "semi", True
-        cluster = Cluster()  # only a description, without which the Engine asks CUDA for one
-        cluster.gen_default_config_cluster(node_count=1, device_count=self.case.world_size)
         self._classifies = are_classes(batch.labels)
         metrics = [paddle.metric.Accuracy()] if self._classifies else None
 
@@ -82,7 +79,7 @@ class AutoPipeline(Static):
             return definition.loss(output, nests.refilled(batch.labels, labels))
 
         model = Positional(network, batch)
-        self._engine = auto.Engine(model, loss, self.inner, metrics, strategy=strategy, cluster=cluster)
+        self._engine = auto.Engine(model, loss, self.inner, metrics, strategy=strategy)
         self._inputs = len(list(nests.leaves(batch.inputs)))
         specs = [InputSpec.from_numpy(array, name) for name, array in feed(batch).items()]
         with scopes.before_updates(lambda copy, pairs: setattr(self, "inner", copy)):  # the Engine works on a copy
@@ -104,7 +101,7 @@ class AutoPipeline(Static):
         def batch_at(step: int) -> Batch:
             return self.workload.shard(step, 0)[0]
 
-        self._fit(reporter, first, Stream(batch_at, first, size) if iterable else Indexed(batch_at, first, size), size)
+        self._fit(reporter, first, Stream(batch_at, first) if iterable else Indexed(batch_at, first, size), size)
         if second:
             unbatched = size if PADDLE_2 else None
             self._fit(reporter, second, Indexed(batch_at, second, unbatched), unbatched)
@@ -180,8 +177,8 @@ BatchAt = Callable[[int], Batch]
 class Stream(paddle.io.IterableDataset):
     """Samples as the Engine takes them: flat tuples of arrays, the inputs before the labels."""
 
-    def __init__(self, batch_at: BatchAt, steps: range, batch_size: int) -> None:
-        self._batch_at, self._steps, self.samples = batch_at, steps, len(steps) * batch_size
+    def __init__(self, batch_at: BatchAt, steps: range) -> None:
+        self._batch_at, self._steps = batch_at, steps
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         for batch in map(self._batch_at, self._steps):

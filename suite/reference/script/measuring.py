@@ -34,6 +34,7 @@ class Measuring:
 
         def against(expected: Expected, noise: Noise) -> list[Comparison]:
             found = measure(step.now, _comparable(step, expected, outcome), noise, last)
+            found = tolerance.over_wire(found, wire) if (wire := step.now.ranks[0].script.wire) else found
             return self._rescaled(step, [replace(each, precision=half) for each in found], expected)
 
         probed, obstacles = list[int](), list[CannotRepeatError]()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from suite.schema.record import Note
 from suite.trace.activations import Recording
 from suite.trace.arrays import Array, Named, Tensors
-from suite.trace.steps import ForwardPass, LoadedBatch, LoaderId, Snapshot
+from suite.trace.steps import ForwardPass, LoadedBatch, LoaderId, ProgramRun, Snapshot
 
 ARGUMENTS = "Give it arguments with which it trains on one rank, as model.reference_args"
 
@@ -33,6 +33,10 @@ class Feed:
     """The ranks' random draws and the shard, where one rank's generator cannot give them."""
     first_outputs: list[Array | None] = field(default_factory=list)
     """Each shard's, for a global batch."""
+    runs: list[list[list[ProgramRun]]] = field(default_factory=list)
+    """A static script's, by run, shard and rank."""
+    numbers: frozenset[str] = frozenset()
+    """What it feeds every rank's program alike, and is a single number."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from suite.reference import compare
 from suite.reference.base import Connections
 from suite.reference.expected import Expected
+from suite.reference.script import static
 from suite.reference.script.matching import Layout, Matching
 from suite.reference.script.protocol import Anchor, CannotRepeatError, Feed, Repeated, Shapes
 from suite.reference.script.team import CopyLostError, Team
@@ -117,6 +118,8 @@ class Repetition:
         first, scripts = step.now.ranks[0], [reader.script for reader in step.readers]
         if obstacle := next((rank.script.obstacle for rank in step.now.ranks if rank.script.obstacle), ""):
             raise CannotRepeatError(obstacle)
+        if first.script.runs:
+            return static.feeds(step.now, self.whole_batch)
         if not all(script.batches for script in scripts):
             raise CannotRepeatError(NO_LOADER)
         if not step.starts[0].keys() >= step.trained:
@@ -156,7 +159,7 @@ class Repetition:
                 shared = {name for rank in step.now.ranks for name in rank.script.synchronised}
                 synchronised = frozenset(own for own, name in matching.names.items() if name in shared)
                 anchor = replace(anchor, synchronised=synchronised)
-                if number or not updates:
+                if (number or not updates) and not feeds[0].runs:  # a program may use its new weights within a run
                     return anchor
                 moved = {n: old for n, old in step.old.items() if not equal(old, starts[0][n])}
                 gradients, clipped = map(matching.to_copy, [step.gradients, step.now.named(Kind.CLIPPED_GRADIENT)])

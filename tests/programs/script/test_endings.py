@@ -111,7 +111,7 @@ def test_a_bare_except_does_not_keep_a_script_running(cases):
 
 @pytest.mark.parametrize(
     ("name", "why"),
-    [("by hand", "by other means"), ("elsewhere", "without a backward pass"), ("static", "static program")],
+    [("by hand", "by other means"), ("elsewhere", "without a backward pass"), ("static", "no program that trains")],
 )
 def test_steps_that_cannot_be_seen_are_no_regression(cases, name, why):
     assert cases[name]["status"] == "error", explained(cases[name])

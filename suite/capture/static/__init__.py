@@ -1,0 +1,1 @@
+"""Watching a script whose steps are runs of static programs."""
