@@ -33,7 +33,7 @@ def recheck(store: Store, run_id: str, baseline_id: str | None, scratch: Path) -
     swept = _sweep(store, asked, scratch)
     if swept and (len(swept.cases) == len(results) or swept.lost):
         problems = list(dict.fromkeys([*swept.problems, *problems]))
-    if asked.info.status not in ("FINISHED", "FAILED"):
+    if not promotions.finished(asked):
         problems.append(f"Run {run_id} is {asked.info.status.lower()}, not finished.")
     elif (planned := asked.data.tags.get("suite.cases")) not in (None, str(len(results))):
         problems.append(f"Run {run_id} had {planned} cases, and the store holds {len(results)}.")
@@ -73,8 +73,8 @@ def _again(store: Store, folder: CaseFolder, given: list[Baseline]) -> Result:
         folder.save(baseline)
     with folder.judging():
         verdict = outcome.decide(record, baseline).stored_as(then.run_id)
-    stored = baseline and store.find(baseline.origin.run_id)
-    link = links.root(store) + links.case(store, str(folder.run_id), record, baseline, stored)
+    run_id = str(folder.run_id)
+    link = links.root(store) + links.case(store, run_id, record, store.curves(run_id, baseline))
     return replace(result, verdict=replace(verdict, command=then.command, variant=then.variant, link=link))
 
 

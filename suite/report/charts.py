@@ -1,67 +1,59 @@
-"""The geometry of the page's charts: curves by step, and a grid of errors by layer and step.
-
-Positions are percentages of the frame, so the page stretches a chart's lines to any width and leaves its text alone.
-"""
+"""A case's charts, and the way in which every chart is drawn."""
 
 from __future__ import annotations
 
+import contextlib
+import io
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import os
+import warnings
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, cast
 
-from suite.checks.charted import Measured
+from suite.checks import charted
+from suite.schema.baseline import Baseline
+from suite.schema.record import Record
+from suite.schema.verdict import Finding
 
-MOST_TICKS, MOST_POINTS, MOST_DOTS = 5, 400, 30
+_backend = os.environ.pop("MPLBACKEND", None)  # a notebook names one that the import may refuse
+from matplotlib import style  # noqa: E402
+from matplotlib.axes import Axes as Axes  # noqa: E402
+from matplotlib.figure import Figure as Figure  # noqa: E402
+
+os.environ.update({"MPLBACKEND": _backend} if _backend else {})
+
+GREY, RED = "#7d8590", "#e5484d"
+"""Like the ranks' colours, these can be read on a light page and on a dark one."""
+RANKS = "#2f81f7", "#e8790c", "#2da44e", "#a371f7", "#db61a2", "#16a5ae", "#b08800", "#8b949e"
+LINES: dict[str, dict[str, Any]] = {
+    "run": {"linewidth": 1.5, "markersize": 4},
+    "baseline": {"linewidth": 8, "markersize": 0, "alpha": 0.3, "solid_capstyle": "round"},
+    "limit": {"linewidth": 1, "markersize": 0, "linestyle": (0, (5, 4))},
+}
+STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "suite",
+    "text.parse_math": False,
+    "path.simplify_threshold": 0.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+}
+ON_THE_PAGE = {"font.size": 13, "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"]} | dict.fromkeys(
+    ["text.color", "axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color", "grid.color"], GREY
+)
+MOST_DOTS, MOST_TICKS = 30, 5
 LARGEST = 1e100
 """Values beyond it are left out, like NaN: their span could overflow."""
 
 
 @dataclass(frozen=True)
-class Axis:
-    low: float
-    high: float
-    ticks: dict[float, str]
-    log: bool = False
-
-    @classmethod
-    def linear(cls, values: Iterable[float], least_step: float = 0.0) -> Axis:
-        drawn = [value for value in values if abs(value) < LARGEST] or [0.0]
-        low, high = min(drawn), max(drawn)
-        span = max(high - low, abs(high) * 1e-4, 1e-12) if high > low else abs(high) / 10 or 1
-        decade = 10.0 ** math.floor(math.log10(span / MOST_TICKS))
-        step = max(least_step, next(n * decade for n in (1, 2, 5, 10, 20) if n * decade * MOST_TICKS >= span))
-        first = math.floor(low / step)
-        ticks = [n * step for n in range(first, max(first + 1, math.ceil(high / step)) + 1)]
-        return cls(ticks[0], ticks[-1], {tick: f"{tick:.6g}" for tick in ticks})
-
-    @classmethod
-    def logarithmic(cls, values: Iterable[float]) -> Axis:
-        """Its lowest tick stands for zero."""
-        exponents = [math.log10(value) for value in values if 0 < value < LARGEST] or [0.0]
-        low, high = math.floor(min(exponents)), math.ceil(max(exponents))
-        step = max(1, math.ceil((high - low) / (MOST_TICKS - 1)))
-        ticks = range(low - step, high + step, step)
-        labels = {float(tick): f"1e{tick}" if tick else "1" for tick in ticks}
-        return cls(ticks[0], ticks[-1], labels | {ticks[0]: "0"}, log=True)
-
-    def at(self, value: float) -> float:
-        if self.log:
-            value = math.log10(value) if value > 0 else self.low
-        return self._share(value)
-
-    def marks(self) -> list[tuple[float, str]]:
-        return [(self._share(tick), label) for tick, label in self.ticks.items()]
-
-    def _share(self, value: float) -> float:
-        return round(100 * min(max((value - self.low) / (self.high - self.low), 0), 1), 1)
-
-
-@dataclass(frozen=True)
 class Curve:
     label: str
-    style: str
-    """Classes of the page's style sheet."""
+    colour: str
+    line: str
+    """A key of `LINES`."""
     values: Mapping[int, float]
     """By step."""
 
@@ -70,91 +62,93 @@ class Curve:
 class Chart:
     title: str
     curves: list[Curve]
-    x: Axis
-    y: Axis
-    red_step: int | None
-
-    @classmethod
-    def of(cls, title: str, curves: list[Curve], steps: int, red_step: int | None, log: bool = False) -> Chart:
-        values = [value for curve in curves for value in curve.values.values()]
-        last = max([1, steps - 1, *(step for curve in curves for step in curve.values)])
-        ticks = {tick: label for tick, label in Axis.linear([0, last], least_step=1).ticks.items() if tick <= last}
-        return cls(title, curves, Axis(0, last, ticks), (Axis.logarithmic if log else Axis.linear)(values), red_step)
-
-    def points(self, curve: Curve) -> list[tuple[float, float]]:
-        """From the top left. A long curve keeps the extremes of each stretch, so that no spike is lost."""
-        drawn = [(self.x.at(x), round(100 - self.y.at(y), 1)) for x, y in curve.values.items() if abs(y) < LARGEST]
-        stretches = _stretches(drawn, MOST_POINTS // 2)
-        return [point for each in stretches for point in sorted({end(each, key=lambda p: p[1]) for end in (min, max)})]
-
-    def path(self, curve: Curve) -> str:
-        return " ".join(f"{x},{y}" for x, y in self.points(curve))
-
-    def dots(self, curve: Curve) -> str:
-        """Lines of no length, whose round ends keep their shape when the chart is stretched."""
-        return "".join(f"M{x},{y}h0" for x, y in self.points(curve)) if len(curve.values) <= MOST_DOTS else ""
+    """For its legend, which the page lays out."""
+    svg: str
 
 
-MOST_ROWS, MOST_COLUMNS = 60, 25
-LEVELS = {
-    0: "exact",
-    0.01: "under 1% of the limit",
-    1: "under the limit",
-    100: "over the limit",
-    math.inf: "over 100 times it",
-}
-"""By the largest multiple of the limit that each takes in."""
-T = TypeVar("T")
+@contextlib.contextmanager
+def styled(settings: Mapping[str, object]) -> Iterator[None]:
+    """Whatever the user's matplotlibrc says."""
+    with style.context(["default", STYLE, dict(settings)]), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about glyphs that the font lacks
+        yield
 
 
-@dataclass(frozen=True)
-class Cell:
-    worst: Measured
-    first_red: bool
-
-    @property
-    def level(self) -> int:
-        return next(level for level, bound in enumerate(LEVELS) if self.worst.excess <= bound)
-
-
-@dataclass(frozen=True)
-class Grid:
-    """A check's errors by layer, in the model's order, and by step."""
-
-    title: str
-    steps: list[int]
-    """The first of each column."""
-    rows: list[tuple[str, list[Cell | None]]]
-    first_red: Measured | None
-    merged: bool
-    """Whether neighbouring layers or steps share a cell, which then shows their worst."""
-
-    @classmethod
-    def of(cls, title: str, errors: list[Measured], named: tuple[int | None, str | None] | None) -> Grid:
-        """`named` is the step and tensor that the check's headline names."""
-        layers = _stretches(list(dict.fromkeys(map(_layer, errors))), MOST_ROWS)
-        steps = _stretches(sorted({each.step for each in errors}), MOST_COLUMNS)
-        row_of = {layer: number for number, group in enumerate(layers) for layer in group}
-        column_of = {step: number for number, group in enumerate(steps) for step in group}
-        worst: dict[tuple[int, int], Measured] = {}
-        for each in sorted(errors, key=lambda each: each.excess):
-            worst[row_of[_layer(each)], column_of[each.step]] = each
-        red = [each for each in errors if each.excess > 1]
-        first = min(red, key=lambda each: (each.step, (each.step, each.tensor) != named), default=None)
-        marked = first and (row_of[_layer(first)], column_of[first.step])
-        cells = {place: Cell(each, place == marked) for place, each in worst.items()}
-        rows = [
-            (" to ".join(dict.fromkeys([group[0], group[-1]])), [cells.get((row, n)) for n in range(len(steps))])
-            for row, group in enumerate(layers)
+def of(record: Record, baseline: Baseline | None, drift: list[charted.Measured], red_step: int | None) -> list[Chart]:
+    """The baseline's losses lie beneath the run's, and show round them where the two agree."""
+    sides = [("baseline, ", "baseline", baseline.trace.losses)] if baseline else []
+    losses = [
+        Curve(f"{name}rank {rank}", RANKS[rank % len(RANKS)], line, dict(enumerate(values)))
+        for name, line, by_rank in [*sides, ("", "run", record.trace.losses)]
+        for rank, values in list(by_rank.items())[: len(RANKS)]
+    ]
+    found = [by_step("Loss", losses, red_step)] if losses else []
+    worst = charted.worst_by_step([each for each in drift if each.kind == "loss"])
+    if any(each.error for each in worst.values()):  # a change that fails is often too small to see in the loss itself
+        curves = [
+            Curve("limit", GREY, "limit", {step: each.limit for step, each in worst.items()}),
+            Curve("worst rank", RANKS[0], "run", {step: each.error for step, each in worst.items()}),
         ]
-        return cls(title, [group[0] for group in steps], rows, first, len(layers[0]) * len(steps[0]) > 1)
+        found.append(by_step("Difference from the baseline's loss", curves, red_step, log=True))
+    return found
 
 
-def _layer(error: Measured) -> str:
-    """A static program's names, such as `fc_0.w_0`, are made in the same way."""
-    return (error.tensor.rpartition(".")[0] or error.tensor) if error.tensor else f"({error.kind})"
+@styled(ON_THE_PAGE)
+def by_step(title: str, curves: list[Curve], red_step: int | None, log: bool = False) -> Chart:
+    axes, last = _frame(170, "step"), max([1, red_step or 0, *(step for curve in curves for step in curve.values)])
+    for curve in curves:
+        values = [value if abs(value) < LARGEST else math.nan for value in curve.values.values()]
+        marker = "o" if len(values) <= MOST_DOTS else ""
+        axes.plot(list(curve.values), values, color=curve.colour, marker=marker, clip_on=False, **LINES[curve.line])
+    if log:  # its lowest tick stands for zero
+        sizes = [math.log10(y) for curve in curves for y in curve.values.values() if 1 / LARGEST < y < LARGEST] or [0]
+        low, high = math.floor(min(sizes)), math.ceil(max(sizes))
+        stride = math.ceil((high - low) / (MOST_TICKS - 1)) or 1
+        ticks = [10.0**power for power in range(low, high + stride, stride)]
+        axes.set_yscale("symlog", linthresh=ticks[0], linscale=stride)
+        axes.set(ylim=(0, ticks[-1]), yticks=[0, *ticks])
+    else:
+        axes.locator_params("y", nbins=MOST_TICKS)
+    if red_step is not None:
+        _marker(axes, red_step, "first red step", RED, "right" if red_step > 0.8 * last else "center")
+    axes.yaxis.set_major_formatter("{x:.6g}")
+    axes.locator_params("x", integer=True)
+    axes.set_xlim(0, last)
+    axes.grid(axis="y", alpha=0.25)
+    return Chart(title, curves, _svg(axes))
 
 
-def _stretches(items: Sequence[T], most: int) -> list[Sequence[T]]:
-    size = math.ceil(len(items) / most) or 1
-    return [items[start : start + size] for start in range(0, len(items), size)]
+@styled(ON_THE_PAGE)
+def timing(finding: Finding | None, pairs: list[float]) -> list[Chart]:
+    if not (finding and finding.interval and finding.observed and finding.limit):
+        return []
+    axes, colour = _frame(70, "times the baseline's"), {"pass": RANKS[2], "fail": RED}.get(finding.status, RANKS[6])
+    axes.plot([finding.interval[0], min(finding.interval[1], 3 * finding.observed)], [1, 1], color=colour, linewidth=3)
+    axes.plot(finding.observed, 1, "o", color=colour, markersize=10)
+    axes.plot(pairs, [0] * len(pairs), "|", color=GREY, markersize=14)
+    axes.axvline(1, color=GREY, linewidth=0.5)
+    _marker(axes, finding.limit, "limit", GREY, "center")
+    axes.set(ylim=(-0.6, 1.6), yticks=[1, 0] if pairs else [1], yticklabels=["ratio", "pairs"] if pairs else ["ratio"])
+    return [Chart("Step time, with its interval", [], _svg(axes))]
+
+
+def _frame(height: int, label: str) -> Axes:
+    """In points, which the page shows as about as many pixels. Fixed margins spare Matplotlib a second pass."""
+    width, left, right, below, above = 360, 72, 16, 42, 22
+    whole = below + height + above
+    figure = Figure(figsize=(width / 72, whole / 72))
+    axes = figure.add_axes((left / width, below / whole, (width - left - right) / width, height / whole), xlabel=label)
+    axes.locator_params("x", nbins=MOST_TICKS)
+    return axes
+
+
+def _marker(axes: Axes, x: float, label: str, colour: str, side: str) -> None:
+    axes.axvline(x, color=colour, clip_on=False, **LINES["limit"])
+    axes.text(x, 1.04, label, transform=axes.get_xaxis_transform(), color=colour, ha=side)
+
+
+def _svg(axes: Axes) -> str:
+    """As an element of a page."""
+    text, unsigned = io.StringIO(), dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    cast(Figure, axes.figure).savefig(text, format="svg", transparent=True, metadata=unsigned)
+    return "<svg" + text.getvalue().partition("<svg")[2]

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import resources
 
 import jinja2
 
-from suite.report import charts, plots, remarks, sides, wording
+from suite.checks import charted
+from suite.checks.drift import bits
+from suite.report import charts, grid, remarks, sides, wording
 from suite.schema.results import CaseFolder
 from suite.schema.verdict import CaseVerdict, Verdict
 
@@ -23,7 +26,8 @@ class Section:
     number: int
     case: CaseVerdict
     compared: list[sides.Row]
-    plots: plots.Plots | None = None
+    drawn: Sequence[charts.Chart] = ()
+    errors: grid.Grid | None = None
     trouble: str = ""
 
 
@@ -34,7 +38,7 @@ def render(verdict: Verdict, folders: list[CaseFolder]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("suite.report"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.globals.update(wording=wording, remarks=remarks, levels=charts.LEVELS.values())
+    environment.globals.update(wording=wording, remarks=remarks, levels=grid.LEVELS.values())
     page = environment.get_template("report.html").render(
         verdict=verdict,
         sections=sections,
@@ -47,8 +51,15 @@ def render(verdict: Verdict, folders: list[CaseFolder]) -> str:
 
 def _section(number: int, case: CaseVerdict, folder: CaseFolder, plotted: bool) -> Section:
     result, record, baseline = folder.result(), folder.record(), folder.baseline()
-    compared = sides.compared(case, record, baseline, result.started if result else None)
+    compared = sides.compared(case, record, baseline, result.started if result else None, stored=bool(folder.run_id))
+    if not (record and plotted):
+        return Section(number, case, compared)
+    failures = [finding for finding in case.findings if finding.status == "fail"]
     try:
-        return Section(number, case, compared, plots.of(case, record, baseline) if record and plotted else None)
+        moved = baseline is not None and (failures or not bits.same(record.trace, baseline.trace))
+        drift = charted.measured("drift", record, baseline) if moved else []
+        drawn = charts.of(record, baseline, drift, failures[0].step if failures else None)
+        drawn += charts.timing(case.finding("step_time"), record.timed.ratios)
+        return Section(number, case, compared, drawn, grid.of(failures, record, drift))
     except (ArithmeticError, LookupError, ValueError) as error:  # an odd record must not cost the sweep its verdict
         return Section(number, case, compared, trouble=f"The plots could not be drawn: {error!r}")

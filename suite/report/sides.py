@@ -27,12 +27,15 @@ class Side:
     promoted: str = ""
 
 
-def compared(case: CaseVerdict, record: Record | None, baseline: Baseline | None, started: float | None) -> list[Row]:
+def compared(
+    case: CaseVerdict, record: Record | None, baseline: Baseline | None, started: float | None, stored: bool = False
+) -> list[Row]:
+    """`stored` if the run is being judged again, perhaps long after its tree has moved on."""
     if record is None:
         return []
     tree = record.case.tree
     ours = Side(
-        source="the working tree" + ", with edits that are not committed" * tree.dirty,
+        source=("a stored run" if stored else "the working tree") + ", with uncommitted edits" * tree.dirty,
         commit=(tree.commit or "none")[:12],
         paddle=record.build.paddle,
         device=f"{case.device}: {record.hardware}",

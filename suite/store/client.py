@@ -20,6 +20,7 @@ from mlflow.exceptions import MlflowException
 
 from suite.errors import UsageError
 from suite.schema import storage
+from suite.schema.baseline import Baseline
 from suite.schema.record import Record
 from suite.schema.results import CaseFolder
 from suite.store import location, sqlite
@@ -35,6 +36,8 @@ FOR_TRAINING = {
 PARENT = "mlflow.parentRunId"
 NUMBER = "suite.number"
 """A case's place in its sweep, which under a parallel launcher is not the order in which cases start."""
+CURVES = "suite.baseline_curves"
+"""On a case whose baseline has no run in the store: the run that stands in for it in charts."""
 DATABASE = re.compile(r"(sqlite|postgresql|mysql)\b")
 PAGE = 1000
 
@@ -116,6 +119,10 @@ class Store:
             return [run]
         oldest_first = list(self.search(f"tags.`{PARENT}` = '{run.info.run_id}'"))[::-1]
         return sorted(oldest_first, key=lambda case: case.data.tags.get(NUMBER, ""))
+
+    def curves(self, run_id: str, baseline: Baseline | None) -> Any:
+        """The run that holds the loss curves of a case's baseline, if there is one."""
+        return baseline and (self.active(baseline.origin.run_id) or self.active(self.run(run_id).data.tags.get(CURVES)))
 
     def search(self, condition: str, most: int = 100_000) -> Iterator[Any]:
         """Newest first."""

@@ -9,7 +9,6 @@ from urllib.parse import urlencode
 from suite.store import location
 
 if TYPE_CHECKING:
-    from suite.schema.baseline import Baseline
     from suite.schema.record import Record
     from suite.store.client import Store
 
@@ -39,23 +38,16 @@ def run(experiment: str, run_id: str, tab: str = "") -> str:
     return f"#/experiments/{experiment}/runs/{run_id}{tab}?{FOR_TRAINING}"
 
 
-def case(store: Store, run_id: str, record: Record | None, baseline: Baseline | None, stored: Any) -> str:
-    """To each rank's loss curve beside the baseline's, else to the run's page. `stored` is the baseline's run."""
+def case(store: Store, run_id: str, record: Record | None, theirs: Any) -> str:
+    """To each rank's loss curve beside those of the run `theirs`, else to the run's page."""
     losses = [f"rank{rank}/loss" for rank in record.trace.losses][:MOST_CURVES] if record else []
-    if not (losses and baseline) or baseline.origin.run_id == run_id:
+    if not (losses and theirs) or theirs.info.run_id == run_id:
         return run(store.experiment, run_id)
-    if stored:  # first, since a long legend shows only its first entries
-        return _curves([store.experiment, stored.info.experiment_id], [stored.info.run_id, run_id], losses)
-    return _curves([store.experiment], [run_id], losses + [f"baseline/{name}" for name in losses])
-
-
-def _curves(experiments: list[str], run_ids: list[str], metrics: list[str]) -> str:
-    """MLflow's page for comparing runs shows only last values. This one draws their curves."""
     chosen = {
-        "runs": run_ids,
-        "experiments": sorted(set(experiments)),
-        "metric": metrics[0],
-        "plot_metric_keys": metrics,
+        "runs": [theirs.info.run_id, run_id],  # in this order, since a long legend shows only its first entries
+        "experiments": sorted({store.experiment, theirs.info.experiment_id}),
+        "metric": losses[0],
+        "plot_metric_keys": losses,
     }
     query = urlencode({name: json.dumps(value, separators=(",", ":")) for name, value in chosen.items()})
-    return f"#/metric?{query}&x_axis=step&show_point=true&{FOR_TRAINING}"
+    return f"#/metric?{query}&x_axis=step&show_point=true&{FOR_TRAINING}"  # the page for comparing runs has no curves

@@ -22,7 +22,7 @@ def by_step(record: Record, verdict: CaseVerdict, baseline: Baseline | None) -> 
     for by_rank, seconds in zip(record.by_step(), record.step_times(), strict=True):
         step = by_rank[0].step
         yield "step_time", seconds, step
-        if by_rank[0].samples is not None:
+        if by_rank[0].samples is not None and not record.setup.traits.script:  # whose batch size is its own
             yield "throughput", batch_size / seconds, step
         for name in {name for each in by_rank for name in each.metrics}:
             yield name, statistics.fmean(each.metrics[name] for each in by_rank if name in each.metrics), step
@@ -32,10 +32,10 @@ def by_step(record: Record, verdict: CaseVerdict, baseline: Baseline | None) -> 
             yield f"step_limit/{check}", worst.limit, step
 
 
-def of_baseline(baseline: Baseline) -> Iterator[Point]:
+def of_baseline(baseline: Baseline, prefix: str = "") -> Iterator[Point]:
     """For a baseline that has no run of its own in the store."""
     for rank, losses in baseline.trace.losses.items():
-        yield from ((f"baseline/rank{rank}/loss", loss, step) for step, loss in enumerate(losses))
+        yield from ((f"{prefix}rank{rank}/loss", loss, step) for step, loss in enumerate(losses))
 
 
 def once(record: Record, verdict: CaseVerdict) -> Iterator[Point]:

@@ -35,9 +35,13 @@ def _user() -> str:
         return "unknown"
 
 
+def finished(run: Any) -> bool:
+    verdict = run.data.tags.get("suite.verdict")
+    return verdict == "unsupported" or bool(verdict and run.info.status in ("FINISHED", "FAILED"))
+
+
 def _require_finished(run: Any) -> None:
-    finished = run.info.status in ("FINISHED", "FAILED") and "suite.verdict" in run.data.tags
-    if not finished or run.info.lifecycle_stage != "active":
+    if not finished(run) or run.info.lifecycle_stage != "active":
         raise UsageError(f"Run {run.info.run_id} cannot be a baseline: it was killed or deleted, or is incomplete.")
 
 

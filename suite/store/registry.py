@@ -11,7 +11,6 @@ import functools
 import heapq
 import itertools
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
@@ -32,7 +31,6 @@ SERVING = "serving"
 """The alias of the promotion that the default branch is compared with."""
 REVOKED, RESTORES, NONE_SERVES = "revoked_by", "restores_version", "all_revoked"
 PAGE = 50
-_ROLE = re.compile(r"^(earlier |revoked |unmerged )?baseline ")
 
 
 @dataclass(frozen=True)
@@ -173,24 +171,16 @@ def _shown_version(store: Store, serving: Promotion) -> str:
     return latest.version if latest.tags.get(RESTORES) == serving.version else serving.version
 
 
-def is_marked(run: Any) -> bool:
-    """As the baseline that serves."""
-    return _words(run).startswith("baseline ")
-
-
 def _mark_run(store: Store, promotion: Promotion, role: str) -> None:
     """In its name too, which is all that a chart's legend shows of it."""
     if run := store.active(promotion.run_id):
         said = f"Promoted by {promotion.by} on {promotion.at} UTC: {promotion.reason}"
         if promotion.revoked_by:
             said = f"Revoked by {promotion.revoked_by}: {promotion.revoked_reason}. {said}"
+        _, words = description.parts(run)
         tags = {
-            description.NAME: description.name(promotion.run_id, f"{role} {_ROLE.sub('', _words(run))}"),
+            description.NAME: description.name(promotion.run_id, words, role),
             description.TAG: description.promoted(run.data.tags.get(description.TAG, ""), role, said),
         }
         if not tags.items() <= run.data.tags.items():
             store.tag(promotion.run_id, tags)
-
-
-def _words(run: Any) -> str:
-    return (run.info.run_name or "").removeprefix(description.name(run.info.run_id, ""))

@@ -22,17 +22,22 @@ from suite.schema.case import flatten
 from suite.schema.record import Record
 from suite.schema.results import CaseFolder, Result
 from suite.schema.verdict import CaseVerdict, Verdict
-from suite.store import baseline_files, links, metrics, promotions, registry
-from suite.store.client import NUMBER, PARENT, Store
+from suite.store import baseline_files, links, metrics, promotions
+from suite.store.client import CURVES, NUMBER, PARENT, Store
 from suite.vcs.repository import Repository
 
 LONGEST_PARAM = 6000
-METRICS_PER_BATCH = 1000
-FIRST_BATCH = 900
-"""The params go with it."""
+METRICS_PER_BATCH = 900
+"""The params go with the first."""
 YAML = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 REPORT = "/artifacts/report.html"
-RUN_STATUS = {"pass": "FINISHED", "unsupported": "FINISHED", "fail": "FAILED", "error": "FAILED"}
+RUN_STATUS = {"pass": "FINISHED", "unsupported": "KILLED", "fail": "FAILED", "error": "FAILED"}
+"""MLflow has no status for a run that was skipped, and gives `FINISHED` the tick of a pass."""
+ITS_OWN = {
+    "Script": r"(optimizer|data)[.=]|(batch_size|precision|amp_level|accumulate|recompute|loss_factor)=",
+    "Runner": r"optimizer\.|data(\.name)?=synthetic|batch_size=",
+}
+"""By the model's class, the settings that a user's file makes for itself, whatever the config says."""
 NOT_RECORDED = "Not recorded: the store has a baseline that this run did not meet. `suite check` compares them."
 
 
@@ -51,6 +56,10 @@ def close_sweep(store: Store, folder: Path, verdict: Verdict, reports: list[Path
     run_id = open_sweep(store, folder)
     for report in reports:
         store.client.log_artifact(run_id, str(report))
+    for case, words in zip(verdict.cases, description.told_apart(verdict.cases), strict=True):
+        if len(verdict.cases) > 1 and (run := store.active(case.run_id)):
+            role, _ = description.parts(run)
+            store.tag(run.info.run_id, {description.NAME: description.name(run.info.run_id, words, role)})
     page = functools.partial(links.run, store.experiment)
     tags = {
         description.NAME: description.name(run_id, f"sweep: {wording.tally(verdict)}"),
@@ -69,13 +78,15 @@ def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
     if earlier := store.find(result.verdict.run_id):
         if result.uploaded:
             return
-        if earlier.info.lifecycle_stage == "active":
-            store.client.delete_run(earlier.info.run_id)  # left by an upload that was cut short
+        for left in filter(None, map(store.active, [earlier.info.run_id, earlier.data.tags.get(CURVES)])):
+            store.client.delete_run(left.info.run_id)  # by an upload that was cut short
     record, baseline, verdict = folder.record(), folder.baseline(), result.verdict
     started, ended = _span(folder, result)
     run_id = _create(store, verdict.title, {PARENT: parent, "suite.kind": "case", NUMBER: folder.path.name}, started)
-    stored = baseline and store.find(baseline.origin.run_id)
-    link = links.case(store, run_id, record, baseline, stored)
+    stored = baseline and store.active(baseline.origin.run_id)
+    if baseline and not stored:
+        _add_curves(store, run_id, baseline, started)
+    link = links.case(store, run_id, record, stored or store.curves(run_id, baseline))
     verdict = replace(verdict.stored_as(run_id), link=links.root(store) + link)
     if record:
         store.tag(run_id, metrics.tags(record, shared_store=not store.repository(record.case.tree.root).holds_store))
@@ -94,14 +105,10 @@ def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
         pages["Loss beside the baseline's"] = link
     pages["The sweep's report"] = links.run(store.experiment, parent, REPORT)
     points = _points(record, verdict, baseline, bool(stored), ended) if record else iter(())
-    store.client.log_batch(run_id, list(itertools.islice(points, FIRST_BATCH)), _params(folder, result))
-    while batch := list(itertools.islice(points, METRICS_PER_BATCH)):
-        store.client.log_batch(run_id, batch)
+    _log(store, run_id, points, _params(folder, result))
     store.client.log_artifacts(run_id, str(folder.path))
     tags = {
-        description.NAME: description.name(
-            run_id, wording.line(f"{verdict.variant} {replace(verdict, variant='').title}")
-        ),
+        description.NAME: description.name(run_id, *description.told_apart([verdict])),
         description.TAG: description.case(verdict, sides.compared(verdict, record, baseline, started), pages),
         "suite.failed": " ".join(sorted({finding.check for finding in verdict.findings if finding.status == "fail"})),
         "suite.verdict": "killed" if result.killed else verdict.status,
@@ -110,9 +117,24 @@ def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
     store.client.set_terminated(run_id, "KILLED" if result.killed else RUN_STATUS[verdict.status], _milliseconds(ended))
     if first and record:
         promotions.register(store, store.run(run_id), record, "the first run of this case")
-    elif record and repository and not (stored and registry.is_marked(stored)):
+    elif record and repository and not (stored and description.parts(stored)[0] == "baseline"):
         promotions.refresh(store, repository, baseline_files.name(record.settings))
     folder.save(replace(result, uploaded=True))
+
+
+def _add_curves(store: Store, case: str, baseline: Baseline, started: float) -> None:
+    """MLflow draws all of a run's curves in one colour, so a file's or another version's get their own run."""
+    run_id, when = _create(store, "baseline", {PARENT: case, "suite.kind": "baseline"}, started), _milliseconds(started)
+    _log(store, run_id, (Metric(name, value, when, step) for name, value, step in metrics.of_baseline(baseline)), [])
+    store.tag(run_id, {description.NAME: description.name(run_id, baseline.origin.name, "baseline")})
+    store.client.set_terminated(run_id, "FINISHED", when)
+    store.tag(case, {CURVES: run_id})
+
+
+def _log(store: Store, run_id: str, points: Iterator[Any], params: list[Any]) -> None:
+    while (batch := list(itertools.islice(points, METRICS_PER_BATCH))) or params:
+        store.client.log_batch(run_id, batch, params)
+        params = []
 
 
 def _span(folder: CaseFolder, result: Result) -> tuple[float, float]:
@@ -147,7 +169,7 @@ def _points(
     record: Record, verdict: CaseVerdict, baseline: Baseline | None, stored: bool, ended: float
 ) -> Iterator[Any]:
     ends = metrics.step_ends(record)
-    theirs = metrics.of_baseline(baseline) if baseline and not stored else ()
+    theirs = metrics.of_baseline(baseline, "baseline/") if baseline and not stored else ()
     for name, value, step in itertools.chain(metrics.by_step(record, verdict, baseline), theirs):
         yield Metric(name, value, _milliseconds(ends.get(step, ended)), step)
     yield from (Metric(name, value, _milliseconds(ended), step) for name, value, step in metrics.once(record, verdict))
@@ -160,4 +182,7 @@ def _params(folder: CaseFolder, result: Result) -> list[Any]:
     chosen = {"model": case.model, "strategy": case.strategy, "data": config["data"]["name"], "device": case.device}
     values = {re.sub(r"[^\w. -]", "_", key)[:250]: value for key, value in flatten(config)} | chosen
     values["world_size"] = case.world_size
-    return [Param(key, str(value)[:LONGEST_PARAM]) for key, value in values.items()]
+    target = str(values.get("model._target_"))
+    unused = ITS_OWN.get(target.rpartition(".")[2]) if target.startswith("suite.") else None
+    used = {key: value for key, value in values.items() if not (unused and re.match(unused, f"{key}={value}"))}
+    return [Param(key, str(value)[:LONGEST_PARAM]) for key, value in used.items()]

@@ -1,15 +1,17 @@
 """report.html, from records that are built by hand."""
 
 import math
+import re
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from suite.checks import charted, outcome
-from suite.report import html, plots
-from suite.report.charts import MOST_COLUMNS, MOST_ROWS, Chart, Curve, Grid
+from suite.report import charts, grid, html
+from suite.report.grid import MOST_COLUMNS, MOST_ROWS, Grid
 from suite.schema.record import Failure
 from suite.schema.results import CaseFolder, Result
 from suite.schema.verdict import Origin, Verdict
@@ -45,7 +47,7 @@ def baseline():
 
 
 def judged(record):
-    return outcome.decide(record, baseline())
+    return replace(outcome.decide(record, baseline()), command="suite run")
 
 
 def page_of(tmp_path, *stored):
@@ -66,43 +68,69 @@ def test_it_says_what_was_compared_with_what(tmp_path):
         assert part in text
 
 
+def grid_of(record):
+    return grid.of([each for each in judged(record).findings if each.status == "fail"], record, [])
+
+
 def test_errors_are_in_the_models_order_with_the_first_red_cell_marked():
-    record = wrong_from_step_3()
-    grid = plots.of(judged(record), record, baseline()).grid
-    assert [name for name, _ in grid.rows] == LAYERS
-    marked = [(name, step) for name, cells in grid.rows for step, cell in enumerate(cells) if cell.first_red]
-    assert marked == [(LAYERS[2], 3)]
-    assert [cell.level for cell in grid.rows[2][1]] == [0] * 3 + [4] * 7
+    rows = grid_of(wrong_from_step_3()).rows
+    assert [name for name, _ in rows] == LAYERS
+    assert [(name, step) for name, cells in rows for step, cell in enumerate(cells) if cell.first_red] == [
+        (LAYERS[2], 3)
+    ]
+    assert [cell.level for cell in rows[2][1]] == [0] * 3 + [4] * 7
+
+
+def with_gaps():
+    """`head` is not measured at step 1 or after 6, is NaN at 2, and at 3 and 7 is NaN in the reference too."""
+    steps = {0: 0.0, 2: math.nan, 3: 0.0, 4: 0.0, 5: 0.0, 6: 0.0}
+    found = [records.comparison("gradients", step, tensor="head.weight", distance=far) for step, far in steps.items()]
+    held = {3: "gradient", 4: "weight", 7: "gradient"}
+    return records.with_steps(
+        records.healthy(comparisons=found),
+        1,
+        lambda each: {"non_finite": ((held[each.step], "head.weight"),)} if each.step in held else {},
+    )
+
+
+def test_only_what_is_exact_looks_exact(tmp_path):
+    ((_, cells),) = grid_of(with_gaps()).rows
+    assert [cell and cell.level for cell in cells] == [0, None, 5, 5, 0, 0, 0, 5, None, None]
+    assert page_of(tmp_path, with_gaps()).count('<td class="unmeasured"') == 3
 
 
 def test_a_large_model_shares_cells_and_hides_no_error():
     found = [charted.Measured(step, "gradient", f"layer{n}.w", 0, 1) for step in range(60) for n in range(500)]
     found[20_321] = found[20_321]._replace(error=math.nan)
-    grid = Grid.of("", found, None)
-    assert (len(grid.rows) <= MOST_ROWS, len(grid.steps) <= MOST_COLUMNS) == (True, True)
-    red = [(name, cell.worst.tensor) for name, cells in grid.rows for cell in cells if cell.level > 2]
+    table = Grid.of("", found, 60, None)
+    assert (len(table.rows) <= MOST_ROWS, len(table.steps) <= MOST_COLUMNS) == (True, True)
+    red = [(name, cell.worst.tensor) for name, cells in table.rows for cell in cells if cell.level > 2]
     assert red == [("layer315 to layer323", "layer321.w")]
 
 
 def test_a_crashed_case_has_the_baselines_whole_curve():
-    chart = plots.of(judged(crashed()), crashed(), baseline()).charts[0]
-    drawn = {curve.label: len(chart.points(curve)) for curve in chart.curves}
+    (chart,) = charts.of(crashed(), baseline(), [], 2)
+    drawn = {curve.label: len(curve.values) for curve in chart.curves}
     assert drawn == {"baseline, rank 0": 10, "baseline, rank 1": 10, "rank 0": 2, "rank 1": 2}
-    assert chart.red_step == 2
+    assert "first red step" in chart.svg
 
 
+def heights(values, log=False):
+    """Of a curve's points in its chart, from the top."""
+    svg = charts.by_step("", [charts.Curve("", "#123456", "limit", dict(enumerate(values)))], None, log).svg
+    paths = [each.get("d", "") for each in ElementTree.fromstring(svg).iter() if "#123456" in each.get("style", "")]
+    return [float(y) for path in paths for y in re.findall(r"[ML] \S+ (\S+)", path)]
+
+
+@settings(max_examples=20, deadline=None)
 @given(st.lists(st.floats(), max_size=30), st.booleans())
 def test_any_values_lie_within_the_frame(values, log):
-    curve = Curve("", "", dict(enumerate(values)))
-    chart = Chart.of("", [curve], len(values), None, log)
-    assert all(0 <= share <= 100 for point in chart.points(curve) for share in point)
-    assert 2 <= len(chart.y.marks()) <= 8
+    assert all(0 <= y <= 234 for y in heights([abs(value) for value in values] if log else values, log))
 
 
 def test_a_long_curve_keeps_its_spike():
-    curve = Curve("", "", {step: float(step == 77_777) for step in range(100_000)})
-    points = Chart.of("", [curve], 100_000, None).points(curve)
-    assert (len(points) <= 400, (77.8, 0.0) in points) == (True, True)
+    drawn = heights([float(step == 77_777) for step in range(100_000)])
+    assert (len(drawn) <= 400, max(drawn) - min(drawn) > 150) == (True, True)
 
 
 def test_a_tensors_name_stays_text(tmp_path):

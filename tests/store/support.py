@@ -47,12 +47,14 @@ def promote(project, run_id, reason="as intended", **environment):
     return in_process(project, "baseline", "promote", run_id, "--reason", reason, **environment)
 
 
-def uploaded(store, sweep, number, baseline=None, record=None, command="suite run", **times):
+def uploaded(
+    store, sweep, number, baseline=None, record=None, command="suite run", config="data: {name: synthetic}", **times
+):
     """A hand-built case, as if it had run where the store was opened."""
     folder, record = CaseFolder.of(sweep, number), record or records.healthy()
     record = replace(record, case=replace(record.case, tree=tree.working(store.repository().root)))
     folder.path.mkdir(parents=True)
-    folder.config.write_text("data: {name: synthetic}")
+    folder.config.write_text(config)
     verdict = replace(outcome.decide(record, baseline), command=command)
     for value in filter(None, [record, baseline, Result(verdict, **times)]):
         folder.save(value)

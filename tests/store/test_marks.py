@@ -1,18 +1,18 @@
 """What MLflow's pages show of baselines, in a real store, from folders that are built by hand."""
 
-import json
 import shutil
 from dataclasses import replace
-from urllib.parse import parse_qs
 
 import pytest
 
-from suite.schema.results import CaseFolder
-from suite.schema.verdict import Origin
-from suite.store import links, promotions, registry, upload
+from suite.config import tree
+from suite.config.composer import Composer
+from suite.schema.results import CaseFolder, Result
+from suite.schema.verdict import CaseVerdict
+from suite.store import promotions, registry, upload
 from suite.store.client import Store
 from tests import records
-from tests.store.support import check, uploaded
+from tests.store.support import check, promote, uploaded
 from tests.support import REPOSITORY, finding
 
 
@@ -44,17 +44,26 @@ def test_the_registry_and_the_names_follow_promotions_and_revocations(store, tmp
     assert shown() == (second, {}, ["revoked baseline", "baseline"])
 
 
-def test_a_baseline_outside_the_store_is_drawn_from_the_runs_own_metrics(store, tmp_path):
-    links.note_port(store, 5123)
-    case = uploaded(store, tmp_path, 0, records.baseline_of(records.healthy(), origin=Origin("version", "HEAD~1")))
-    page, _, query = case.link.partition("?")
-    asked = parse_qs(query)
-    assert (page, asked["workflowType"]) == ("http://127.0.0.1:5123/#/metric", ["machine_learning"])
-    names = json.loads(asked["plot_metric_keys"][0])
-    assert names == ["rank0/loss", "rank1/loss", "baseline/rank0/loss", "baseline/rank1/loss"]
-    assert all(len(store.client.get_metric_history(case.run_id, name)) == records.STEPS for name in names)
-    described = store.run(case.run_id).data.tags["mlflow.note.content"]
-    assert all(part in described for part in ("the other version, HEAD&#126;1", f"\n    {case.command}\n"))
+def test_an_unsupported_case_has_no_tick_and_can_be_checked(store, tmp_path, project):
+    folder = CaseFolder.of(tmp_path, 0)
+    folder.path.mkdir()
+    folder.config.write_text("data: {name: synthetic}")
+    folder.save(Result(replace(CaseVerdict.of(records.composed()), status="unsupported")))
+    upload.upload_case(store, upload.open_sweep(store, tmp_path), folder)
+    run = store.run(folder.result().verdict.run_id).info
+    assert (run.status, run.run_name[5:]) == ("KILLED", "unsupported mnist_cnn data_parallel x2")
+    assert check(project, run.run_id).verdict["problems"] == ["No case is supported here, so nothing was checked."]
+    assert "no supported case" in promote(project, run.run_id).stderr
+
+
+@pytest.mark.parametrize("model", ["script", "runner", "mnist_cnn"])
+def test_params_leave_out_what_a_users_file_settles_itself(store, tmp_path, model):
+    overrides = [f"model={model}", *["model.file=train.py"] * (model != "mnist_cnn")]
+    _, config = Composer(tree.working(REPOSITORY)).case(overrides)
+    params = store.run(uploaded(store, tmp_path, 0, config=config).run_id).data.params
+    own = {"optimizer.name", "optimizer.lr", "data", "data.name", "batch_size"}
+    assert own & params.keys() == (own if model == "mnist_cnn" else set())
+    assert ("precision" in params, params["steps"]) == (model != "script", "10")
 
 
 def test_a_late_upload_keeps_the_times_and_the_order(store, tmp_path):
@@ -81,4 +90,6 @@ def test_a_compressed_record_can_be_promoted_and_checked(store, tmp_path, projec
     run_id = uploaded(store, tmp_path, 0).run_id
     assert "record.json.gz" in {artifact.path for artifact in store.client.list_artifacts(run_id)}
     promotions.promote(store, run_id, "as intended")
-    assert finding(check(project, run_id).case, "drift")["message"] == f"identical to run {run_id[:8]}"
+    done = check(project, run_id)
+    assert finding(done.case, "drift")["message"] == f"identical to run {run_id[:8]}"
+    assert "working tree" not in (done.out / "report.html").read_text()

@@ -136,4 +136,4 @@ def test_a_moved_store_still_gates_and_opens_its_artifacts(swept, runs, project)
         hidden.replace(old)
     assert done.status == 0, done
     assert finding(done.case, "drift")["message"] == f"identical to run {runs[0].info.run_id[:8]}"
-    assert json.loads((project.temporary / record).read_text())["format"] == 3
+    assert json.loads((project.temporary / record).read_text())["format"] == 4

@@ -40,9 +40,9 @@ def test_from_a_reports_link_and_from_the_front_page(project, served):
 
     with chromium(width=1400, height=860) as page:
         page.goto(link)
-        for name in f"{baseline[:4]} baseline", f"{bypassed} fault=bypassed":
+        for name in f"{baseline[:4]} baseline", f"{bypassed} bypassed ·":
             for rank in 0, 1:
-                page.get_by_text(f"{name} mnist_cnn data_parallel x2 (rank{rank}/loss)").wait_for()
+                page.get_by_text(re.compile(rf"{name} mnist_cnn data_parallel x2.* \(rank{rank}.loss\)")).wait_for()
         wait_for(lambda: len({line.get_attribute("d") for line in page.locator(".scatterlayer .js-line").all()}) == 4)
         for close in page.get_by_role("button", name="Close", exact=True).all():  # MLflow's side panel
             close.click()
@@ -54,7 +54,7 @@ def test_from_a_reports_link_and_from_the_front_page(project, served):
         page.get_by_role("link", name="sweep: 2 failed").click()
         page.get_by_text("Show more").click()
         page.get_by_role("cell", name="no: completion").wait_for()
-        page.get_by_role("link", name=f"{crashed} fault=crash").click()
+        page.get_by_role("link", name=f"{crashed} crash").click()
         page.get_by_text("rank 1 raised RuntimeError: an injected crash").wait_for()
         assert baseline in page.get_by_role("link", name="The baseline's run").get_attribute("href")
 

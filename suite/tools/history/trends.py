@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-import matplotlib
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from suite.checks.common import count
 from suite.report import terminal
+from suite.report.charts import Axes, Figure, styled
 from suite.report.wording import clean
 from suite.tools.history.change_points import FEWEST, Change
 from suite.tools.history.series import LEAST, LOSS, MEMORY, PAIRED, TIMED, VERIFIED, Series, Track
@@ -28,15 +25,10 @@ MEASURES = {
 BARS, MOST_BARS = "▁▂▃▄▅▆▇█", 40
 MOST_PLOTTED, MOST_TICKS = 60, 8
 STYLE = {
-    "svg.fonttype": "none",
-    "text.parse_math": False,
     "font.size": 8.5,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
     "axes.titlelocation": "left",
     "axes.titlesize": 9.5,
     "axes.titley": 1.0,
-    "axes.formatter.useoffset": False,
     "lines.linewidth": 1.2,
     "lines.markersize": 3,
 }
@@ -105,8 +97,7 @@ def plot(found: Sequence[Series], path: Path) -> int:
     """A row for each series, those with a change first. Returns how many there was room for."""
     rows = sorted(found, key=lambda series: not any(track.changes for track in series.tracks))[:MOST_PLOTTED]
     columns = max(len(series.tracks) for series in rows)
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.simplefilter("ignore")  # about glyphs that the font lacks
+    with styled(STYLE):
         figure = Figure(figsize=(max(9, 3.4 * columns), 2.9 * len(rows)), layout="constrained")
         for series, row in zip(rows, figure.subfigures(len(rows), squeeze=False).flat, strict=True):
             row.suptitle(clean(f"{series.title}  ({_setting(series)})"), x=0.005, ha="left", fontweight="bold")
