@@ -64,6 +64,7 @@ def test_the_launchers_line_gives_the_ranks_and_runs_without_its_gpus(team):
 def test_a_wrappers_variables_and_files_reach_the_ranks_and_nothing_else(team, tmp_path_factory):
     outside = team.write(tmp_path_factory.mktemp("outside") / "old/checkpoint", "precious").parents[1]
     team.edit("train.sh", "rm -rf stale", f"rm -r {outside}/old && mkdir {outside}/new && rm -rf stale")
+    team.edit("train.sh", "--port $$", f"--port $$ > {outside}/new/log")
     team.edit("train.py", "rate = 0.1", f"rate = 0.1\nassert os.listdir('{outside}') == ['new']")
     team.commit("Work outside too")
     right, wrong = team.matrix(rows("./train.sh", "sh train.sh yes"), *QUICK).values()

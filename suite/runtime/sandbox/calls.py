@@ -40,8 +40,17 @@ PATHS: dict[str, list[PathArgument]] = {
     "link": [PathArgument(Use.CHANGE, True, *_SOURCE), PathArgument(Use.ADD, False, *_TARGET)],
     "symlink": [PathArgument(Use.ADD, False, 1, "dst")],
 }
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 HOLDING = "pathlib", "glob", "tempfile"
 """Their classes hold some of these functions, as attributes or as defaults."""
+
+
+def opening(flags: int) -> tuple[Use, bool]:
+    """What `os.open` does with its path, and whether it follows a link."""
+    if flags & os.O_CREAT and flags & os.O_EXCL:
+        return Use.ADD, False
+    use = Use.OVERWRITE if flags & os.O_TRUNC else Use.CHANGE if flags & WRITING else Use.READ
+    return use, not flags & os.O_NOFOLLOW
 
 
 class Diversion:
@@ -92,6 +101,9 @@ class Diversion:
                 if (name := getattr(error, attribute)) in as_given:
                     setattr(error, attribute, as_given[name])
             raise
+        finally:
+            if paths[0].use is Use.REMOVE:
+                self.view.note_move()
 
     def absolute(self, path: Any, start: int | None = None) -> str | None:
         """None for what is no path, or one that the call itself will refuse."""
@@ -113,13 +125,10 @@ class Diversion:
         return None
 
     def _open(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
-        name, new = self.absolute(path, dir_fd), flags & os.O_CREAT and flags & os.O_EXCL
-        writing = flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC)
-        use = Use.ADD if new else Use.OVERWRITE if flags & os.O_TRUNC else Use.CHANGE if writing else Use.READ
+        name, writing = self.absolute(path, dir_fd), flags & WRITING
         if name and not writing:
             self.view.note_reading(name)
-        argument = PathArgument(use, follow=not (new or flags & os.O_NOFOLLOW))
-        descriptor = self.call(raw.open, [argument], path, flags, mode, dir_fd=dir_fd)
+        descriptor = self.call(raw.open, [PathArgument(*opening(flags))], path, flags, mode, dir_fd=dir_fd)
         if name and not writing:
             self._opened[descriptor] = name, raw.fstat(descriptor)
         return descriptor

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from suite.patches import Function, Patches
+from suite.runtime.sandbox import redirects
 from suite.runtime.sandbox.calls import Diversion, PathArgument
 from suite.runtime.sandbox.sandbox import Sandbox
 from suite.runtime.sandbox.view import Use, View
@@ -65,6 +67,7 @@ def run_tool(tool: str, *given: str) -> NoReturn:
             if name == "cp" and use is Use.CHANGE and os.path.isdir(arguments[number]):  # noqa: PTH112
                 for source in paths[:-1]:
                     view.lead(f"{path}/{Path(arguments[source]).name}", Use.CHANGE, may_last=False)
+    view.note_move()
     for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores these, and the tool would too
         signal.signal(number, signal.SIG_DFL)
     os.execv(tool, [name, *arguments])
@@ -92,9 +95,19 @@ def take_along(diversion: Diversion) -> None:
 
     os.environ.update(added(os.environ))
 
-    @Patches("sandbox").around(subprocess.Popen, "__init__")
+    patches, starter = Patches("sandbox"), None
+    if not sandbox.in_place:
+        starter = redirects.Starter(view)
+
+        @patches.around(os, "system")
+        def _(_: Function, command: str) -> int:
+            status = subprocess.call(command, shell=True, close_fds=False)
+            return status << 8 if status >= 0 else -status
+
+    @patches.around(subprocess.Popen, "__init__")
     def _(start: Function, /, *arguments: Any, **options: Any) -> None:
         if len(arguments) <= 11:  # or `env` is among them
             environment = os.environ if options.get("env") is None else options["env"]
             options["env"] = {**environment, **added(environment)}
+        start = functools.partial(starter.run, start) if starter else start
         diversion.call(start, [PathArgument(Use.ENTER, position=10, keyword="cwd")], *arguments, **options)

@@ -62,6 +62,7 @@ def follow_parent() -> None:
 
 
 def _divert(view: View) -> None:
+    sys.dont_write_bytecode = True
     diversion = Diversion(view)
     diversion.install()
     children.take_along(diversion)

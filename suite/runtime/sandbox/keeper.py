@@ -131,7 +131,7 @@ class Sandboxes:
     def _make(self, case: Case, named: frozenset[str]) -> Sandbox:
         sandbox, source = self._new(), Path(case.tree.root) if case.tree.home else self._before.root
         copies.surround(sandbox, self._before)
-        sandbox.root.mkdir()
+        sandbox.root.mkdir(parents=True)
         for child in source.iterdir():
             copies.clone(Path(child.name), source, sandbox, self._before)
         if case.tree.home:

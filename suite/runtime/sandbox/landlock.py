@@ -22,6 +22,11 @@ def version() -> int:
     return found if found >= 2 else 0
 
 
+def drop_privileges() -> None:
+    """Those that a program such as `sudo` would gain. The kernel demands it of a thread that restricts itself."""
+    ctypes.CDLL(None).prctl(PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+
 def confine(writable: Iterable[Path | str]) -> None:
     """For good, and for every process that this one starts. It must have only one thread."""
     if version():
@@ -42,6 +47,6 @@ def _restrict(rights: int, writable: Iterable[Path | str], scopes: int = 0) -> N
             descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
             libc.syscall(ADD_RULE, ruleset, PATH_BENEATH, struct.pack("=Qi", rights, descriptor), 0)
             os.close(descriptor)
-    libc.prctl(PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    drop_privileges()
     libc.syscall(RESTRICT_SELF, ruleset, 0)
     os.close(ruleset)

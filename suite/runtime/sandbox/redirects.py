@@ -1,6 +1,7 @@
-"""Leads the files that a shell opens into the sandbox, so that `> /tmp/config.yml` neither fails nor lasts.
+"""Diverting the files that other programs open, such as by a shell's `>`.
 
-A seccomp filter has the kernel ask this process about each `openat` of a command. It needs Linux 5.9, and no privilege.
+The kernel stops each such call and asks a thread of ours, which opens the sandbox's file and hands it over. The rule
+is inherited from the thread that starts the program, so the worker's own threads are not slowed.
 """
 
 from __future__ import annotations
@@ -9,89 +10,100 @@ import contextlib
 import ctypes
 import fcntl
 import os
-import platform
 import re
-import select
-import socket
 import stat
 import struct
-import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from suite.runtime.sandbox import landlock
+from suite.runtime.sandbox.calls import WRITING, Function, opening
+from suite.runtime.sandbox.landlock import drop_privileges
 from suite.runtime.sandbox.sandbox import raw
-from suite.runtime.sandbox.view import AT_FDCWD, Kind, Use, View
+from suite.runtime.sandbox.view import AT_FDCWD, View
 
-CALLS = {"x86_64": (317, 257), "aarch64": (277, 56)}
-"""The numbers of `seccomp` and `openat`."""
-LOAD, IF_EQUAL, RETURN, ASK, ALLOW = 0x20, 0x15, 0x06, 0x7FC00000, 0x7FFF0000
+MACHINES = {"x86_64": (0xC000003E, 317, 257), "aarch64": (0xC00000B7, 277, 56)}
+"""The kernel's name for each, and its numbers for `seccomp` and `openat`."""
+LOAD, IF_EQUAL, IF_ANY_BIT, RETURN, ASK, ALLOW = 0x20, 0x15, 0x45, 0x06, 0x7FC00000, 0x7FFF0000
 SET_FILTER, NEW_LISTENER, GO_ON = 1, 8, 1
-RECEIVE, ANSWER, ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
+RECEIVE, ANSWER, HAND_OVER = 0xC0502100, 0xC0182101, 0x40182103
 QUESTION = struct.Struct("=QI20xi4xQi4xI20x")
-"""Of a `seccomp_notif`: its id, the thread, and the call's folder, path, flags and mode."""
-PATH_MAX = 4096
+"""Its id, the process, and the call's folder, path, flags and mode."""
 
 
-def start(command: list[str], view: View, **options: Any) -> subprocess.Popen[bytes]:
-    """As `Popen`. The command cannot signal other processes either, as a wrapper's `pkill` would."""
-    ours, theirs = socket.socketpair()
+class Starter:
+    def __init__(self, view: View, reading: bool = False) -> None:
+        """Diverting `reading` too suits a process that has nothing else to do: each answer needs Python's lock."""
+        self._view, self._reading, self._tree = view, reading, f"{view.sandbox.tree}/"
+        self._threads: dict[int, ThreadPoolExecutor] = {}
+        """By process, since a fork has none of its parent's."""
 
-    def confine() -> None:
-        landlock.confine_signals()
-        socket.send_fds(theirs, [b"."], _install_filter())
+    def run(self, start: Function, /, *arguments: Any, **options: Any) -> Any:
+        if not is_possible() or threading.current_thread().name.startswith(__name__):
+            return start(*arguments, **options)
+        try:
+            if not (thread := self._threads.get(os.getpid())):
+                thread = self._threads[os.getpid()] = ThreadPoolExecutor(1, __name__)
+                if (listener := thread.submit(_filter, self._reading).result()) >= 0:
+                    threading.Thread(target=self._serve, args=[listener], daemon=True).start()
+            started = thread.submit(start, *arguments, **options)
+        except RuntimeError:  # the interpreter is ending
+            return start(*arguments, **options)
+        return started.result()
 
-    with ours, theirs:
-        process = subprocess.Popen(command, preexec_fn=confine, close_fds=False, **options)
-        for listener in socket.recv_fds(ours, 1, 1)[1]:
-            threading.Thread(target=_serve, args=[listener, view], daemon=True).start()
-    return process
+    def _serve(self, listener: int) -> None:
+        while True:
+            with contextlib.suppress(FileNotFoundError, InterruptedError):  # the one who asked has been killed
+                fcntl.ioctl(listener, RECEIVE, question := bytearray(QUESTION.size))
+                number, *call = QUESTION.unpack(question)
+                try:
+                    answer = self._open(listener, number, *call)
+                except OSError as error:
+                    answer = 0, -(error.errno or 1), 0
+                fcntl.ioctl(listener, ANSWER, struct.pack("=QqiI", number, *answer))
+
+    def _open(
+        self, listener: int, number: int, pid: int, folder: int, address: int, flags: int, mode: int
+    ) -> tuple[int, int, int]:
+        """The call's result, its error, and whether the kernel should make it after all."""
+        try:
+            with raw.file(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+                name = os.fsdecode(os.pread(memory.fileno(), 4096, address).partition(b"\0")[0])
+            start = "cwd" if folder == AT_FDCWD else f"fd/{folder}"
+            path = name if name.startswith("/") else f"{raw.readlink(f'/proc/{pid}/{start}')}/{name}"
+        except (OSError, OverflowError):
+            return 0, 0, GO_ON
+        # A child interpreter's own bookkeeping may be under the lock that leading a path needs.
+        if path.startswith(f"{self._view.sandbox.store}/") and not path.startswith(self._tree):
+            return 0, 0, GO_ON
+        use, follow = opening(flags)
+        led = self._view.lead(path, use, follow)
+        kind = stat.S_IFMT(self._view.find(path).mode)
+        if led == path or not led.startswith(self._tree) or kind not in (0, stat.S_IFREG) or flags & os.O_PATH:
+            return 0, 0, GO_ON
+        descriptor = raw.open(led, flags, mode & 0o7777)
+        try:
+            handed = bytearray(struct.pack("=QIIII", number, 0, descriptor, 0, flags & os.O_CLOEXEC))
+            return fcntl.ioctl(listener, HAND_OVER, handed), 0, 0
+        finally:
+            os.close(descriptor)
 
 
-def _install_filter() -> list[int]:
-    if platform.machine() not in CALLS or [*map(int, re.findall(r"\d+", platform.release())[:2])] < [5, 9]:
-        return []
-    (seccomp, openat), libc = CALLS[platform.machine()], ctypes.CDLL(None)
-    steps = (LOAD, 0, 0, 0), (IF_EQUAL, 0, 1, openat), (RETURN, 0, 0, ASK), (RETURN, 0, 0, ALLOW)
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    libc.prctl(landlock.PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-    listener = libc.syscall(seccomp, SET_FILTER, NEW_LISTENER, struct.pack("HP", len(steps), ctypes.addressof(code)))
-    return [listener] if listener >= 0 else []
+def is_possible() -> bool:
+    system = os.uname()
+    return system.machine in MACHINES and tuple(map(int, re.findall(r"\d+", system.release)[:2])) >= (5, 9)
 
 
-def _serve(listener: int, view: View) -> None:
-    waiting = select.poll()
-    waiting.register(listener, select.POLLIN)
-    while not waiting.poll()[0][1] & select.POLLHUP:
-        with contextlib.suppress(OSError):  # the caller has gone
-            fcntl.ioctl(listener, RECEIVE, question := bytearray(QUESTION.size))
-            number, thread, folder, address, flags, mode = QUESTION.unpack(question)
-            answer = 0, 0, GO_ON
-            with contextlib.suppress(OSError):  # the kernel will say what is wrong
-                if actual := _diverted(view, _path(thread, folder, address), flags):
-                    opened = raw.open(actual, flags, mode & 0o7777)
-                    try:
-                        added = bytearray(struct.pack("QIIII", number, 0, opened, 0, flags & os.O_CLOEXEC))
-                        answer = fcntl.ioctl(listener, ADD_DESCRIPTOR, added), 0, 0
-                    finally:
-                        os.close(opened)
-            fcntl.ioctl(listener, ANSWER, struct.pack("QqiI", number, *answer))
-
-
-def _path(thread: int, folder: int, address: int) -> str:
-    with raw.file(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
-        path = os.fsdecode(os.pread(memory.fileno(), PATH_MAX, address).partition(b"\0")[0])
-    start = "cwd" if folder == AT_FDCWD else f"fd/{folder}"
-    return path if path.startswith("/") else f"{raw.readlink(f'/proc/{thread}/{start}')}/{path}"
-
-
-def _diverted(view: View, path: str, flags: int) -> str | None:
-    """None where the call may go on as it is."""
-    if flags & (os.O_DIRECTORY | os.O_PATH) or path.startswith(("/dev/", str(view.sandbox.store), *view.caches)):
-        return None
-    place = view.find(path, follow=not flags & os.O_NOFOLLOW)
-    if place.kind is Kind.UNTOUCHED or (place.mode and not stat.S_ISREG(place.mode)):
-        return None
-    if flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
-        return view.lead(path, Use.OVERWRITE if flags & os.O_TRUNC else Use.CHANGE, may_last=False)
-    return place.actual if place.kind is Kind.OWN and place.mode else None
+def _filter(reading: bool) -> int:
+    """For this thread. Return the descriptor on which the kernel asks, or -1, as where a parent answers already."""
+    machine, seccomp, openat = MACHINES[os.uname().machine]
+    program = [
+        *((LOAD, 0, 0, 4), (IF_EQUAL, 0, 5, machine)),
+        *((LOAD, 0, 0, 0), (IF_EQUAL, 0, 3, openat)),
+        *((LOAD, 0, 0, 32), (IF_ANY_BIT, 0, 0 if reading else 1, WRITING)),
+        *((RETURN, 0, 0, ASK), (RETURN, 0, 0, ALLOW)),
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
+    drop_privileges()
+    described = struct.pack("HP", len(program), ctypes.addressof(code))
+    return ctypes.CDLL(None).syscall(seccomp, SET_FILTER, NEW_LISTENER, described)

@@ -71,7 +71,7 @@ class _Layered:
 
     def _get(self, method: str, /, *arguments: Any, **options: Any) -> Any:
         found = self._attempt(getattr(self._own, method), *arguments, **options)
-        return found or getattr(self._real, method)(*arguments, **options)
+        return getattr(self._real, method)(*arguments, **options) if found is None else found
 
     def _search(self, method: str, /, *arguments: Any, **options: Any) -> Any:
         found = getattr(self._real, method)(*arguments, **options)
@@ -126,7 +126,8 @@ class _Models(_Layered):
         if not (name and (model := self._attempt(self._real.get_registered_model, name))):
             return
         if not self._attempt(own.get_registered_model, name):
-            own.create_registered_model(name, [], model.description)
+            tags = [self._files.RegisteredModelTag(*tag) for tag in model.tags.items()]
+            own.create_registered_model(name, tags, model.description)
             for version in {*model.aliases.values(), *(each.version for each in model.latest_versions or ())}:
                 self._bring_version(name, version)
             for alias, version in model.aliases.items():
@@ -138,11 +139,13 @@ class _Models(_Layered):
         """Under its own number, which the public interface cannot choose."""
         own = self._own
         if not self._attempt(own.get_model_version, name, version):
-            fields = dict(self._real.get_model_version(name, version)) | {"version": int(version), "tags": []}
+            fields = dict(real := self._real.get_model_version(name, version)) | {"version": int(version), "tags": []}
             fields |= {"aliases": [], "storage_location": self._real.get_model_version_download_uri(name, version)}
             fields |= dict.fromkeys(fields.keys() & {"params", "metrics", "deployment_job_state"})
             Path(folder := own._get_model_version_dir(name, version)).mkdir()
             own._save_model_version_as_meta_file(self._files.FileModelVersion.from_dictionary(fields), folder, False)
+            for tag in real.tags.items():
+                own.set_model_version_tag(name, version, self._files.ModelVersionTag(*tag))
 
 
 def _by_name(method: Function, arguments: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:

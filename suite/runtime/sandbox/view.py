@@ -64,17 +64,36 @@ class View:
         self._tree, self._within_caches = str(sandbox.tree), tuple(f"{cache}/" for cache in caches)
         self._untouched = "/proc", "/sys", str(SUITE), str(sandbox.aside)
         self._noted = {f"{sandbox.home}/{name}" for name in sandbox.noted}
+        self._moves, self._moves_seen = f"{sandbox.folder}/moves", 0
+        self._folders: dict[str, Place] = {}
         self._logged: set[tuple[Event, str]] = set()
 
     def find(self, path: str, follow: bool = True) -> Place:
+        """Reading is so frequent that the ways to folders are remembered, until any process moves something."""
+        folder, _, name = path.rpartition("/")
+        if name not in ("", ".", ".."):
+            if (moves := _size(self._moves)) != self._moves_seen:
+                self._moves_seen, self._folders = moves, {}
+            folders = self._folders
+            above = folders.get(folder) or self._walk(folder, True)[-1]
+            if stat.S_ISDIR(above.mode):
+                folders[folder] = above
+            if not (stat.S_ISLNK((place := self._step(above, name)).mode) and follow):
+                return place
         return self._walk(path, follow)[-1]
+
+    def note_move(self) -> None:
+        with contextlib.suppress(OSError), raw.file(self._moves, "ab") as moves:
+            moves.write(b".")
 
     def lead(self, path: str, use: Use, follow: bool = True, may_last: bool = True) -> str:
         """The path to give the kernel in the place of an absolute one."""
+        if use is Use.READ:
+            return path if self.sandbox.in_place else self.find(path, follow).actual or "/"
         trail = self._walk(path, follow)
         place = trail[-1]
         special = place.mode and stat.S_IFMT(place.mode) not in (stat.S_IFDIR, stat.S_IFREG) and use is not Use.REMOVE
-        if use is Use.READ or place.kind is Kind.UNTOUCHED or (use is Use.ADD and place.mode) or (special and follow):
+        if place.kind is Kind.UNTOUCHED or (use is Use.ADD and place.mode) or (special and follow):
             return path if self.sandbox.in_place else place.actual or "/"
         if may_last and self._is_download(trail):
             self._log("downloaded", place.name)
@@ -111,6 +130,7 @@ class View:
                     )
                 else:
                     self._adopt(lacking)
+                self.note_move()
         return _entry(trail)
 
     def _walk(self, path: str, follow: bool) -> list[Place]:
@@ -256,10 +276,12 @@ def _fill(folder: str, real: str) -> None:
 
 def _copy(source: str, target: str, content: bool) -> None:
     status = raw.stat(source)
-    with raw.file(target, "wb") as copy:
-        if content:
-            with raw.file(source, "rb") as original:
-                shutil.copyfileobj(original, copy, 2**20)
+    try:
+        with raw.file(target, "wb") as copy, raw.file(source if content else os.devnull, "rb") as original:
+            shutil.copyfileobj(original, copy, 2**20)
+    except OSError:
+        raw.unlink(target)  # the disk may be full
+        raise
     raw.chmod(target, stat.S_IMODE(status.st_mode))
     raw.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
@@ -269,6 +291,10 @@ def _mode(path: str) -> int:
         return raw.lstat(path).st_mode
     except (FileNotFoundError, NotADirectoryError):
         return 0
+
+
+def _size(path: str) -> int:
+    return raw.stat(path).st_size if raw.access(path, os.F_OK) else 0
 
 
 def _within(path: str, folder: str) -> bool:

@@ -7,6 +7,7 @@ found in /proc instead: the launcher does nothing before it has imported Paddle,
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import pickle
@@ -20,7 +21,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from suite.config.command_line import Invocation
-from suite.runtime.sandbox import children, entering, redirects
+from suite.runtime.sandbox import children, entering, landlock, redirects
 from suite.runtime.worker import prepared, reaping
 from suite.schema.messages import Process, Search, Sighting
 
@@ -57,7 +58,11 @@ class Watcher:
         entries = filter(None, [str(self._site), os.environ.get("PYTHONPATH")])
         variables = self._environment | {"PYTHONPATH": ":".join(entries), "PWD": workdir}
         shell = [shutil.which("bash") or "sh", "-c", line]
-        command = redirects.start(shell, children.inherited(), cwd=workdir, env=variables, stdin=subprocess.DEVNULL)
+        start = functools.partial(redirects.Starter(children.inherited(), reading=True).run, subprocess.Popen)
+        # A wrapper's `pkill` must not end its user's real job.
+        command = start(
+            shell, cwd=workdir, env=variables, stdin=subprocess.DEVNULL, preexec_fn=landlock.confine_signals
+        )
         chosen, since = None, time.monotonic()
         while not chosen and time.monotonic() - since < self._search.patience:
             known = len(self._seen)

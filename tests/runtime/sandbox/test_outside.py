@@ -1,10 +1,10 @@
 """Files outside the repository: a launch sees just what it would without a sandbox, and changes nothing."""
 
-import shutil
 from dataclasses import replace
 
 import pytest
 
+from suite.runtime.sandbox import redirects
 from tests.sandboxes import contents, needs_landlock
 
 SHOW = """
@@ -157,11 +157,27 @@ def test_a_node_that_lacks_the_sandbox_makes_its_own(bare_site):
     assert (contents(bare_site.home), contents(bare_site.outside)) == before
 
 
+@pytest.mark.skipif(not redirects.is_possible(), reason="this kernel cannot hand over an open file")
+def test_what_a_shell_redirects_is_thrown_away(bare_site):
+    site = bare_site
+    before, writes = (contents(site.outside), contents(site.home)), site.job()
+    seen = site.launch("""
+        line = f"mkdir {OUTSIDE}/logs; echo 1 > {OUTSIDE}/logs/0; echo 2 >> {OUTSIDE}/a.txt; echo 3 > cache/large.bin"
+        inner = f"import os; os.system('echo 4 > {OUTSIDE}/b.txt')"
+        assert os.system(f'{line}; {sys.executable} -c "{inner}" 2> /dev/null; exit 5') == 5 << 8
+        for name in OUTSIDE / "logs/0", OUTSIDE / "a.txt", "cache/large.bin", OUTSIDE / "b.txt":
+            print(open(name).read(), end="")
+    """)
+    assert (seen.split(), (contents(site.outside), contents(site.home))) == (["1", "old2", "3", "4"], before)
+    assert {f"{site.outside}/a.txt", "cache/large.bin"} < writes.written
+
+
 @needs_landlock
 def test_what_cannot_be_diverted_is_refused(site):
-    before = contents(site.outside), contents(site.home)
+    before = contents(site.outside)
     site.job()
-    commands = [f"{shutil.which('rm')} -r {site.outside}/out", f"echo new > {site.outside}/a.txt"]
-    assert site.launch(f"print(*(os.system(each) != 0 for each in {commands}))") == "True True\n"
-    site.launch("os.system('echo new > cache/large.bin')", "timed")
-    assert (contents(site.outside), contents(site.home)) == before
+    code = """
+        import ctypes
+        print(os.system(f"find {OUTSIDE} -delete") != 0, ctypes.CDLL(None).creat(bytes(OUTSIDE / "a.txt"), 0o666))
+    """
+    assert (site.launch(code), contents(site.outside)) == ("True -1\n", before)

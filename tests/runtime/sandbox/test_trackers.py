@@ -19,6 +19,7 @@ def release(text):
         mlflow.log_text(text, "model/weights")
     version = MlflowClient().create_model_version("net", f"{run.info.artifact_uri}/model", run.info.run_id).version
     MlflowClient().set_registered_model_alias("net", "champion", version)
+    MlflowClient().set_model_version_tag("net", version, "text", text)
     return run.info.run_id, int(version)
 
 def champion():
@@ -38,7 +39,7 @@ with mlflow.start_run():
     mlflow.pyfunc.log_model(name="model", python_model=model, pip_requirements=[], registered_model_name="another")
 assert mlflow.pyfunc.load_model("models:/another/1").predict([0]) == [7]
 client.set_registered_model_alias("net", "champion", "1")
-assert champion() == "older"
+assert (champion(), client.get_model_version("net", "1").tags) == ("older", {"text": "older"})
 with mlflow.start_run(old_run):
     mlflow.set_tag("touched", "yes")
     mlflow.log_text("overwritten", "model/weights")

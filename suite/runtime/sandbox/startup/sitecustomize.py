@@ -12,7 +12,7 @@ def _start() -> None:
 
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if entry != str(here)]
-    if "SUITE_SANDBOX" in os.environ:
+    if "SUITE_SANDBOX" in os.environ and sys.version_info >= (3, 10):
         sys.dont_write_bytecode = True
         runpy.run_path(str(here.parents[1] / "worker" / "boot.py"))["mount"]("suite", here.parents[2])
         if __name__ == "__main__":
@@ -26,5 +26,4 @@ def _start() -> None:
     sys.modules.setdefault(__name__, ours)
 
 
-if sys.version_info >= (3, 10):  # noqa: UP036
-    _start()
+_start()
