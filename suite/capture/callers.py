@@ -29,6 +29,11 @@ def is_users(frame: FrameType) -> bool:
     return _is_users(_module(frame), frame.f_code.co_filename)
 
 
+def is_users_class(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return bool(file) and _is_users(kind.__module__, file)
+
+
 def _outwards() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
     while frame:

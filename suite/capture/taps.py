@@ -86,6 +86,9 @@ class Taps(Hooks):
         self._inside: set[str] = set()
         self._tapped: set[tuple[Any, str, str]] = set()
 
+    def is_in(self, *events: str) -> bool:
+        return not self._inside.isdisjoint(events)
+
     @contextlib.contextmanager
     def inside(self, event: str) -> Iterator[None]:
         self._inside.add(event)

@@ -11,7 +11,7 @@ from suite import checks
 from suite.checks.drift.bits import first_difference
 from suite.checks.first_layer import AGREES, Found, Pair, Search, gaps
 from suite.checks.limits import Tolerance
-from suite.gate import wider
+from suite.gate import alike, wider
 from suite.gate.version import Machine, Version
 from suite.redaction import redacted
 from suite.runtime.launch.worker import Worker
@@ -63,9 +63,11 @@ def diagnosed(
             found = repeat.alone(ours)
         elif record.wider.comparisons:  # only that repeat shows the fault, and it is held to float32's limits
             repeat = replace(repeat, record=replace(record, case=replace(record.case, precision="fp32")))
-            found = repeat.against_reference(wider.widened(record.wider.precision, ours, machine))
+            found = repeat.against_reference(
+                wider.widened(record.wider.precision, alike.version(record, ours), machine)
+            )
         else:
-            found = repeat.against_reference(ours)
+            found = repeat.against_reference(alike.version(record, ours))
     except Exception:
         with contextlib.suppress(OSError):
             machine.save_log(LOG, redacted(traceback.format_exc()))

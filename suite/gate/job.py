@@ -13,7 +13,7 @@ from suite.checks import baselines, outcome, policy
 from suite.checks.common import complete
 from suite.checks.drift import packing
 from suite.errors import CannotJudgeError, UnsupportedError, UsageError
-from suite.gate import diagnosis, repeats, resume, timing, verify, wider, writes
+from suite.gate import alike, diagnosis, repeats, resume, timing, verify, wider, writes
 from suite.gate.choice import Sources
 from suite.gate.version import Machine, Onlooker
 from suite.redaction import redacted
@@ -93,7 +93,8 @@ class Stages:
         record = self._verify()
         on_verified()
         self._job.folder.save(replace(record, stopped="The job did not finish."))  # kept, whatever happens next
-        stages = self._resume, self._widen, self._choose_baseline, self._perturb, self._repeat, self._time
+        verifying = self._resume, self._align, self._widen
+        stages = *verifying, self._choose_baseline, self._perturb, self._repeat, self._time
         for stage in (*stages, self._diagnose):
             try:
                 interrupt.check()
@@ -121,9 +122,13 @@ class Stages:
         _require_supported(record.resumed.failure if record.resumed else None)
         return record
 
+    def _align(self, record: Record) -> Record:
+        """Launch with ranks that collate alike, if a global batch is needed and theirs could not be joined."""
+        return alike.settle(record, self._ours, self._machine.doing("verifying with batches that join", "alike-"))
+
     def _widen(self, record: Record) -> Record:
         """Launch in a wider precision, if rounding could hide a fault."""
-        return wider.settle(record, self._ours, self._machine)
+        return wider.settle(record, alike.version(record, self._ours), self._machine)
 
     def _choose_baseline(self, record: Record) -> Record:
         """A file, the other version, or a promoted run. The report draws its curve beside an unfinished run's too."""

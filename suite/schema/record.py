@@ -27,6 +27,8 @@ class Method:
     """Whether the model can also be trained freely, to see how far rounding alone moves it."""
     draws: Literal["reseeded", "recorded"] = "reseeded"
     """How it comes by the ranks' random numbers: it seeds each pass as they do, or is given what they drew."""
+    collates_alike: bool = False
+    """A script's ranks draw the same random numbers while they collate, so that their batches can be joined."""
 
     @property
     def perturbed_in_step(self) -> bool:
@@ -84,6 +86,10 @@ class Effect(enum.Enum):
     """They apply, and from the note's step on a difference is no proof of a fault, nor agreement of none."""
     REMARK = "remark"
     """They are judged as usual. If one fails, this is the cause. A remark that names no check is for the report."""
+
+
+UNJOINED = "the ranks' batches cannot be joined into one global batch"
+"""A note that ends so is answered by a launch whose ranks collate alike."""
 
 
 @dataclass(frozen=True)

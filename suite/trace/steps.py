@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -49,7 +49,30 @@ class LoaderId(NamedTuple):
     site: str
     """The lines that first iterated over the loader."""
     number: int
-    """Among the loaders of that site."""
+    """Among the loaders of that site; -1 for the queues through which threads bring it batches."""
+
+
+Route = Literal["seed", "array", "rows", "number", "draw", "labels"]
+
+
+class Site(NamedTuple):
+    """Where a script takes something in beside its loaders."""
+
+    route: Route
+    lines: tuple[str, ...]
+    """Those that led to the call, the nearest first."""
+
+
+@dataclass(frozen=True)
+class Intake:
+    values: Array
+    generators: bytes = b""
+    """The random generators' state at the call."""
+    rows: Array | None = None
+    """For a part of a tensor: which of its `length` rows."""
+    length: int = 0
+    withheld: bool = False
+    """A copy keeps its own values."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +90,8 @@ class LoadedBatch:
     """A fingerprint: the same indices of the same data set are the same samples."""
     length: int = 0
     epoch: int = 0
+    seed: int | None = None
+    """That of the collate function's random numbers, in a launch whose ranks draw those alike."""
 
 
 @dataclass(frozen=True)
@@ -100,13 +125,18 @@ class ScriptStep:
     """All so far, in the order of their first use."""
     batches: dict[LoaderId, list[LoadedBatch | None]] = field(default_factory=dict)
     """Of every loader that has fed training. None is the end of an epoch."""
+    intakes: dict[Site, list[Intake]] = field(default_factory=dict)
     forwards: list[ForwardPass] = field(default_factory=list)
+    samples: int = 0
+    """How many its first forward pass was given."""
     unexchanged: list[bool] = field(default_factory=list)
     """For each backward pass, whether it kept its gradients to itself, as under `no_sync`."""
     takes_share: bool = False
     """It feeds its model only some of each batch, as when it takes its rank's share by hand."""
     collective: str = ""
     """One that the model or its loss called, with its file and line."""
+    crossing: str = ""
+    """One that the script called anywhere before this step's last backward pass, in this step or an earlier one."""
     synchronised: frozenset[str] = frozenset()
     """The tensors of the model's `SyncBatchNorm` layers."""
     first_output: Array | None = None

@@ -17,6 +17,7 @@ from suite.capture.reporter import Reporter, StepResult
 from suite.capture.script import generators
 from suite.capture.script.loaders import Loaders
 from suite.capture.script.observations import Observations, arrays, output_hook
+from suite.capture.script.sources import SourceRecorder
 from suite.capture.taps import Taps
 from suite.trace import nests
 from suite.trace.arrays import summarised
@@ -33,7 +34,8 @@ def trains(layer: nn.Layer | None) -> bool:
 class StepInputs:
     def __init__(self, reporter: Reporter, inventory: Inventory, holdings: Holdings) -> None:
         self._reporter, self._inventory, self._holdings = reporter, inventory, holdings
-        self.loaders = Loaders(reporter.clock)
+        self.loaders = Loaders(reporter.clock, reporter.task.setup.reference.collates_alike)
+        self._sources = SourceRecorder(reporter.clock)
         self.observations = Observations(reporter.clock, reporter.rank)
         self._precision: str | None = None
         self._has_trained = False
@@ -44,6 +46,7 @@ class StepInputs:
 
     def install(self, taps: Taps, at_first_batch: Callable[[], object]) -> None:
         self.loaders.install(taps, at_first_batch)
+        self._sources.install(taps)
         self.observations.install(taps)
         taps.precede(paddle.amp, "auto_cast", self._autocast)
 
@@ -61,6 +64,7 @@ class StepInputs:
             if trains(layer):
                 given = list(arrays(inputs))
                 self._rows += len(np.atleast_1d(given[0])) if given else 0
+                self.step.samples = self.step.samples or self._rows
                 self.step.forwards.append(ForwardPass(generators.save(), given if self.loaders.fresh else None))
             self.loaders.forward(trains(layer))
         with contextlib.ExitStack() as hooks:
@@ -91,6 +95,7 @@ class StepInputs:
         """Add the step_inputs to the step's result."""
         step, reporter, trained = self.step, self._reporter, self._inventory.trained()
         step.loaders, step.batches = list(self.loaders.names.in_order), self.loaders.take_step()
+        step.intakes = self._sources.take_step()
         step.collective, step.synchronised = collective, frozenset(reporter.shared_buffers)
         halves = (PRECISIONS[str(p.dtype).rpartition(".")[2]] for p in trained.values() if p.dtype in layers.HALF)
         step.precision = next(halves, self._precision)
@@ -109,6 +114,6 @@ class StepInputs:
         batches = [batch for taken in self.step.batches.values() for batch in taken if batch]
         if batches and all(batch.indices is not None and batch.data_set for batch in batches):
             samples = tuple(index for batch in batches for index in batch.indices or ())
-            self.step.takes_share = self._rows < len(batches[0].indices or ())
+            self.step.takes_share = self._rows < len(samples)
             if not self.step.takes_share:
                 result.samples, result.data_set = samples, " ".join(dict.fromkeys(b.data_set for b in batches))

@@ -1,11 +1,15 @@
-"""The batches that a script takes from Paddle's `DataLoader`, labels and augmentations included."""
+"""The batches that a script takes from Paddle's `DataLoader` or from a thread, labels and augmentations included."""
 
 from __future__ import annotations
 
+import concurrent.futures
 import contextlib
+import functools
+import itertools
+import multiprocessing.queues
 import os
 import pickle
-import random
+import queue
 import select
 import signal
 import sys
@@ -19,11 +23,12 @@ import numpy as np
 import paddle
 from paddle.io.dataloader import dataloader_iter, fetcher
 
-from suite.capture import layers
+from suite.capture import callers, layers
 from suite.capture.clock import Clock
 from suite.capture.script import generators
+from suite.capture.script.observations import holders
 from suite.capture.taps import Taps
-from suite.patches import Patches
+from suite.patches import Function, Patches
 from suite.trace import nests
 from suite.trace.arrays import Array
 from suite.trace.digests import digest
@@ -32,7 +37,6 @@ from suite.trace.steps import LoadedBatch, LoaderId
 MOST_BYTES = 2**30
 """Of one rank's batches in one step."""
 FINGERPRINT_SECONDS = 10
-SEEDERS = random.seed, np.random.seed, paddle.seed
 ITERATORS = dataloader_iter._DataLoaderIterSingleProcess, dataloader_iter._DataLoaderIterMultiProcess
 
 
@@ -58,8 +62,9 @@ class Frozen:
 class Receipt:
     """Rides with a batch from the thread or process that made it. Paddle passes on what it does not know."""
 
-    indices: tuple[int, ...] | None
-    samples: bytes | None
+    indices: tuple[int, ...] | None = None
+    samples: bytes | None = None
+    seed: int | None = None
 
 
 def _pickled(value: Any) -> bytes | None:
@@ -89,6 +94,26 @@ class Names:
         return self._ids[loader]
 
 
+def tap_queues(taps: Taps, take: Callable[[LoaderId, functools.partial[Any]], Any]) -> None:
+    """A batch that a thread has fetched belongs to the step in which the script takes it from a queue or a future."""
+
+    def get(original: Function, /, *arguments: Any, **options: Any) -> Any:
+        own = functools.partial(original, *arguments, **options)
+        if not (taps.listening and callers.nearest("queue", "concurrent", "multiprocessing")):
+            return own()
+        return take(LoaderId(" ".join(map(callers.place, itertools.islice(callers.stack(), 2))), -1), own)
+
+    taps.patches.set(queue, "SimpleQueue", type("SimpleQueue", (queue.SimpleQueue,), {}))
+    for kind in queue.Queue, queue.SimpleQueue, multiprocessing.queues.Queue:
+        taps.patches.around(kind, "get")(get)
+    taps.patches.around(concurrent.futures.Future, "result")(get)
+
+
+def is_batch(item: Any) -> bool:
+    """And not a queue's mark of its end."""
+    return next(holders(item), None) is not None
+
+
 @dataclass
 class _Use:
     """What has become of one loader."""
@@ -106,23 +131,24 @@ class _Use:
 class Loaders:
     """A loader feeds training if a backward pass follows its batch. Those of the others are not kept."""
 
-    def __init__(self, clock: Clock) -> None:
-        self.names, self._clock = Names(), clock
+    def __init__(self, clock: Clock, collates_alike: bool) -> None:
+        self.names, self._clock, self._collates_alike = Names(), clock, collates_alike
         self._uses: dict[LoaderId, _Use] = {}
         self._bytes = 0
-        self.fresh = False
-        """A batch has been taken since the last forward pass that trained."""
+        self.fresh = True
+        """A batch has been taken since the last forward pass that trained; with no loader, a backward pass."""
         self.obstacle = ""
 
     def install(self, taps: Taps, at_first_batch: Callable[[], object]) -> None:
         for kind in fetcher._MapDatasetFetcher, fetcher._IterableDatasetFetcher:
-            taps.patches.around(kind, "fetch")(_with_receipt)
+            taps.patches.around(kind, "fetch")(functools.partial(_with_receipt, self._collates_alike))
+        tap_queues(taps, self._from_queue)
 
         @taps.patches.around(paddle.io.DataLoader, "__iter__")
         def _(iterate: Any, loader: Any) -> Any:
             if not taps.listening:
                 return iterate(loader)
-            if not self._uses:
+            if not self.names.in_order:
                 at_first_batch()
             if (name := self.names.of(loader)) not in self._uses:
                 with self._clock.paused():
@@ -148,6 +174,13 @@ class Loaders:
         for kind in ITERATORS:
             taps.patches.around(kind, "__next__")(take)
 
+    def _from_queue(self, name: LoaderId, get: Callable[[], Any]) -> Any:
+        if is_batch(item := get()):
+            self._taken(self._uses.setdefault(name, _Use("", 0)), item, Receipt())
+        else:
+            self._taken(self._uses.get(name), None, None)
+        return item
+
     def _taken(self, use: _Use | None, batch: Any, receipt: Receipt | None) -> None:
         if use is None or use.evaluates:
             return
@@ -165,7 +198,7 @@ class Loaders:
             why = "cannot be pickled" if content is None else f"take over {MOST_BYTES >> 20} MiB in one step"
             self.obstacle = f"the script's batches {why}"
             return
-        where = use.data_set, use.length, use.epoch
+        where = use.data_set, use.length, use.epoch, receipt.seed
         use.batches.append(LoadedBatch(content, receipt.indices, receipt.samples, generators.save(), *where))
         use.just_evaluated, self.fresh = False, True
 
@@ -177,6 +210,7 @@ class Loaders:
     def backward(self) -> None:
         for use in self._uses.values():
             use.trains |= any(use.batches)
+        self.fresh |= not any(use.trains for use in self._uses.values())
 
     def peek(self) -> list[LoadedBatch]:
         """The open step's batches."""
@@ -190,8 +224,10 @@ class Loaders:
         return found
 
 
-def _with_receipt(fetch: Any, source: Any, indices: Any, *rest: Any, **options: Any) -> Any:
-    samples = None
+def _with_receipt(alike: bool, fetch: Any, source: Any, indices: Any, *rest: Any, **options: Any) -> Any:
+    samples, seed, worker = None, None, paddle.io.get_worker_info()
+    if alike:  # every rank's workers take their turns in the same order
+        seed = source.turn = getattr(source, "turn", worker.id << 16 if worker else 0) + 1
     with Patches("capture") as patches:
         if source.collate_fn and not getattr(source.collate_fn, "__module__", "").startswith("paddle.io."):
             collate = source.collate_fn
@@ -199,7 +235,8 @@ def _with_receipt(fetch: Any, source: Any, indices: Any, *rest: Any, **options: 
             def keeping(given: Any) -> Any:
                 nonlocal samples
                 samples = _pickled(given)
-                return collate(given)
+                with generators.seeded(seed):
+                    return collate(given)
 
             patches.set(source, "collate_fn", keeping)
         batch = fetch(source, indices, *rest, **options)
@@ -207,7 +244,7 @@ def _with_receipt(fetch: Any, source: Any, indices: Any, *rest: Any, **options: 
     if isinstance(source, fetcher._MapDatasetFetcher):
         with contextlib.suppress(TypeError, ValueError):  # a sampler may give keys of any kind
             numbers = tuple(map(int, indices if source.auto_collate_batch else [indices]))
-    return None if batch is None else [batch, Receipt(numbers, samples)]
+    return None if batch is None else [batch, Receipt(numbers, samples, seed)]
 
 
 def _fingerprint(data_set: Any) -> tuple[str, int]:
@@ -217,7 +254,7 @@ def _fingerprint(data_set: Any) -> tuple[str, int]:
     (reading, writing), length = os.pipe(), len(data_set)
     if not (child := os.fork()):
         try:
-            for seed in SEEDERS:
+            for seed in generators.SEEDERS:
                 seed(0)
             leaves = nests.leaves([data_set[index] for index in (0, length // 2, length - 1)])
             arrays = (np.asarray(layers.array(leaf) if isinstance(leaf, paddle.Tensor) else leaf) for leaf in leaves)

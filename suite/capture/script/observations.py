@@ -28,12 +28,16 @@ _MEASURES_THE_MACHINE = re.compile(
 )
 
 
-def arrays(nest: Any) -> Iterator[Array]:
+def holders(nest: Any) -> Iterator[Any]:
+    """The tensors and arrays whose values can be read."""
     for leaf in nests.leaves(nest):
-        if isinstance(leaf, paddle.Tensor) and leaf.is_dense() and leaf._is_initialized():
-            yield layers.array(leaf)
-        elif isinstance(leaf, np.ndarray) and leaf.dtype != object:
+        is_tensor = isinstance(leaf, paddle.Tensor) and leaf.is_dense() and leaf._is_initialized()
+        if is_tensor or (isinstance(leaf, np.ndarray) and leaf.dtype != object):
             yield leaf
+
+
+def arrays(nest: Any) -> Iterator[Array]:
+    return (leaf if isinstance(leaf, np.ndarray) else layers.array(leaf) for leaf in holders(nest))
 
 
 @contextlib.contextmanager

@@ -52,11 +52,3 @@ class ProcessMeshes:
 
 def _flat(along: list[tuple[Any, int]]) -> int:
     return int(np.ravel_multi_index(*zip(*along, strict=True))) if along else 0
-
-
-def shrink(patches: Patches) -> None:
-    """For a process that is alone: whatever ranks the script names, each of its meshes has only this one."""
-
-    @patches.around(dist.ProcessMesh, "__init__")
-    def _(construct: Function, /, grid: Any, mesh: Any = None, *rest: Any, **options: Any) -> None:
-        construct(grid, None if mesh is None else np.zeros([1] * np.ndim(mesh), int), *rest, **options)

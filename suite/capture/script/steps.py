@@ -82,7 +82,7 @@ class ScriptWatch(Watch):
         self._exchange, self._meshes = Exchange(self.inventory, self.clock), ProcessMeshes()
         self._finished, self._begun, self._losses = finished, False, Losses()
         self._inputs: list[str] = []
-        self._last_inputs = ""
+        self._last_inputs = self._crossing = ""
 
     def install(self, listener: taps.TapListener | None = None) -> taps.Taps:
         installed, exchange = super().install(listener), self._exchange
@@ -95,6 +95,10 @@ class ScriptWatch(Watch):
             for name in "clip_grad_norm_", "clip_grad_value_":
                 installed.precede(nn.utils, name, lambda *_, **__: exchange.clipping())
         return installed
+
+    def _called(self, collective: str) -> None:
+        super()._called(collective)
+        self._crossing = self._crossing or collective
 
     @property
     def replicates_whole(self) -> bool:
@@ -126,6 +130,7 @@ class ScriptWatch(Watch):
             if self.verifying:
                 with self.clock.paused():
                     whole = self.replicates_whole
+                    self.step_inputs.step.crossing = self._crossing
                     self.step_inputs.backward(whole and not self._exchange.is_synchronising)
                     if not (seeded and groups.mesh()["pp"] > 1):
                         self._losses.backward(roots)

@@ -24,16 +24,24 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-import numpy as np
-import paddle
-
 from suite.capture import callers
+from suite.capture.script import generators
 from suite.patches import Function, Patches
 from suite.programs.script import syntax
 from suite.workloads import seeding
 
 SEEDING = re.compile(r"(?i:(^|_)(re)?seed($|_))|^(default_rng|RandomState|Random|SeedSequence|PCG64|MT19937|Philox)$")
 CLOCKS = "time", "perf_counter", "monotonic"
+FROM_THE_SYSTEM = {
+    "urandom",
+    "token_bytes",
+    "token_hex",
+    "randbits",
+    "randbelow",
+    "uuid4",
+    "SystemRandom",
+    "SeedSequence",
+}
 DATES = {"now", "utcnow", "today"}
 """Methods of `datetime`, which cannot be patched. The seed that they go into is replaced."""
 
@@ -79,7 +87,8 @@ class _Reading:
 
     def __call__(self, *size: int) -> Any:
         frame = callers.nearest("random", "secrets", "uuid") if size else sys._getframe(1)
-        if frame and callers.is_users(frame) and _for_seeds(frame):
+        meant = FROM_THE_SYSTEM if size else {self._read.__name__}
+        if frame and callers.is_users(frame) and not meant.isdisjoint(_for_seeds(frame)):
             return self._pinned(self._draw(frame), *size)
         return self._read(*size)
 
@@ -114,13 +123,7 @@ class Entropy:
     def install(self, patches: Patches) -> None:
         # Apart, as the generators of a plain launch are. A script that wants them alike seeds them itself.
         seeding.seed_all(*self._key)
-        for owner, name in (random, "seed"), (np.random, "seed"), (np.random, "default_rng"), (paddle, "seed"):
-            patches.around(owner, name)(functools.partial(self._seed, 0))
-        patches.around(random.Random, "seed")(functools.partial(self._seed, 1))
-
-        @patches.around(np.random.bit_generator, "randbits")  # whence every generator without a seed takes one
-        def _(read: Function, /, bits: int) -> int:
-            return self.draw(frame) if (frame := callers.nearest()) else read(bits)
+        generators.tap_seeds(patches, self._seed)
 
         def system(number: int, size: int) -> bytes:
             return hashlib.shake_256(str(number).encode()).digest(size)
@@ -134,16 +137,10 @@ class Entropy:
             patches.around(kind, "start")(self._start)
         patches.around(multiprocessing.process.BaseProcess, "_bootstrap")(self._reseeded)
 
-    def _seed(self, at: int, seed: Function, /, *arguments: Any, **options: Any) -> Any:
-        """`at` is the seed's place among the arguments."""
-        given = next(iter([*arguments[at:], *options.values()]), None)
-        if given is None:
-            frame = callers.nearest("random")
-        else:
-            frame = next((each for each in itertools.islice(callers.stack(), 3) if _for_seeds(each) & DATES), None)
-        if frame:
-            return seed(*arguments[:at], self.draw(frame))
-        return seed(*arguments, **options)
+    def _seed(self, given: Any) -> int | None:
+        dated = (each for each in itertools.islice(callers.stack(), 3) if _for_seeds(each) & DATES)
+        frame = callers.nearest("random") if given is None else next(dated, None)
+        return self.draw(frame) if frame else None
 
     def _start(self, start: Function, /, worker: Any) -> None:
         """Each thread and process has its own order of calls."""
@@ -152,7 +149,7 @@ class Entropy:
 
     def _reseeded(self, run: Function, /, process: Any, *arguments: Any, **options: Any) -> Any:
         """In a new process, Python has just seeded its generator from the system."""
-        random.setstate(random.Random(process.entropy).getstate())
+        generators.SEEDERS[0](process.entropy)
         return run(process, *arguments, **options)
 
 

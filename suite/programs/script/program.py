@@ -132,7 +132,7 @@ class ScriptProgram(Program):
         """As a copy, which the reference steers."""
         os.environ.update(ALONE)
         StaticCopy(reference, leave, watched, self.case.tree).run(
-            lambda: self._execute(self.alone, Entropy(self.case.seed, 0))
+            lambda rank: self._execute(self.alone, Entropy(self.case.seed, rank))
         )
 
     def _execute(self, arguments: list[str], entropy: Entropy) -> None:

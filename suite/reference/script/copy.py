@@ -10,20 +10,21 @@ from typing import Any, NoReturn
 
 import numpy as np
 import paddle
-from paddle import nn
-from paddle.distributed import fleet
 
-from suite.capture import collectives, layers, taps
+from suite.capture import layers, taps
 from suite.capture.holdings import Holdings, Pairs
-from suite.capture.script import generators, process_meshes
+from suite.capture.script import generators
 from suite.capture.script.inputs import trains
+from suite.capture.script.observations import holders
 from suite.capture.script.steps import Cutter, Losses
 from suite.capture.sublayers import SublayerTap
 from suite.reference import draws
+from suite.reference.script import alone, carried
 from suite.reference.script.feeding import Feeding
+from suite.reference.script.intakes import SourcePlayer
 from suite.reference.script.protocol import ARGUMENTS, Anchor, CannotRepeatError, Feed, Own, Repeated, Shapes
 from suite.schema.case import Tree
-from suite.trace import nests, stream
+from suite.trace import stream
 from suite.trace.activations import Recording
 from suite.trace.arrays import Named, distance, norm
 from suite.trace.channel import Channel
@@ -33,17 +34,14 @@ SAME_INPUT = 1e-4
 """An input that the script computed may differ from the rank's by rounding. This only tells that from other data."""
 
 
-def _wrapped_alone(wrap: Callable[[nn.Layer], nn.Layer], model: nn.Layer) -> nn.Layer:
-    """On one rank, Paddle 3.3.1 asserts that the model is a pipeline. Earlier releases return any model as it is."""
-    return wrap(model) if isinstance(model, fleet.meta_parallel.PipelineLayer) else model
-
-
 class Copy(taps.TapListener):
     def __init__(self, channel: Channel, leave: Callable[[], NoReturn], watched: tuple[int, ...], tree: Tree) -> None:
         super().__init__()
         self._channel, self._leave = channel, leave
         self._holdings, self._cutter = Holdings(self.inventory), Cutter(self.inventory, self._close)
-        self._feeding, self._losses = Feeding(self._fed, self.give_up), Losses()
+        self._feeding, self._losses = Feeding(self._fed, self.give_up, self._carry), Losses()
+        self._sources = SourcePlayer(self._fed, lambda: self._result.altered, self._carry)
+        self._carried = carried.Carried()
         self._has_trained, self._steps = False, itertools.count()
         self._sublayers = SublayerTap(watched, tree, self._recorded, self.inventory)
         self._next_step()
@@ -53,6 +51,8 @@ class Copy(taps.TapListener):
         self._anchor: Anchor | None = None
         self._result, self._started, self._pending = Repeated(), False, False
         self._forwards = self._backwards = 0
+        self._has_carried = False
+        self._sources.next_step()
         self._sublayers.start(next(self._steps))
 
     def _recorded(self, message: Any) -> None:
@@ -60,15 +60,15 @@ class Copy(taps.TapListener):
             self._result.recording = message
         self._send(None)  # a sign of life
 
-    def run(self, script: Callable[[], None]) -> NoReturn:
+    def run(self, script: Callable[[int], None]) -> NoReturn:
+        """`script` is given the rank whose seeds it is to take."""
         installed = taps.install(self)
         draws.player()
-        self._feeding.install(installed)
-        process_meshes.shrink(installed.patches)
-        installed.patches.set(nn.SyncBatchNorm, "forward", collectives.norm_alone)
-        installed.patches.set(fleet, "distributed_model", functools.partial(_wrapped_alone, fleet.distributed_model))
+        self._feeding.install(installed, self._load_draws)
+        self._sources.install(installed)
+        alone.install(installed.patches)
         try:
-            script()
+            script(self._fed().rank)
         except SystemExit as leaving:
             if leaving.code:
                 raise
@@ -95,9 +95,21 @@ class Copy(taps.TapListener):
         if self._feed is None:
             self._feed = self._receive()
             assert self._feed
-            if self._feed.draws:
-                draws.player().load(*self._feed.draws)
+            self._feeding.whole.sizes = self._feed.sizes or self._feeding.whole.sizes
+            if self._has_trained or not self._feed.loaders:  # what is drawn before the first batch is only set-up
+                self._load_draws()
         return self._feed
+
+    def _load_draws(self) -> None:
+        if drawn := self._fed().draws:
+            draws.player().load(*drawn)
+
+    def _carry(self) -> None:
+        """As the step's first batch arrives, all that the script holds is from earlier steps."""
+        if not self._has_carried:
+            self._has_carried = True
+            carried.write(self._fed().carried)
+            self._result.carried = self._carried.read()
 
     def _anchored(self) -> Anchor:
         if self._anchor is None:
@@ -129,6 +141,8 @@ class Copy(taps.TapListener):
             self._started |= paddle.is_grad_enabled()
             if again:  # the run's tensors were read at this pass, and an earlier one may have moved them
                 layers.assign(self.inventory.everything(), anchor.start)
+        if trains(layer):
+            self._carry()
         follows = trains(layer) and self._follow(inputs)
         before, whole = generators.of_paddle(), self._feeding.whole
         first = trains(layer) and self._forwards == 1
@@ -144,13 +158,17 @@ class Copy(taps.TapListener):
         if not forwards:
             return False
         theirs = forwards[number % len(forwards)]
-        generators.restore(theirs.generators)
-        tensors = [leaf for leaf in nests.leaves(inputs) if isinstance(leaf, paddle.Tensor)]
-        for tensor, wanted in zip(tensors, theirs.inputs or (), strict=False):
-            if tensor.stop_gradient and distance(layers.array(tensor), wanted) > SAME_INPUT * norm(wanted):
+        if theirs.generators:
+            generators.restore(theirs.generators)
+        for held, wanted in zip(holders(inputs), theirs.inputs or (), strict=False):
+            fits, joined = tuple(held.shape) == wanted.shape, bool(self._fed().sizes)
+            repadded = not fits and joined and self._fed().batches
+            if repadded or not (isinstance(held, paddle.Tensor) and held.stop_gradient):
+                continue
+            if distance(layers.array(held), wanted) > SAME_INPUT * norm(wanted):
                 self._result.altered = True
-                if tuple(tensor.shape) == wanted.shape:
-                    layers.assign({"": tensor}, {"": wanted})
+                if fits and not joined:
+                    layers.assign({"": held}, {"": wanted})
         return not self._fed().draws
 
     def scaled(self, scaler: Any, loss: paddle.Tensor) -> None:
@@ -260,6 +278,9 @@ class Copy(taps.TapListener):
             self._holdings.values({n: p for n, p in self.inventory.tensors().items() if not layers.is_trained(p)}),
         )
         result.loss, result.rounds = self._losses.take(), self._feeding.take_rounds()
+        if (feed := self._fed()).forwards and (result.altered or not feed.batches):
+            result.rounds = self._backwards / max(len(feed.unexchanged), 1)
+        result.doubt = result.doubt or self._sources.doubt
         result.buffers = {key.name: array for key, array in held.arrays.items()}
         result.notes = draws.player().unload() if self._fed().draws else []
         self._sublayers.finish(self.inventory.named_networks, Position(), self._fed().loss_scale)

@@ -36,7 +36,7 @@ class GlobalBatch:
 
     def _by_shard(self, forward: Any, layer: nn.Layer, input: paddle.Tensor) -> paddle.Tensor:
         """A batch norm that is not synchronised sees one shard at a time, as on the ranks."""
-        if len(self.sizes) < 2 or not layer.training or id(layer._mean) in self.synchronised:
+        if len(self.sizes) < 2 or not all(self.sizes) or not layer.training or id(layer._mean) in self.synchronised:
             return forward(layer, input)
         rows, odd = divmod(input.shape[0], sum(self.sizes))
         if odd:

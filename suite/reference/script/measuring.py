@@ -33,7 +33,7 @@ class Measuring:
         plain, tolerance = outcome.expected, replace(self._tolerance, precision=half or self._tolerance.precision)
 
         def against(expected: Expected, noise: Noise) -> list[Comparison]:
-            found = measure(step.now, _comparable(step, expected, outcome), noise, last)
+            found = measure(step.now, _comparable(step, expected, outcome, self.repetition.late), noise, last)
             found = tolerance.over_wire(found, wire) if (wire := step.now.ranks[0].script.wire) else found
             return self._rescaled(step, [replace(each, precision=half) for each in found], expected)
 
@@ -76,11 +76,13 @@ class Measuring:
         return [*map(rescaled, losses), *others]
 
 
-def _comparable(step: RankSteps, expected: Expected, outcome: Outcome) -> Expected:
+def _comparable(step: RankSteps, expected: Expected, outcome: Outcome, late: bool) -> Expected:
     """Without what the copies cannot vouch for."""
     held = {key.name for rank in step.now.ranks for key in rank.tensors if key.kind is Kind.BUFFER}
     if not expected.losses and len(step.readers) > 1:  # a global batch moves the others once for each shard
-        held &= {name for rank in step.now.ranks for name in rank.script.synchronised}
+        held &= {name for rank in step.now.ranks for name in rank.script.synchronised} | (
+            step.common_buffers if late else set()
+        )
     once = all(math.isclose(copy.rounds, 1) for copy in outcome.copies)  # each round moves batch norm's statistics
     buffers = [{name: array for name, array in each.items() if name in held and once} for each in expected.buffers]
     # A script that takes its rank's share of each batch by hand takes all of it when alone.

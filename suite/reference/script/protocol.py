@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from suite.schema.record import Note
 from suite.trace.activations import Recording
 from suite.trace.arrays import Array, Named, Tensors
-from suite.trace.steps import ForwardPass, LoadedBatch, LoaderId, ProgramRun, Snapshot
+from suite.trace.steps import ForwardPass, Intake, LoadedBatch, LoaderId, ProgramRun, Site, Snapshot
 
 ARGUMENTS = "Give it arguments with which it trains on one rank, as model.reference_args"
 
@@ -20,12 +20,18 @@ class CannotRepeatError(Exception):
 class Feed:
     """To a copy: one step's data."""
 
+    rank: int
+    """The one whose place it takes, of `world`."""
+    world: int
     loaders: list[LoaderId]
     """Rank 0's, whose way through the script a copy takes."""
     batches: dict[LoaderId, list[list[LoadedBatch] | None]]
     """Each as the parts to be joined: one shard's or, for a global batch, all shards'. None ends an epoch."""
+    intakes: dict[Site, list[Intake]]
     forwards: list[ForwardPass]
-    """Empty where the copy's passes are not those of one rank."""
+    """For a global batch, the shards' joined, and with no random state."""
+    in_stages: bool
+    """The ranks form a pipeline, so the copy's passes are not theirs."""
     unexchanged: list[bool]
     loss_scale: float
     overflow: bool
@@ -33,6 +39,10 @@ class Feed:
     """The ranks' random draws and the shard, where one rank's generator cannot give them."""
     first_outputs: list[Array | None] = field(default_factory=list)
     """Each shard's, for a global batch."""
+    sizes: list[int] = field(default_factory=list)
+    """How many samples each shard gave its model, for a global batch."""
+    carried: Named = field(default_factory=dict)
+    """What another copy had carried over to this step."""
     runs: list[list[list[ProgramRun]]] = field(default_factory=list)
     """A static script's, by run, shard and rank."""
     numbers: frozenset[str] = frozenset()
@@ -86,12 +96,14 @@ class Repeated:
     state: Tensors = field(default_factory=dict)
     rates: dict[str, float] = field(default_factory=dict)
     schedules: dict[str, int] = field(default_factory=dict)
+    carried: Named = field(default_factory=dict)
+    """What it had carried over to this step."""
     rounds: float = 1.0
     """How many times it went through the step's batches. Alone, a script may accumulate more of them."""
     doubt: str = ""
-    """Why its global batch may rightly give other numbers than the shards did."""
+    """Why it may rightly give other numbers than the ranks did."""
     altered: bool = False
-    """Its model was not given what the rank's was, though its loader gave the same."""
+    """Its model was not given what the rank's was, for all that it was handed."""
     drew: bool = False
     """It drew random numbers that were not the run's."""
     notes: list[Note] = field(default_factory=list)

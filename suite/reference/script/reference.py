@@ -13,7 +13,7 @@ from suite.reference.base import PASSES, Connections
 from suite.reference.loop import Reference, Sketches
 from suite.reference.script import recordings, updates
 from suite.reference.script.matching import CutByHandError, Matching
-from suite.reference.script.modes import Modes
+from suite.reference.script.modes import Modes, doubts
 from suite.reference.script.protocol import CannotRepeatError, Repeated
 from suite.reference.script.remarks import Remarks
 from suite.reference.script.repetition import RankSteps
@@ -25,11 +25,6 @@ from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Snapshot
 
 AFTERWARDS = " after the last step"
-ALTERED = (
-    "between its loader and its model, the script changes each batch by its rank or by a random generator of its own, "
-    "which a copy that runs alone cannot follow. Do that in the data set or the collate function"
-)
-DREW = "the model draws random numbers that a copy of the script cannot be given"
 MOVED_AGAIN = "alone, the script accumulates more batches, and each moves them"
 SUMMED = "the ranks sum their gradients, which is right only if the loss was divided first, and no copy shows that"
 EACH_SHARDS = "they are each shard's own, and the script was repeated on all at once"
@@ -91,7 +86,7 @@ class ScriptReference(Reference):
             self._note(Effect.NOT_APPLICABLE, EACH_SHARDS, ("buffers",))
         for remark in self._remarks.on_rates(step, first):
             self._note(Effect.REMARK, remark)
-        return comparisons, [*(doubt for copy in outcome.copies for doubt in _doubts(copy)), *outcome.expected.notes]
+        return comparisons, doubts(step, outcome)
 
     def exchange(self, now: Snapshot, passes: list[Comparison]) -> list[Comparison]:
         """Gradients that are right may be a sum, of losses that were divided first."""
@@ -137,12 +132,6 @@ class ScriptReference(Reference):
 
     def afterwards(self, now: Snapshot) -> Compared:
         return Compared(None, [], {label + AFTERWARDS: value for label, value in _observed(now).items()})
-
-
-def _doubts(copy: Repeated) -> list[Note]:
-    """A difference that a copy's own limits may have caused is no regression."""
-    why = ALTERED if copy.altered else DREW if copy.drew else copy.doubt
-    return [*copy.notes, Note(Effect.UNVERIFIED, why, PASSES)] if why else copy.notes
 
 
 def _observed(now: Snapshot) -> Sketches:

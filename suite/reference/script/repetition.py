@@ -8,21 +8,25 @@ import math
 import threading
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from suite.capture.script import generators
 from suite.reference import compare
 from suite.reference.base import Connections
 from suite.reference.expected import Expected
-from suite.reference.script import static
+from suite.reference.script import intakes, static
 from suite.reference.script.matching import Layout, Matching
 from suite.reference.script.protocol import Anchor, CannotRepeatError, Feed, Repeated, Shapes
 from suite.reference.script.team import CopyLostError, Team
 from suite.trace.arrays import Named, equal, norm, nudged
 from suite.trace.kinds import Kind
-from suite.trace.steps import RankStep, Snapshot
+from suite.trace.steps import ForwardPass, RankStep, Snapshot
 
-NO_LOADER = "the script takes no batch from a paddle.io.DataLoader, through which a copy of it is given the run's data"
 MOST_PROBE_TEAMS = 3
 SAME_STEP = 1e-2
 """A probe whose loss is farther from the copy's is taking some other step, as when the loss has a schedule."""
+ONLY_ROUNDING = 1e-5
+"""One whose loss is farther than this must also show that it gives the copy's when nothing is nudged."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,11 @@ class RankSteps:
     def rates(self) -> dict[str, float]:
         return {name: array.item() for name, array in self.now.named(Kind.LEARNING_RATE).items()}
 
+    @functools.cached_property
+    def common_buffers(self) -> set[str]:
+        keys = {key for rank in self.now.ranks for key in rank.tensors if key.kind is Kind.BUFFER}
+        return {key.name for key in keys if len({held.digest for _, held in self.now.holders(key)}) == 1}
+
     @property
     def is_written_down(self) -> bool:
         """Whether its update can be repeated without the script."""
@@ -72,22 +81,42 @@ class Outcome:
 
 
 class Repetition:
-    def __init__(self, connections: Connections, whole_batch: bool, layout: Layout, summed: bool = False) -> None:
-        """`summed` if the loss is a sum over samples: the ranks' mean of it is then a share of the whole batch's."""
-        self._summed = summed
+    def __init__(
+        self,
+        connections: Connections,
+        whole_batch: bool,
+        layout: Layout,
+        summed: bool = False,
+        late: bool = False,
+        guide: Repetition | None = None,
+    ) -> None:
+        """`summed` if the loss is a sum over samples: the ranks' mean of it is then a share of the whole batch's.
+
+        One that starts `late`, as the shards disagree, answers for the buffers that all ranks have alike. So does a
+        `guide`, which takes the global batch, and from which the shards have what the script carries between steps.
+        """
+        self._summed, self.late, self._guide = summed, late, guide
+        self._carried: list[Named] = []
         self._connections, self.whole_batch, self.matching = connections, whole_batch, Matching(layout)
         self._team: Team | None = None
         self._probes: Team | None = None
+        self._repeats_at: int | None = None
+        self._set_up: list[intakes.Intakes] = []
+        """The first step's, for probes that start at a later one."""
         self._probe_teams, self._settling = 0, threading.Lock()
 
     def close(self) -> None:
-        for team in filter(None, [self._team, self._probes]):
+        for team in filter(None, [self._team, self._probes, self._guide]):
             team.close()
 
     def repeat(self, step: RankSteps) -> Outcome:
-        feeds = self._feeds(step)
+        feeds, guided = self._feeds(step), self._guide.repeat(step) if self._guide else None
+        feeds = [replace(feed, carried=guided.copies[0].carried) for feed in feeds] if guided else feeds
         self._team = self._team or Team(self._connections, len(feeds))
         outcome = self._taken(self._team, step, feeds, step.starts, updates=True)
+        self._carried = [feed.carried | copy.carried for feed, copy in zip(feeds, outcome.copies, strict=True)]
+        common = {n: a for n, a in guided.expected.buffers[0].items() if n in step.common_buffers} if guided else {}
+        outcome.expected.buffers = [each | common for each in outcome.expected.buffers]
         if any(copy.rounds < 1 or copy.rounds % 1 for copy in outcome.copies):
             raise CannotRepeatError("alone, the script takes another number of batches for a step than its ranks do")
         return outcome
@@ -97,37 +126,41 @@ class Repetition:
         if self._probes is None and self._probe_teams == MOST_PROBE_TEAMS:
             raise CannotRepeatError("the script ends too soon to take the step often enough. Have it train for longer")
         weights = nudged({name: step.starts[0][name] for name in sorted(step.trained)}, seed, size)
-        feeds, starts = self._feeds(step), [start | weights for start in step.starts]
+        feeds, starts = self._feeds(step, probing=True), [start | weights for start in step.starts]
+        feeds = [replace(feed, carried=carried) for feed, carried in zip(feeds, self._carried, strict=True)]
         if self._probes is None:
             self._probes, self._probe_teams = Team(self._connections, len(feeds)), self._probe_teams + 1
         try:
             found = self._taken(self._probes, step, feeds, starts).expected
             while not _is_same_step(found, plain) and self._probes.steps <= (step.now.step or 0):
                 found = self._taken(self._probes, step, feeds, starts).expected  # until its own count is the run's
+            # What a script carries from step to step, such as a count of them, must not pass for rounding.
+            if self._repeats_at != step.now.step and not _is_same_step(found, plain, ONLY_ROUNDING):
+                again = self._taken(self._probes, step, feeds, step.starts).expected
+                self._repeats_at = step.now.step if _is_same_step(again, plain, ONLY_ROUNDING / 10) else None
         except CannotRepeatError as error:  # it may have reached its last step
             self._probes.close()
             self._probes = None
             if isinstance(error, CopyLostError) and error.by_machine:
                 raise
             return self.nearby(step, plain, seed, size)
-        if not _is_same_step(found, plain):
+        if not _is_same_step(found, plain, SAME_STEP if self._repeats_at == step.now.step else ONLY_ROUNDING):
             raise CannotRepeatError("the script's loss is another when it takes the step again")
         return found
 
-    def _feeds(self, step: RankSteps) -> list[Feed]:
+    def _feeds(self, step: RankSteps, probing: bool = False) -> list[Feed]:
         first, scripts = step.now.ranks[0], [reader.script for reader in step.readers]
         if obstacle := next((rank.script.obstacle for rank in step.now.ranks if rank.script.obstacle), ""):
             raise CannotRepeatError(obstacle)
         if first.script.runs:
             return static.feeds(step.now, self.whole_batch)
-        if not all(script.batches for script in scripts):
-            raise CannotRepeatError(NO_LOADER)
         if not step.starts[0].keys() >= step.trained:
             raise CannotRepeatError("the script's forward pass calls no paddle.nn.Layer after its optimizer is made")
         in_stages = any("pp" in rank.position.coordinates for rank in step.now.ranks)
-        one_generator = not self.whole_batch and len(scripts) == len(step.now.ranks)
+        one_generator = generators.IS_SAVED_WHOLE and not self.whole_batch and len(scripts) == len(step.now.ranks)
         drawn = Snapshot([RankStep(rank.step, rank.position, {}, draws=rank.draws) for rank in step.now.ranks], {})
-        feeds = []
+        feeds, taken_in = [], intakes.for_copies(step.now.ranks, scripts, self.whole_batch)
+        self._set_up = self._set_up or taken_in
         for shard, joined in enumerate([scripts] if self.whole_batch else [[script] for script in scripts]):
             try:
                 batches = {
@@ -140,11 +173,23 @@ class Repetition:
                 }
             except ValueError:
                 raise CannotRepeatError("the ranks take different numbers of batches, which cannot be joined") from None
-            forwards = [] if in_stages or len(joined) > 1 else joined[0].forwards
-            draws = None if one_generator else (drawn, None if self.whole_batch else shard)
-            firsts = [script.first_output for script in joined] if len(joined) > 1 else []
-            scaling = first.loss_scale, first.overflow
-            feeds.append(Feed(first.script.loaders, batches, forwards, joined[0].unexchanged, *scaling, draws, firsts))
+            feed = Feed(
+                rank=next(number for number, rank in enumerate(step.now.ranks) if rank is step.readers[shard]),
+                world=len(step.now.ranks),
+                loaders=first.script.loaders,
+                batches=batches,
+                intakes=self._set_up[shard] | taken_in[shard] if probing else taken_in[shard],
+                forwards=[] if in_stages else _joined([script.forwards for script in joined]),
+                in_stages=in_stages,
+                unexchanged=joined[0].unexchanged,
+                loss_scale=first.loss_scale,
+                overflow=first.overflow,
+                draws=None if one_generator else (drawn, None if self.whole_batch else shard),
+            )
+            if len(joined) > 1:
+                firsts, sizes = [script.first_output for script in joined], [script.samples for script in joined]
+                feed = replace(feed, first_outputs=firsts, sizes=sizes)
+            feeds.append(feed)
         return feeds
 
     def _taken(
@@ -181,5 +226,21 @@ class Repetition:
         return Outcome(expected, copies)
 
 
-def _is_same_step(probe: Expected, plain: Expected) -> bool:
-    return math.isclose(probe.mean_loss, plain.mean_loss, rel_tol=SAME_STEP, abs_tol=1e-6)
+def _joined(shards: list[list[ForwardPass]]) -> list[ForwardPass]:
+    """What the model must be given of a global batch, as far as that is the shards' inputs one after another."""
+    if len(shards) == 1:
+        return shards[0]
+    found = []
+    for passes in zip(*shards, strict=False):
+        inputs = []
+        with contextlib.suppress(ValueError):
+            for parts in zip(*(each.inputs or () for each in passes), strict=True):
+                if all(equal(part, parts[0]) for part in parts):
+                    break
+                inputs.append(np.concatenate(parts))
+        found.append(ForwardPass(b"", inputs))
+    return found
+
+
+def _is_same_step(probe: Expected, plain: Expected, within: float = SAME_STEP) -> bool:
+    return math.isclose(probe.mean_loss, plain.mean_loss, rel_tol=within, abs_tol=1e-6)

@@ -43,7 +43,8 @@ def feeds(now: Snapshot, whole_batch: bool) -> list[Feed]:
     firsts = [rank.script.runs[0].fed for rank in now.ranks]
     single = {name: array for name, array in firsts[0].items() if array.shape in ((), (1,))}
     numbers = frozenset(name for name in single if all(np.array_equal(fed.get(name), single[name]) for fed in firsts))
-    blank = Feed(loaders=[], batches={}, forwards=[], unexchanged=[], loss_scale=1.0, overflow=False, numbers=numbers)
+    eager: dict[str, Any] = {"loaders": [], "batches": {}, "intakes": {}, "forwards": [], "unexchanged": []}
+    blank = Feed(0, len(now.ranks), in_stages=False, loss_scale=1.0, overflow=False, numbers=numbers, **eager)
     shares = [runs] if whole_batch else [[[run[number]] for run in runs] for number in range(len(shards))]
     return [replace(blank, runs=share) for share in shares]
 
@@ -51,7 +52,7 @@ def feeds(now: Snapshot, whole_batch: bool) -> list[Feed]:
 class StaticCopy(Copy):
     """It is an eager script's copy too."""
 
-    def run(self, script: Callable[[], None]) -> NoReturn:
+    def run(self, script: Callable[[int], None]) -> NoReturn:
         executor.install(Patches("capture"), self._running, self.give_up, verifying=True, steered=True)
         super().run(script)
 

@@ -9,7 +9,7 @@ import pytest
 from tests.support import explained, finding
 
 SCRIPT = """
-import datetime, json, multiprocessing, os, random, secrets, sys, time, uuid
+import copy, datetime, multiprocessing, os, pickle, random, secrets, sys, time, uuid
 import numpy as np, paddle
 
 def entropy():
@@ -40,7 +40,9 @@ for workers in 0, 2, 2:
 with multiprocessing.Pool(1) as pool:
     pinned += pool.apply(draw, [0])
     pool.close(); pool.join()
-random.seed(5); kept = random.random()
+random.seed(5); kept = [random.random(), copy.deepcopy(np.random.RandomState(5)).rand()]
+kept += [pickle.loads(pickle.dumps(np.random.Generator(np.random.PCG64(5)))).random()]
+assert isinstance(np.random.mtrand._rand, np.random.RandomState)
 """
 DRIVER = """
 import json, os, sys
@@ -75,6 +77,7 @@ def test_seeds_follow_from_the_rank_and_the_order_of_calls(tmp_path):
     lines = SCRIPT.splitlines()
     said = {lines[int(place.removeprefix("a.py:")) - 1] for place in places}
     assert {"now = time.time()", next(line for line in lines if "RandomState" in line)} <= said
+    assert not any("kept" in line for line in said)
 
 
 @pytest.mark.slow

@@ -11,9 +11,11 @@ pytestmark = pytest.mark.slow
 RIGHT = [
     "mp=2 fused",
     "pp=2",
+    "mp=2 hard_coded",
+    "pp=2 hard_coded",
     "mp=2 pp=2 | world_size=4",
     "sharding=2 stage=2 | device=virtual",
-    "sharding=2 stage=3 | device=virtual",
+    "sharding=2 stage=3 hard_coded | device=virtual",
     "sharding=2 main_grad | device=virtual",
     "mp=2 main_grad | device=virtual",
 ]

@@ -19,10 +19,10 @@ VERIFIED = [
     "fp16 own_clip | device=virtual",
     "bf16 O2 own_clip | device=virtual",
     "converted peeks",
+    "sliced_by_hand",
+    "no_loader",
 ]
 SKIPPED = {
-    "sliced_by_hand": "changes each batch by its rank",
-    "no_loader": "takes no batch from a paddle.io.DataLoader",
     "needs_ranks": "model.reference_args",
     "synchronised ragged": "depends on padding",
 }
@@ -47,8 +47,8 @@ def test_sound_practice_is_verified(cases, words):
 
 
 @pytest.mark.parametrize("words", SKIPPED)
-def test_what_a_copy_cannot_follow_is_skipped_with_the_reason(cases, words):
-    assert cases[words]["status"] == finding(cases[words], "update")["status"] == "pass", explained(cases[words])
+def test_what_a_copy_cannot_follow_is_unverified_with_the_reason(cases, words):
+    assert (cases[words]["status"], finding(cases[words], "update")["status"]) == ("error", "pass")
     assert SKIPPED[words] in cases[words]["unchecked"]["gradients"]
 
 

@@ -11,7 +11,7 @@ from paddle.distributed.fleet import meta_parallel as parallel
 from paddle.distributed.fleet.utils import mix_precision_utils
 
 WITH = {word.partition("=")[0]: int(word.partition("=")[2] or 1) for word in sys.argv[1:]}
-WORLD = dist.get_world_size()
+WORLD = 2 if "hard_coded" in WITH else dist.get_world_size()
 DP, MP, PP, SHARDING = (WITH.get(axis, 1) if WORLD > 1 else 1 for axis in ("dp", "mp", "pp", "sharding"))
 STAGE, WIDTH = WITH.get("stage", 1) if WORLD > 1 else 1, 16
 HALF = "bfloat16" if "main_grad" in WITH else "float16" if "fp16" in WITH else None
@@ -23,6 +23,8 @@ dist.init_parallel_env()
 fleet.init(is_collective=True, strategy=strategy)
 groups = fleet.get_hybrid_communicate_group()
 paddle.seed(11)
+if "hard_coded" in WITH:
+    dist.all_reduce(paddle.ones([1]), group=dist.new_group([0, 1]))
 
 
 class Block(nn.Layer):
@@ -46,6 +48,9 @@ class Block(nn.Layer):
         query, key, value = (part.reshape([0, 0, -1, 4]).transpose([0, 2, 1, 3]) for part in parts)
         mixed = nn.functional.softmax(paddle.matmul(query, key, transpose_y=True) / SCALE) @ value
         mixed = mixed.transpose([0, 2, 1, 3]).flatten(2)
+        if "hard_coded" in WITH and MP > 1:
+            with parallel.get_rng_state_tracker().rng_state():
+                mixed = self.dropout(mixed)
         if "norm_over_a_slice" in WITH:
             mixed = nn.functional.layer_norm(mixed, mixed.shape[-1])
         return x + self.dropout(self.out(mixed))
@@ -79,7 +84,7 @@ parts = [
     *map(parallel.LayerDesc, [Block] * 2),
     parallel.LayerDesc(nn.Linear, WIDTH, 20),
 ]
-net = parallel.PipelineLayer(parts, topology=groups.topology(), loss_fn=loss_of) if PP > 1 else Whole(parts)
+net = parallel.PipelineLayer(parts, PP, groups.topology(), loss_fn=loss_of) if PP > 1 else Whole(parts)
 matrices = {weight.name for weight in net.parameters() if weight.ndim > 1}
 options = {"apply_decay_param_fun": matrices.__contains__} if "decay_by_name" in WITH else {}
 clip = nn.ClipGradByGlobalNorm(0.2)
