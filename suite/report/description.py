@@ -20,21 +20,22 @@ LONGEST_LINE, MOST_QUOTED, WIDTH = 600, 12, 80
 CUT_SHORT = "The rest is in the sweep's report.html."
 _PIECE = re.compile(r"[^']{1,56}(?:[ /]|\Z)|[^']{1,56}|'|\A\Z")
 """Of a command's word, short enough for a line when it is quoted."""
-_ROLE = re.compile(r"(earlier |revoked |unmerged )?baseline (?!·)")
+_ROLE = re.compile(r"(^|(?<=· ))(earlier |revoked |unmerged )?baseline (?!.*·)")
 _PROMOTED = re.compile(r"\A\*\*(\w+ b|B)aseline\.\*\* .*\n*")
 _MARKS = re.compile(r"[\\`*\[\]|~#$<>&@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )")
 
 
 def name(run_id: str, words: str, role: str = "") -> str:
     """MLflow's tables show only a name's first 15 letters or so. The start of the ID tells any two apart."""
-    return wording.line(f"{run_id[:4]} {role} {words}")[:LONGEST_NAME]
+    values, dot, title = words.rpartition("·")
+    return wording.line(f"{run_id[:4]} {values}{dot} {role} {title}")[:LONGEST_NAME]
 
 
 def parts(run: Any) -> tuple[str, str]:
     """The role and the words of a run's name."""
     words = (run.info.run_name or "").removeprefix(f"{run.info.run_id[:4]} ")
-    role = _ROLE.match(words)
-    return (role[0].strip(), words[role.end() :]) if role else ("", words)
+    role = _ROLE.search(words)
+    return (role[0].strip(), _ROLE.sub("", words, count=1)) if role else ("", words)
 
 
 def told_apart(cases: list[CaseVerdict]) -> list[str]:

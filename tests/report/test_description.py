@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -33,3 +34,13 @@ def test_a_long_command_is_narrow_and_a_shell_reads_it_as_it_was(words):
     (block,) = (each.content for each in MarkdownIt().parse(description.case(verdict, [], {})) if each.tag == "code")
     assert max(map(len, block.splitlines())) <= 80
     assert subprocess.check_output(["sh", "-c", block], text=True) == "|".join(["x", *words, ""])
+
+
+@pytest.mark.parametrize("role", ["", "baseline", "unmerged baseline"])
+@pytest.mark.parametrize(
+    "words", ["mnist_cnn x2", "0.1 · mnist_cnn x2", "baseline 2 · script x2 model.args=baseline 2"]
+)
+def test_a_name_gives_back_its_role_and_keeps_its_values_first(words, role):
+    named = description.name("abcdef", words, role)
+    assert description.parts(SimpleNamespace(info=SimpleNamespace(run_id="abcdef", run_name=named))) == (role, words)
+    assert "·" not in words or named.startswith(f"abcd {words.partition('·')[0]}")

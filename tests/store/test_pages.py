@@ -122,4 +122,4 @@ def test_in_a_browser(store, server, project, tmp_path):
         assert details["x"] + details["width"] < 1400
         visit(f"experiments/{store.experiment}/runs", "sweep: 2 failed", "sweeps")
         page.get_by_role("row").filter(has_text="sweep: 2 failed").get_by_role("button").last.click(timeout=20_000)
-        visit(page.url, "0.002 · mnist_cnn", "table")
+        visit(page.url, "0.001 · baseline mnist_cnn", "table")

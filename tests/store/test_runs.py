@@ -89,8 +89,8 @@ def test_a_runs_page_says_what_happened(swept, runs):
     assert all(part in described for part in (done.cases[1]["findings"][0]["message"], "To reproduce it: too long"))
     table = client.get_run(done.verdict["run_id"]).data.tags["mlflow.note.content"]
     assert all(f"/runs/{case['run_id']}?workflowType=machine_learning)" in table for case in done.cases)
-    assert good["mlflow.runName"].startswith(f"{runs[0].info.run_id[:4]} baseline ")
-    assert bad["mlflow.runName"].startswith(f"{runs[1].info.run_id[:4]} fault=summed ")
+    assert good["mlflow.runName"].startswith(f"{runs[0].info.run_id[:4]} none · baseline simple_net ")
+    assert bad["mlflow.runName"].startswith(f"{runs[1].info.run_id[:4]} summed · simple_net ")
     assert all(good.values()) and all(client.search_model_versions()[0].tags.values())
 
 
