@@ -57,7 +57,8 @@ class Rounding:
     def search(self, plain: Expected, against: Against, again: Again, tolerance: Tolerance) -> list[Comparison]:
         """The run against a repetition that it meets, or else against `plain`, with the rounding that was seen."""
         half = tolerance.precision in HALF
-        size = EPSILON[tolerance.arithmetic.widened or tolerance.precision] * (1 if half else NUDGE)
+        wide = {each.dtype.name for each in plain.gradients.values()} == {"float64"}  # whatever its limits are
+        size = EPSILON["fp64" if wide and not half else tolerance.precision] * (1 if half else NUDGE)
         noise, found = self._first_look(plain, against, again, tolerance, size)
         if again.exact or tolerance.within_floors(found):
             return found
