@@ -32,18 +32,18 @@ def _measured(blank: Comparison, run: Array, expected: Array, hint: Hint) -> Com
 
 
 def tensor(
-    check: str, now: Snapshot, key: Key, expected: Callable[[int], Array], hint: Hint = hints.general
+    check: str, now: Snapshot, key: Key, expected: Callable[[int], Array | None], hint: Hint = hints.general
 ) -> Comparison:
-    """`expected` gives the whole tensor for a rank. A tensor that no rank reports counts as zero."""
+    """`expected` gives the whole tensor for a rank, if it is known. One that no rank reports counts as zero."""
     blank = Comparison(check, now.step, None, key.label, key.name or None, 0.0, 0.0)
     distinct: dict[tuple[Held, int], Comparison] = {}
     for rank, held in now.holders(key):
         whole = expected(rank)
-        if (held, id(whole)) not in distinct:
+        if whole is not None and (held, id(whole)) not in distinct:
             run = now.arrays[held.digest]
             distinct[held, id(whole)] = _measured(replace(blank, rank=rank), run, part_of(whole, held.placements), hint)
-    if not distinct:
-        return _measured(blank, np.zeros_like(expected(0)), expected(0), hint)
+    if not distinct and (whole := expected(0)) is not None:
+        return _measured(blank, np.zeros_like(whole), whole, hint)
     return worst(list(distinct.values()))
 
 

@@ -72,7 +72,7 @@ def measure(now: Snapshot, expected: Expected, noise: dict[str, float], last: Na
     if not any(rank.overflow for rank in now.ranks):
         comparisons += _gradients(now, expected, noise, last)
     for name in expected.buffers[0]:
-        by_rank = [expected.buffers[rank.position.shard][name] for rank in now.ranks]
+        by_rank = [expected.buffers[rank.position.shard].get(name) for rank in now.ranks]
         comparisons.append(compare.tensor("buffers", now, Key(Kind.BUFFER, name), by_rank.__getitem__))
     return comparisons
 

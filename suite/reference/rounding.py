@@ -24,6 +24,8 @@ NUDGE = 8
 """In units of the last place: a few times what a reordered sum does."""
 GONE = 1e-3
 """A gradient that shrinks to this share of itself in float64 was nothing but rounding."""
+UNSTEADY = 0.1
+"""A small tensor that a nudge moves by this share of itself is nothing but rounding too."""
 Noise = dict[str, float]
 """The gradients whose true value is zero, each with the size of what rounding may leave in it."""
 Against = Callable[[Expected, Noise], list[Comparison]]
@@ -114,7 +116,7 @@ class Rounding:
         elif unknown and (probe := again.nudged(0, nudge)):
             for name in unknown & probe.gradients.keys():
                 moved = distance(probe.gradients[name], plain.gradients[name])
-                self._is_noise[name] = moved >= (0.5 if half else 0.1) * norms[name]
+                self._is_noise[name] = moved >= (0.5 if half else UNSTEADY) * norms[name]
         return looked(zero)
 
     def _small(self, norms: dict[str, float], tolerance: Tolerance) -> Noise:
@@ -138,6 +140,9 @@ def _widened(comparisons: list[Comparison], plain: Expected, other: Expected, to
             rounding = of_loss
         elif comparison.check == "buffers":
             rounding = max(distance(a[name], b[name]) for a, b in zip(plain.buffers, other.buffers, strict=True))
+            # Such as the running mean of what another norm has centred.
+            if UNSTEADY * comparison.norm <= rounding and comparison.norm <= tolerance.noise_beside(1.0):
+                noise = max(noise or 0.0, tolerance.noise_from(rounding))
         elif name in plain.gradients and name in other.gradients:
             rounding = distance(plain.gradients[name], other.gradients[name])
             if norm(other.gradients[name]) < GONE * rounding:

@@ -39,7 +39,9 @@ class Exchange:
         with self._clock.paused():
             earlier, fresh = layers.gradients(trained), dict[str, Array]()
 
-        def arrived(name: str, gradient: paddle.Tensor) -> None:
+        def arrived(name: str, gradient: paddle.Tensor | None) -> None:
+            if gradient is None:  # a kernel may leave one out, as batch norm's does for a scale that has no shift
+                return
             with self._clock.paused():
                 array = layers.dense(gradient, trained[name].shape)
                 fresh[name] = spill.kept(fresh.get(name, earlier.get(name, 0)) + array)

@@ -139,7 +139,7 @@ class Copy(taps.TapListener):
             again = self._anchor is not None and paddle.is_grad_enabled() and not (self._started and self._has_trained)
             anchor = self._anchored()
             self._started |= paddle.is_grad_enabled()
-            if again:  # the run's tensors were read at this pass, and an earlier one may have moved them
+            if again or (trains(layer) and self._rewinds()):  # an earlier pass may have moved the run's tensors
                 layers.assign(self.inventory.everything(), anchor.start)
         if trains(layer):
             self._carry()
@@ -150,6 +150,13 @@ class Copy(taps.TapListener):
             yield
         self._result.doubt, whole.doubt = self._result.doubt or whole.doubt, ""
         self._result.drew |= trains(layer) and not follows and generators.of_paddle() != before
+
+    def _rewinds(self) -> bool:
+        """Whether this pass begins another round of the step's batches. Only one round may move the buffers."""
+        done = (self._forwards, len(self._fed().forwards)), (self._backwards, len(self._fed().unexchanged))
+        rewinds = all(count and theirs and not count % theirs for count, theirs in done)
+        self._result.rewound |= rewinds
+        return rewinds
 
     def _follow(self, inputs: Any) -> bool:
         """Take up the rank's random state, and what it gave its model, if this pass is one of that rank's."""
@@ -282,6 +289,8 @@ class Copy(taps.TapListener):
             result.rounds = self._backwards / max(len(feed.unexchanged), 1)
         result.doubt = result.doubt or self._sources.doubt
         result.buffers = {key.name: array for key, array in held.arrays.items()}
+        by_shard = self._feeding.whole.of_first_shard
+        result.of_first_shard = {name for name, each in self.inventory.tensors().items() if id(each) in by_shard}
         result.notes = draws.player().unload() if self._fed().draws else []
         self._sublayers.finish(self.inventory.named_networks, Position(), self._fed().loss_scale)
         self._send(result)

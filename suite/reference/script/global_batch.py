@@ -27,6 +27,8 @@ class GlobalBatch:
         """That batch was collated anew, and has other shapes than some shard's."""
         self.synchronised: set[int] = set()
         """The ids of the tensors whose norm is synchronised on the ranks, though alone it may be a plain one."""
+        self.of_first_shard: set[int] = set()
+        """The ids of the other norms' statistics. Each rank has its own, and these follow the first shard's."""
         self.doubt = ""
         """Why the step, so far, may rightly differ from the ranks'."""
 
@@ -42,7 +44,12 @@ class GlobalBatch:
         if odd:
             self.doubt = "a batch norm that is not synchronised takes rows that cannot be told apart by shard"
             return forward(layer, input)
-        return paddle.concat([forward(layer, part) for part in input.split([rows * size for size in self.sizes])])
+        first, *others = input.split([rows * size for size in self.sizes])
+        self.of_first_shard |= {id(layer._mean), id(layer._variance)}
+        outputs = [forward(layer, first)]
+        with Patches("a global batch") as patches:
+            patches.set(layer, "_momentum", 1.0)
+            return paddle.concat(outputs + [forward(layer, part) for part in others])
 
     @contextlib.contextmanager
     def forward(self, layer: nn.Layer, firsts: list[Array | None]) -> Iterator[None]:

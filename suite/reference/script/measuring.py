@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import functools
-import math
 from dataclasses import replace
 
 from suite.reference import compare
 from suite.reference.base import PASSES, Connections
 from suite.reference.expected import Expected, measure
 from suite.reference.rounding import Again, Noise, Rounding
+from suite.reference.script.matching import Matching
 from suite.reference.script.protocol import CannotRepeatError
 from suite.reference.script.repetition import Outcome, RankSteps, Repetition
-from suite.reference.script.team import CopyLostError
 from suite.schema.record import Comparison, Effect, Note
 from suite.trace.arrays import Named
-from suite.trace.kinds import Kind
 
 SEEDS = 3
 """Of nudges. A script takes each as a whole step, so it gets fewer than a built-in model."""
@@ -33,7 +31,7 @@ class Measuring:
         plain, tolerance = outcome.expected, replace(self._tolerance, precision=half or self._tolerance.precision)
 
         def against(expected: Expected, noise: Noise) -> list[Comparison]:
-            found = measure(step.now, _comparable(step, expected, outcome, self.repetition.late), noise, last)
+            found = measure(step.now, _comparable(step, expected, outcome, self.repetition.matching), noise, last)
             found = tolerance.over_wire(found, wire) if (wire := step.now.ranks[0].script.wire) else found
             return self._rescaled(step, [replace(each, precision=half) for each in found], expected)
 
@@ -44,7 +42,7 @@ class Measuring:
             try:
                 probe = self.repetition.nearby(step, plain, seed, size)
             except CannotRepeatError as error:
-                obstacles.extend([error] if not probed or isinstance(error, CopyLostError) else [])
+                obstacles.extend([error] if not probed or error.by_machine else [])
                 return None
             probed.append(seed)
             return probe
@@ -76,15 +74,14 @@ class Measuring:
         return [*map(rescaled, losses), *others]
 
 
-def _comparable(step: RankSteps, expected: Expected, outcome: Outcome, late: bool) -> Expected:
+def _comparable(step: RankSteps, expected: Expected, outcome: Outcome, matching: Matching) -> Expected:
     """Without what the copies cannot vouch for."""
-    held = {key.name for rank in step.now.ranks for key in rank.tensors if key.kind is Kind.BUFFER}
-    if not expected.losses and len(step.readers) > 1:  # a global batch moves the others once for each shard
-        held &= {name for rank in step.now.ranks for name in rank.script.synchronised} | (
-            step.common_buffers if late else set()
-        )
-    once = all(math.isclose(copy.rounds, 1) for copy in outcome.copies)  # each round moves batch norm's statistics
-    buffers = [{name: array for name, array in each.items() if name in held and once} for each in expected.buffers]
+    held, by_shard = step.buffers, [step.buffers] * len(expected.buffers)
+    if not expected.losses and len(step.readers) > 1:  # a global batch has no counterpart of what is one shard's own
+        shared = step.common_buffers.union(*(rank.script.synchronised for rank in step.now.ranks))
+        first = shared | {matching.names.get(name, "") for name in outcome.copies[0].of_first_shard}
+        by_shard = [held & first, *[held & shared] * (len(by_shard) - 1)]
+    buffers = [{n: each[n] for n in each if n in names} for each, names in zip(expected.buffers, by_shard, strict=True)]
     # A script that takes its rank's share of each batch by hand takes all of it when alone.
     losses = [] if any(copy.altered for copy in outcome.copies) else expected.losses
     return replace(expected, buffers=buffers, losses=losses)

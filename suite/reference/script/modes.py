@@ -25,6 +25,7 @@ ALTERED = (
     "paddle.to_tensor or index of a tensor. Take each batch in by one of those"
 )
 DREW = "the model draws random numbers that a copy of the script cannot be given"
+MOVED_AGAIN = Note(Effect.UNVERIFIED, "alone, the script accumulates more batches, and each moves them", ("buffers",))
 FORGOTTEN = "it first did so too late for a copy to take the earlier steps again. Set verify.reference=global_batch"
 MOST_KEPT = 2**28
 """Bytes of earlier steps, with which a copy that starts late catches up. The first step is kept for the second."""
@@ -76,14 +77,15 @@ class Modes:
         start = functools.partial(Repetition, self._connections, layout=shards.repetition.matching.layout)
         found: tuple[Measuring, Passes] | None
         try:
-            found = whole = self._caught_up(start(True, late=True), step)
+            found = whole = self._caught_up(start(True), step)
             if not self._is_met(found[1][0]) and self._is_summed(step, found[1][1], {}, theirs):
-                found = whole = self._caught_up(start(True, late=True, summed=True), step)
+                found = whole = self._caught_up(start(True, summed=True), step)
             if crossing and not (plain or self._is_met(found[1][0])):  # each rank's loss may be a mean of its own
                 found = self._caught_up(start(False, guide=start(True)), step)
         except CannotRepeatError as error:
-            if crossing and not plain:
-                self._unverified(step, f"the script calls {crossing}, and {error}", PASSES)
+            if (crossing or error.by_machine) and not plain:
+                why = f"the script calls {crossing}, and" if crossing else "on the global batch,"
+                self._unverified(step, f"{why} {error}", PASSES)
             found = None
         if found and not self._is_met(found[1][0]):
             # A doubt counts if the global batch is called for, or else if both have one.
@@ -149,7 +151,7 @@ class Modes:
         self, step: RankSteps, layout: matching.Layout, error: CannotRepeatError
     ) -> tuple[Measuring, Passes]:
         """Alone, a script may count on a batch as large as all of its ranks' together, and fail on a shard."""
-        hopeless = isinstance(error, matching.UnmatchedError) or getattr(error, "by_machine", False)
+        hopeless = isinstance(error, matching.UnmatchedError) or error.by_machine
         if not hopeless and self._may_join(step) and not self._ways[0].repetition.whole_batch:
             self.close()
             self._ways = [Measuring(self._connections, Repetition(self._connections, True, layout))]
@@ -199,6 +201,7 @@ class Modes:
 def doubts(step: RankSteps, outcome: Outcome) -> list[Note]:
     """A difference that a copy's own limits may have caused is no regression."""
     found = [*(note for copy in outcome.copies for note in copy.notes), *outcome.expected.notes]
+    found += [MOVED_AGAIN for copy in outcome.copies if copy.rounds > 1 and copy.buffers and not copy.rewound]
     if _is_off_by_the_ranks(step, outcome):
         return [note for note in found if note.effect is not Effect.UNVERIFIED]
     copies = outcome.copies

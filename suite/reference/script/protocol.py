@@ -15,6 +15,10 @@ ARGUMENTS = "Give it arguments with which it trains on one rank, as model.refere
 class CannotRepeatError(Exception):
     """The script alone does not take the run's step. Its text completes "inconclusive: "."""
 
+    by_machine = False
+    """The script is not the cause: its copy was given too little room or time."""
+    log = ""
+
 
 @dataclass(frozen=True)
 class Feed:
@@ -100,6 +104,10 @@ class Repeated:
     """What it had carried over to this step."""
     rounds: float = 1.0
     """How many times it went through the step's batches. Alone, a script may accumulate more of them."""
+    rewound: bool = False
+    """Each of those rounds began from the run's buffers."""
+    of_first_shard: set[str] = field(default_factory=set)
+    """The buffers that only the first shard of a global batch has moved."""
     doubt: str = ""
     """Why it may rightly give other numbers than the ranks did."""
     altered: bool = False

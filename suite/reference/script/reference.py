@@ -17,7 +17,6 @@ from suite.reference.script.modes import Modes, doubts
 from suite.reference.script.protocol import CannotRepeatError, Repeated
 from suite.reference.script.remarks import Remarks
 from suite.reference.script.repetition import RankSteps
-from suite.reference.script.team import CopyLostError
 from suite.schema.messages import Compared
 from suite.schema.record import Comparison, Effect, Note
 from suite.trace.arrays import differences, norm, sketches
@@ -25,8 +24,8 @@ from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Snapshot
 
 AFTERWARDS = " after the last step"
-MOVED_AGAIN = "alone, the script accumulates more batches, and each moves them"
 SUMMED = "the ranks sum their gradients, which is right only if the loss was divided first, and no copy shows that"
+UNMATCHED = "alone, the script has none of its ranks' buffers. Give them the same names and shapes there"
 EACH_SHARDS = "they are each shard's own, and the script was repeated on all at once"
 
 
@@ -65,11 +64,9 @@ class ScriptReference(Reference):
 
     def _give_up(self, error: CannotRepeatError) -> None:
         self.close()
-        has_buffers = any(key.kind is Kind.BUFFER for rank in self._run.now.ranks for key in rank.tensors)
-        checks = tuple(check for check in PASSES if check != "buffers" or has_buffers)
+        checks = tuple(check for check in PASSES if check != "buffers" or self._run.buffers)
         checks += ("replicas", "data", "reduction") if isinstance(error, CutByHandError) else ()
-        log = error.log if isinstance(error, CopyLostError) else ""
-        self._gave_up = Note(Effect.UNVERIFIED, str(error), checks, self._run.now.step or 0, log)
+        self._gave_up = Note(Effect.UNVERIFIED, str(error), checks, self._run.now.step or 0, error.log)
         self._connections.note(self._gave_up)
 
     def _repeated(self, step: RankSteps) -> tuple[list[Comparison], list[Note]]:
@@ -80,10 +77,9 @@ class ScriptReference(Reference):
             loss_agrees = self._tolerance.within_limits(each for each in comparisons if each.check == "loss")
             for recording in recordings.of_copies(step, outcome, matching, loss_agrees):
                 self._connections.sublayers.send(recording)
-        if any(copy.rounds > 1 for copy in outcome.copies):
-            self._note(Effect.NOT_APPLICABLE, MOVED_AGAIN, ("buffers",))
-        if way.repetition.whole_batch and first.buffers:
-            self._note(Effect.NOT_APPLICABLE, EACH_SHARDS, ("buffers",))
+        if self._run.buffers and not any(each.check == "buffers" for each in comparisons):
+            own = way.repetition.whole_batch and first.buffers
+            self._note(*((Effect.NOT_APPLICABLE, EACH_SHARDS) if own else (Effect.UNVERIFIED, UNMATCHED)), ("buffers",))
         for remark in self._remarks.on_rates(step, first):
             self._note(Effect.REMARK, remark)
         return comparisons, doubts(step, outcome)

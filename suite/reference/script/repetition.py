@@ -17,9 +17,9 @@ from suite.reference.expected import Expected
 from suite.reference.script import intakes, static
 from suite.reference.script.matching import Layout, Matching
 from suite.reference.script.protocol import Anchor, CannotRepeatError, Feed, Repeated, Shapes
-from suite.reference.script.team import CopyLostError, Team
+from suite.reference.script.team import Team
 from suite.trace.arrays import Named, equal, norm, nudged
-from suite.trace.kinds import Kind
+from suite.trace.kinds import Key, Kind
 from suite.trace.steps import ForwardPass, RankStep, Snapshot
 
 MOST_PROBE_TEAMS = 3
@@ -64,9 +64,13 @@ class RankSteps:
         return {name: array.item() for name, array in self.now.named(Kind.LEARNING_RATE).items()}
 
     @functools.cached_property
+    def buffers(self) -> set[str]:
+        return {key.name for rank in self.now.ranks for key in rank.tensors if key.kind is Kind.BUFFER}
+
+    @functools.cached_property
     def common_buffers(self) -> set[str]:
-        keys = {key for rank in self.now.ranks for key in rank.tensors if key.kind is Kind.BUFFER}
-        return {key.name for key in keys if len({held.digest for _, held in self.now.holders(key)}) == 1}
+        holders = {name: self.now.holders(Key(Kind.BUFFER, name)) for name in self.buffers}
+        return {name for name, each in holders.items() if len({held.digest for _, held in each}) == 1}
 
     @property
     def is_written_down(self) -> bool:
@@ -87,15 +91,14 @@ class Repetition:
         whole_batch: bool,
         layout: Layout,
         summed: bool = False,
-        late: bool = False,
         guide: Repetition | None = None,
     ) -> None:
         """`summed` if the loss is a sum over samples: the ranks' mean of it is then a share of the whole batch's.
 
-        One that starts `late`, as the shards disagree, answers for the buffers that all ranks have alike. So does a
-        `guide`, which takes the global batch, and from which the shards have what the script carries between steps.
+        A `guide` takes the global batch. The shards have from it what the script carries between steps, and it answers
+        for the buffers that all ranks have alike.
         """
-        self._summed, self.late, self._guide = summed, late, guide
+        self._summed, self._guide = summed, guide
         self._carried: list[Named] = []
         self._connections, self.whole_batch, self.matching = connections, whole_batch, Matching(layout)
         self._team: Team | None = None
@@ -141,7 +144,7 @@ class Repetition:
         except CannotRepeatError as error:  # it may have reached its last step
             self._probes.close()
             self._probes = None
-            if isinstance(error, CopyLostError) and error.by_machine:
+            if error.by_machine:
                 raise
             return self.nearby(step, plain, seed, size)
         if not _is_same_step(found, plain, SAME_STEP if self._repeats_at == step.now.step else ONLY_ROUNDING):

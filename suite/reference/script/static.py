@@ -73,6 +73,11 @@ class StaticCopy(Copy):
         if run.graph.obstacle or not (runs := self._fed().runs):
             self.give_up(run.graph.obstacle or OTHER.format("a static update"))
         anchor, own_rates = self._anchor or self._anchored_at(run), run.rates()
+        if self._run_losses and not len(self._run_losses) % len(runs):
+            self._result.rewound = True  # another round of the step's batches, and only one may move the buffers
+            for key, own in run.held().items():
+                if key.kind is Kind.BUFFER:
+                    run.write(key.name, anchor.start.get(key.name, own).astype(own.dtype, copy=False))
         self._take_inputs(run, runs[len(self._run_losses) % len(runs)])
         for name, rate in own_rates.items():
             run.write(name, np.full_like(run.read(name), anchor.rates.get(name, rate)))

@@ -15,7 +15,7 @@ QUICK = {
 VERIFIED = {
     FLEET: [
         *("clip dropout schedule loader evaluates", "cnn fp16", "merge clip", "compiled two", "fixed dropout"),
-        *("pruned", "pir clip dropout schedule", "cnn | world_size=3", "cnn | world_size=1"),
+        *("pruned", "cnn merge", "pir clip dropout schedule", "cnn | world_size=3", "cnn | world_size=1"),
     ],
     AUTO: [
         *("engine pp dropout stream", "engine clip schedule", "engine dynamic dropout"),

@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import math
 import os
 import signal
 import tempfile
@@ -59,10 +60,14 @@ def train(given):
     net = paddle.nn.Linear(4, 2)
     model, optimizer = paddle.DataParallel(net), paddle.optimizer.SGD(0.1, parameters=net.parameters())
     for step, (x,) in enumerate(paddle.io.DataLoader(rows, batch_sampler=paddle.io.DistributedBatchSampler(rows, 4))):
+        if len(x) > 4:
+            suffer(given.whole)
         if step == 2 or mishap == given.probe:
             suffer(mishap)
         share = float(noise.beta(0.4, 0.4)) if given.mixup else 1.0
         loss = model(share * x + (1 - share) * x.flip(0)).square().mean()
+        if given.whole:  # right, as only the global batch can show
+            loss = loss * math.sqrt(len(x) * world)
         (loss / (given.divisor if world > 1 else 1)).backward()
         for weight in net.parameters() if given.summed else ():
             dist.all_reduce(weight.grad)
@@ -72,7 +77,7 @@ def train(given):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    for process in "--rank", "--copy", "--probe":
+    for process in "--rank", "--copy", "--probe", "--whole":
         parser.add_argument(process)
     parser.add_argument("--divisor", type=float, default=1.0)
     parser.add_argument("--mixup", action="store_true")
