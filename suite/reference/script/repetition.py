@@ -12,17 +12,19 @@ import numpy as np
 
 from suite.capture.script import generators
 from suite.reference import compare
-from suite.reference.base import Connections
+from suite.reference.base import PASSES, Connections
 from suite.reference.expected import Expected
 from suite.reference.script import intakes, static
 from suite.reference.script.matching import Layout, Matching
 from suite.reference.script.protocol import Anchor, CannotRepeatError, Feed, Repeated, Shapes
 from suite.reference.script.team import Team
+from suite.schema.record import Effect, Note
 from suite.trace.arrays import Named, equal, norm, nudged
 from suite.trace.kinds import Key, Kind
 from suite.trace.steps import ForwardPass, RankStep, Snapshot
 
 MOST_PROBE_TEAMS = 3
+OWN_STATISTICS = "each rank has its own {}, which a copy on the global batch cannot. Use SyncBatchNorm"
 SAME_STEP = 1e-2
 """A probe whose loss is farther from the copy's is taking some other step, as when the loss has a schedule."""
 ONLY_ROUNDING = 1e-5
@@ -118,11 +120,20 @@ class Repetition:
         self._team = self._team or Team(self._connections, len(feeds))
         outcome = self._taken(self._team, step, feeds, step.starts, updates=True)
         self._carried = [feed.carried | copy.carried for feed, copy in zip(feeds, outcome.copies, strict=True)]
+        if self.whole_batch and (name := self._each_shards_own(step, outcome.copies[0])):
+            outcome.expected.notes.append(Note(Effect.UNVERIFIED, OWN_STATISTICS.format(name), PASSES))
         common = {n: a for n, a in guided.expected.buffers[0].items() if n in step.common_buffers} if guided else {}
         outcome.expected.buffers = [each | common for each in outcome.expected.buffers]
         if any(copy.rounds < 1 or copy.rounds % 1 for copy in outcome.copies):
             raise CannotRepeatError("alone, the script takes another number of batches for a step than its ranks do")
         return outcome
+
+    def _each_shards_own(self, step: RankSteps, copy: Repeated) -> str | None:
+        """A norm that does not train, such as a teacher's, uses its statistics. A global batch has only one shard's."""
+        moved = {self.matching.names.get(name) for name in copy.of_first_shard}
+        first, *others = step.starts
+        used = (name for name in first if name.endswith(("._mean", "._variance")) and name not in moved)
+        return next((n for n in used for other in others if not equal(first[n], other.get(n, first[n]))), None)
 
     def nearby(self, step: RankSteps, plain: Expected, seed: int, size: float) -> Expected:
         """The step again from nudged weights, by copies of their own, since a script cannot take a step back."""

@@ -25,6 +25,7 @@ VERIFIED = [
 SKIPPED = {
     "needs_ranks": "model.reference_args",
     "synchronised ragged": "depends on padding",
+    "counted teacher": "each rank has its own",
 }
 MISTAKES = {
     "divided": ("gradients", "0.50 times"),
