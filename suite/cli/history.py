@@ -10,7 +10,7 @@ from suite.errors import UsageError, suggestion
 from suite.schema import storage
 from suite.store.tracker import Tracker
 from suite.tools.history import past_runs, series, trends
-from suite.tools.history.series import Run
+from suite.tools.history.series import PastRun
 from suite.vcs import git
 
 FORMATS = ".svg", ".png", ".pdf"
@@ -50,7 +50,7 @@ def main(arguments: list[str]) -> int:
     return 0
 
 
-def _filtered(runs: list[Run], filters: list[str]) -> list[Run]:
+def _filtered(runs: list[PastRun], filters: list[str]) -> list[PastRun]:
     keys = {"paddle"}.union(*(run.params for run in runs))
     for key, _, values in (each.partition("=") for each in filters):
         if runs and key not in keys:
@@ -60,12 +60,12 @@ def _filtered(runs: list[Run], filters: list[str]) -> list[Run]:
     return runs
 
 
-def _reasons_to_leave_out(runs: list[Run], ancestry: set[str], dirty: bool, workdir: Path) -> list[str]:
+def _reasons_to_leave_out(runs: list[PastRun], ancestry: set[str], dirty: bool, workdir: Path) -> list[str]:
     # Only a whole clone of the runs' own repository can tell that a commit is on another branch.
     whole = git.ask(workdir, "rev-parse", "--is-shallow-repository") == "false"
     can_tell = whole and any(run.commit in ancestry for run in runs)
 
-    def reason(run: Run) -> str:
+    def reason(run: PastRun) -> str:
         if run.dirty and not dirty:
             return "with uncommitted changes (--dirty counts them)"
         return "not on this branch (--ref picks another)" if can_tell and run.commit not in ancestry else ""

@@ -25,7 +25,7 @@ from suite.runtime.launch.scratch import scratch
 from suite.runtime.launch.servers import BOOT, RANK_VARIABLES
 from suite.runtime.launch.worker import Log
 from suite.schema.case import Case, Started
-from suite.schema.messages import Process, Search, Sighting
+from suite.schema.messages import Discovery, Process, Sighting
 
 LEAST_PATIENCE = 30
 """Seconds for which a command may start nothing new, if `timeout` is shorter."""
@@ -94,7 +94,7 @@ def _search(case: Case, line: str) -> tuple[Process, Sighting]:
     with writes.kept_apart(home) as sandboxes, (folder / "output").open("w+b") as output:
         assert sandboxes
         with sandboxes.for_helper(case) as sandbox:
-            search = pickle.dumps(Search(case, line, sandbox, folder, max(case.timeout, LEAST_PATIENCE)))
+            search = pickle.dumps(Discovery(case, line, sandbox, folder, max(case.timeout, LEAST_PATIENCE)))
             watcher = [sys.executable, "-I", str(BOOT), "wrapper"]
             subprocess.run(watcher, input=search, env=environment, stdout=output, stderr=output, start_new_session=True)
         output.seek(0)

@@ -196,8 +196,8 @@ class Ended:
 
 
 @dataclass(frozen=True)
-class Search:
-    """For the training that a command starts."""
+class Discovery:
+    """A request to find the training that a command starts."""
 
     case: Case
     line: str

@@ -115,7 +115,7 @@ def is_batch(item: Any) -> bool:
 
 
 @dataclass
-class _Use:
+class _LoaderState:
     """What has become of one loader."""
 
     data_set: str
@@ -133,7 +133,7 @@ class Loaders:
 
     def __init__(self, clock: Clock, collates_alike: bool) -> None:
         self.names, self._clock, self._collates_alike = Names(), clock, collates_alike
-        self._uses: dict[LoaderId, _Use] = {}
+        self._uses: dict[LoaderId, _LoaderState] = {}
         self._bytes = 0
         self.fresh = True
         """A batch has been taken since the last forward pass that trained; with no loader, a backward pass."""
@@ -152,7 +152,7 @@ class Loaders:
                 at_first_batch()
             if (name := self.names.of(loader)) not in self._uses:
                 with self._clock.paused():
-                    self._uses[name] = _Use(*_fingerprint(loader.dataset))
+                    self._uses[name] = _LoaderState(*_fingerprint(loader.dataset))
             self._uses[name].epoch += 1
             self._uses[name].just_evaluated = False  # a look at one batch, for a summary say, is no evaluation
             iterator = iterate(loader)
@@ -176,12 +176,12 @@ class Loaders:
 
     def _from_queue(self, name: LoaderId, get: Callable[[], Any]) -> Any:
         if is_batch(item := get()):
-            self._taken(self._uses.setdefault(name, _Use("", 0)), item, Receipt())
+            self._taken(self._uses.setdefault(name, _LoaderState("", 0)), item, Receipt())
         else:
             self._taken(self._uses.get(name), None, None)
         return item
 
-    def _taken(self, use: _Use | None, batch: Any, receipt: Receipt | None) -> None:
+    def _taken(self, use: _LoaderState | None, batch: Any, receipt: Receipt | None) -> None:
         if use is None or use.evaluates:
             return
         if use.just_evaluated and not use.trains:
@@ -192,7 +192,7 @@ class Loaders:
             with self._clock.paused():
                 self._keep(use, _pickled(nests.mapped(Frozen.of, batch)), receipt)
 
-    def _keep(self, use: _Use, content: bytes | None, receipt: Receipt) -> None:
+    def _keep(self, use: _LoaderState, content: bytes | None, receipt: Receipt) -> None:
         self._bytes += len(content or b"") + len(receipt.samples or b"")
         if content is None or self._bytes > MOST_BYTES:
             why = "cannot be pickled" if content is None else f"take over {MOST_BYTES >> 20} MiB in one step"

@@ -29,7 +29,7 @@ def given(name: str) -> str:
 
 
 @dataclass
-class Site:
+class Port:
     """A value of the program, as one operator finds or leaves it."""
 
     operator: Any
@@ -38,7 +38,7 @@ class Site:
 
 @dataclass
 class Update:
-    gradient: Site
+    gradient: Port
     """As the optimizer receives it, before it clips or decays."""
     operands: list[str]
     """The persistable variables of the operator that updates."""
@@ -56,9 +56,9 @@ class Graph(ABC):
     fed: dict[str, Shape] = field(default_factory=dict)
     """As they are declared: -1 is any length."""
     backward: bool = False
-    losses: dict[str, Site] = field(default_factory=dict)
+    losses: dict[str, Port] = field(default_factory=dict)
     """Those that are computed: pruning drops one that is not fetched."""
-    masks: dict[str, Site] = field(default_factory=dict)
+    masks: dict[str, Port] = field(default_factory=dict)
     forward: list[str] = field(default_factory=list)
     """The kinds of the operators ahead of the backward pass, except those in `masks`."""
     conditional: bool = False
@@ -97,23 +97,23 @@ class Graph(ABC):
             self._mark(next(iter(self.updates.values())).gradient)
         if not verifying:
             return
-        for name, site in self.losses.items():
-            self._keep(site, kept(name))
-        for name, site in self.masks.items():
-            self._mask(site, given(name)) if steered else self._keep(site, kept(name), after=True)
+        for name, port in self.losses.items():
+            self._keep(port, kept(name))
+        for name, port in self.masks.items():
+            self._mask(port, given(name)) if steered else self._keep(port, kept(name), after=True)
         for name, update in self.updates.items():
             self._keep(update.gradient, kept(name), instead=given(name) if steered else None)
 
     @abstractmethod
-    def _mark(self, site: Site) -> None:
+    def _mark(self, port: Port) -> None:
         """Set `UPDATED` to one there."""
 
     @abstractmethod
-    def _keep(self, site: Site, name: str, after: bool = False, instead: str | None = None) -> None:
+    def _keep(self, port: Port, name: str, after: bool = False, instead: str | None = None) -> None:
         """Copy the value to a variable. With `instead`, the program goes on with that variable's."""
 
     @abstractmethod
-    def _mask(self, site: Site, name: str) -> None:
+    def _mask(self, port: Port, name: str) -> None:
         """Have this dropout use that variable as its mask."""
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import paddle
 
 from suite.capture import scopes
-from suite.capture.static.graph import UPDATED, Graph, Site, Update, survivors
+from suite.capture.static.graph import UPDATED, Graph, Port, Update, survivors
 
 core = paddle.base.core
 KINDS, ROLES = core.VarDesc.VarType, core.op_proto_and_checker_maker.OpRole
@@ -34,7 +34,7 @@ class OldGraph(Graph):
         seeds = [op for op in block.ops if _attribute(op, "op_role") == SEEDS_BACKWARD and op.type == "fill_constant"]
         for number, op in enumerate(seeds):
             if block.has_var(loss := op.output_arg_names[0].partition("@GRAD")[0]):
-                self.losses[f"loss {number}"] = Site(op, block.var(loss))
+                self.losses[f"loss {number}"] = Port(op, block.var(loss))
         self.backward = bool(seeds)
         for op in everything:
             for weight, gradient in zip(_inputs(op, "param"), _inputs(op, "grad"), strict=False):
@@ -54,7 +54,7 @@ class OldGraph(Graph):
                 first = op if gradient in op.input_arg_names else first
         value = block._var_recursive(gradient)
         operands = [name for name in update.input_arg_names if block._var_recursive(name).persistable]
-        found = Update(Site(first, value), operands)
+        found = Update(Port(first, value), operands)
         self.add_update(weight.name, found, weight.is_parameter, value.type == KINDS.SELECTED_ROWS)
         self.conditional |= block.idx > 0
 
@@ -75,7 +75,7 @@ class OldGraph(Graph):
                 self.forward.append("half")
             elif op.type == "dropout" and op.block is self._block:
                 if not op.attr("is_test"):
-                    self.masks[f"mask {len(self.masks)}"] = Site(op, self._block.var(op.output("Mask")[0]))
+                    self.masks[f"mask {len(self.masks)}"] = Port(op, self._block.var(op.output("Mask")[0]))
             else:
                 self.forward.append(op.type)
 
@@ -94,20 +94,20 @@ class OldGraph(Graph):
             made = {"inputs": inputs, "outputs": {"Out": output}, "attrs": attributes | {"op_role": role}}
             block._insert_op_without_sync(index, type=kind, **made)
 
-    def _mark(self, site: Site) -> None:
-        flag = self._variable(UPDATED, [1], KINDS.FP32, site.operator.block, written=True)
+    def _mark(self, port: Port) -> None:
+        flag = self._variable(UPDATED, [1], KINDS.FP32, port.operator.block, written=True)
         self._insert(
-            site.operator, False, ("fill_constant", {}, flag, {"shape": [1], "dtype": KINDS.FP32, "value": 1.0})
+            port.operator, False, ("fill_constant", {}, flag, {"shape": [1], "dtype": KINDS.FP32, "value": 1.0})
         )
 
-    def _keep(self, site: Site, name: str, after: bool = False, instead: str | None = None) -> None:
-        value, like = site.value, (site.value.shape, site.value.dtype, site.operator.block)
-        self._insert(site.operator, after, ("assign", {"X": value}, self._variable(name, *like, written=True), {}))
+    def _keep(self, port: Port, name: str, after: bool = False, instead: str | None = None) -> None:
+        value, like = port.value, (port.value.shape, port.value.dtype, port.operator.block)
+        self._insert(port.operator, after, ("assign", {"X": value}, self._variable(name, *like, written=True), {}))
         if instead:
-            self._insert(site.operator, after, ("assign", {"X": self._variable(instead, *like, False)}, value, {}))
+            self._insert(port.operator, after, ("assign", {"X": self._variable(instead, *like, False)}, value, {}))
 
-    def _mask(self, site: Site, name: str) -> None:
-        op, mask = site.operator, site.value
+    def _mask(self, port: Port, name: str) -> None:
+        op, mask = port.operator, port.value
         x, out = self._block.var(op.input("X")[0]), self._block.var(op.output("Out")[0])
         wide = self._block.create_var(name=f"{name}.wide", shape=x.shape, dtype=x.dtype)
         factor = survivors(op.attr("dropout_prob"), op.attr("dropout_implementation"))
@@ -119,4 +119,4 @@ class OldGraph(Graph):
             ("elementwise_mul", {"X": x, "Y": wide}, out, {"axis": -1}),
             ("scale", {"X": out}, out, {"scale": factor}),
         )
-        site.value = x  # a mask need not declare its shape
+        port.value = x  # a mask need not declare its shape

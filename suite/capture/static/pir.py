@@ -9,7 +9,7 @@ from typing import Any
 
 import paddle
 
-from suite.capture.static.graph import UPDATED, Graph, Site, Update, survivors
+from suite.capture.static.graph import UPDATED, Graph, Port, Update, survivors
 
 NEAR = 8
 """Operators: a clipping factor is this near to the root of its norm, and a decay to its weight."""
@@ -43,20 +43,20 @@ def _comes_from(value: Any, wanted: Callable[[Any], bool], depth: int = NEAR) ->
     return wanted(op) or any(_comes_from(each, wanted, depth - 1) for each in op.operands_source())
 
 
-def received(update: Any) -> Site:
+def received(update: Any) -> Port:
     """The gradient of an operator that updates, as it was before any decay was added to it, and before clipping."""
-    weight, site = _operands(update)["param"], Site(update, _operands(update)["grad"])
-    op = site.value.get_defining_op()
+    weight, port = _operands(update)["param"], Port(update, _operands(update)["grad"])
+    op = port.value.get_defining_op()
     if op and kind(op) == "add_n":
         terms = (op := op.operand_source(0).get_defining_op()).operands_source()
         decay = terms[-1].get_defining_op()
         if decay and kind(decay) == "scale" and _comes_from(terms[-1], lambda op: op == weight.get_defining_op(), 3):
-            site = Site(op, terms[0])
-    if (op := site.value.get_defining_op()) and kind(op) in ("clip", "clip_by_norm", "multiply"):
+            port = Port(op, terms[0])
+    if (op := port.value.get_defining_op()) and kind(op) in ("clip", "clip_by_norm", "multiply"):
         factor = op.operand_source(1) if kind(op) == "multiply" else None
         if factor is None or (math.prod(factor.shape) == 1 and _comes_from(factor, lambda op: kind(op) == "sqrt")):
-            site = Site(op, op.operand_source(0))
-    return site
+            port = Port(op, op.operand_source(0))
+    return port
 
 
 def updates(program: Any) -> Iterator[Any]:
@@ -91,7 +91,7 @@ class PirGraph(Graph):
                 elif kind(op) == "parameter" and value.name not in {*state, *self.tensors}:
                     self.tensors.append(value.name)
             elif _seeds_backward(op):
-                self.losses[f"loss {len(self.losses)}"] = Site(op, op.operand_source(0))
+                self.losses[f"loss {len(self.losses)}"] = Port(op, op.operand_source(0))
                 self._read_forward(ahead)
                 self.backward, ahead = True, []
             else:
@@ -101,7 +101,7 @@ class PirGraph(Graph):
         for op in forward:
             if kind(op) == "dropout":
                 if not op.attrs()["is_test"]:
-                    self.masks[f"mask {len(self.masks)}"] = Site(op, op.result(1))
+                    self.masks[f"mask {len(self.masks)}"] = Port(op, op.result(1))
             elif kind(op) == "cast" and op.result(0).dtype in (paddle.float16, paddle.bfloat16):
                 self.forward.append("half")
             else:
@@ -120,28 +120,28 @@ class PirGraph(Graph):
         value.persistable = True
         return value
 
-    def _mark(self, site: Site) -> None:
-        flag = self._variable(UPDATED, [1], paddle.float32, site.operator)
-        with self._beside(site.operator):
+    def _mark(self, port: Port) -> None:
+        flag = self._variable(UPDATED, [1], paddle.float32, port.operator)
+        with self._beside(port.operator):
             paddle.assign(paddle.ones([1], "float32"), flag)
 
-    def _keep(self, site: Site, name: str, after: bool = False, instead: str | None = None) -> None:
-        value, like = site.value, (site.value.shape, site.value.dtype, site.operator)
+    def _keep(self, port: Port, name: str, after: bool = False, instead: str | None = None) -> None:
+        value, like = port.value, (port.value.shape, port.value.dtype, port.operator)
         if instead:
             value.replace_all_uses_with(self._variable(instead, *like))
         target = self._variable(name, *like)
         value.stop_gradient = True  # one that an earlier job hands over has no such mark, and Paddle reads it
-        with self._beside(site.operator, after):
+        with self._beside(port.operator, after):
             paddle.assign(value, target)
 
-    def _mask(self, site: Site, name: str) -> None:
-        op, x = site.operator, site.operator.operand_source(0)
+    def _mask(self, port: Port, name: str) -> None:
+        op, x = port.operator, port.operator.operand_source(0)
         probability = op.attrs().get("p") or op.operands_source()[-1].get_defining_op().attrs()["value"]
-        mask = self._variable(name, x.shape, site.value.dtype, op)
-        site.value.replace_all_uses_with(mask)
+        mask = self._variable(name, x.shape, port.value.dtype, op)
+        port.value.replace_all_uses_with(mask)
         with self._beside(op):
             op.result(0).replace_all_uses_with(x * mask.astype(x.dtype) * survivors(probability, op.attrs()["mode"]))
-        site.value = x
+        port.value = x
 
 
 def _seeds_backward(op: Any) -> bool:

@@ -83,7 +83,7 @@ KINDS = paddle.base.core.VarDesc.VarType
 RESULTS = "prediction", "loss", "accuracy"
 
 
-class Graph:
+class FileProgram:
     def __init__(self, case: Case, runner: Any, variant: Variant, keep_gradients: bool = True) -> None:
         self.main, self.startup = paddle.static.Program(), paddle.static.Program()
         self.place, self.scope = local.place(case), paddle.static.Scope()

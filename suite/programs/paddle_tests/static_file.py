@@ -15,7 +15,7 @@ from suite.capture.reporter import Reporter
 from suite.devices import kinds
 from suite.errors import UnsupportedError, UsageError
 from suite.programs.paddle_tests import outside
-from suite.programs.paddle_tests.graph import RESULTS, Graph, Variant
+from suite.programs.paddle_tests.graph import RESULTS, FileProgram, Variant
 from suite.programs.paddle_tests.runner_file import RunnerFile
 from suite.programs.program import Strategy
 from suite.programs.strategies.static import take_step
@@ -33,7 +33,7 @@ from suite.workloads.base import Batch, BoundWorkload
 class PlainProgram:
     """The single-device program cut in two at its update, as a `PlainModel`."""
 
-    def __init__(self, workload: BoundWorkload, program: Graph) -> None:
+    def __init__(self, workload: BoundWorkload, program: FileProgram) -> None:
         program.initialise(workload.case.seed, 0)
         self._workload, self._program, self.optimizer = workload, program, program.optimizer
         self._backward, self._update = program.operators(0, program.update_from), program.operators(program.update_from)
@@ -73,18 +73,18 @@ BY_HARNESS = "get_model left its program undistributed, so fleet inserted the br
 class StaticFile(RunnerFile):
     def __init__(self, case: Case, runner: Any, made_up: set[str]) -> None:
         super().__init__(case, runner, made_up)
-        self._first: Graph | None = None
+        self._first: FileProgram | None = None
         shims.apply(shims.in_use(case, ["old_ir_operators"]))  # the reference builds a static program too
 
-    def program(self, variant: Variant, keep_gradients: bool = True) -> Graph:
-        program = Graph(self.case, self.runner, variant, keep_gradients)
+    def program(self, variant: Variant, keep_gradients: bool = True) -> FileProgram:
+        program = FileProgram(self.case, self.runner, variant, keep_gradients)
         if program.optimizer is None:
             raise UsageError("get_model minimises nothing, so the program would never take a step.")
         self._first = self._first or program
         return program
 
     @property
-    def first(self) -> Graph:
+    def first(self) -> FileProgram:
         return self._first or self.program("plain")
 
     @property
@@ -133,7 +133,7 @@ class SelfDistributed(Strategy):
             notes.append(f"A step is {program.merge.runs} runs of the program, as it merges gradients.")
         return Setup(arithmetic=arithmetic, traits=Traits(evaluates=program.evaluates), shims=shims, notes=(*notes,))
 
-    def _of_a_rank(self) -> Graph:
+    def _of_a_rank(self) -> FileProgram:
         """As far as it can be built alone. If that fails, the ranks will meet any real error themselves."""
         plain = self.workload.first
         if self.case.world_size == 1:

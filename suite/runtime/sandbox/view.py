@@ -29,7 +29,7 @@ MOST_LINKS = 40
 AT_FDCWD, RENAME_EXCHANGE = -100, 2
 
 
-class Kind(enum.Enum):
+class Zone(enum.Enum):
     OWN = enum.auto()
     WAY = enum.auto()
     REAL = enum.auto()
@@ -52,7 +52,7 @@ class Place(NamedTuple):
     name: str
     """The absolute path by which the worker knows it, without links. That of `/` is empty."""
     actual: str
-    kind: Kind
+    kind: Zone
     mode: int = stat.S_IFDIR
     """Zero if nothing is there."""
 
@@ -93,7 +93,7 @@ class View:
         trail = self._walk(path, follow)
         place = trail[-1]
         special = place.mode and stat.S_IFMT(place.mode) not in (stat.S_IFDIR, stat.S_IFREG) and use is not Use.REMOVE
-        if place.kind is Kind.UNTOUCHED or (use is Use.ADD and place.mode) or (special and follow):
+        if place.kind is Zone.UNTOUCHED or (use is Use.ADD and place.mode) or (special and follow):
             return path if self.sandbox.in_place else place.actual or "/"
         if may_last and self._is_download(trail):
             self._log("downloaded", place.name)
@@ -109,7 +109,7 @@ class View:
 
     def may_last(self, path: str) -> bool:
         trail = self._walk(path, follow=False)
-        return self._is_download(trail) or (trail[-1].kind is Kind.OWN and _within(trail[-1].name, self.scratch))
+        return self._is_download(trail) or (trail[-1].kind is Zone.OWN and _within(trail[-1].name, self.scratch))
 
     def note_reading(self, path: str) -> None:
         if self._noted and (name := self.find(path).name) in self._noted and ("wrote", name) not in self._logged:
@@ -121,8 +121,8 @@ class View:
             return _entry(trail)
         with self.sandbox.alone():
             while lacking := self._lacking(trail := self._walk(path, follow), use):
-                if any(place.kind is Kind.OWN for place in lacking[:-1]):
-                    last = max(number for number, place in enumerate(lacking) if place.kind is Kind.OWN)
+                if any(place.kind is Zone.OWN for place in lacking[:-1]):
+                    last = max(number for number, place in enumerate(lacking) if place.kind is Zone.OWN)
                     self._replace(
                         _entry(lacking[: last + 2]),
                         lacking[last + 1],
@@ -136,7 +136,7 @@ class View:
     def _walk(self, path: str, follow: bool) -> list[Place]:
         """The folders on the way, and the thing itself."""
         owned = not _mode(self._tree) & stat.S_ISVTX
-        trail = [Place("", self._tree, Kind.OWN) if owned else Place("", "", Kind.WAY)]
+        trail = [Place("", self._tree, Zone.OWN) if owned else Place("", "", Zone.WAY)]
         ahead, links = self._parts(path), 0
         while ahead:
             if (part := ahead.pop()) == "..":
@@ -157,16 +157,16 @@ class View:
 
     def _step(self, folder: Place, part: str) -> Place:
         name, actual, kind = f"{folder.name}/{part}", f"{folder.actual}/{part}", folder.kind
-        if kind is Kind.UNTOUCHED or name in self._untouched:
-            return Place(name, name, Kind.UNTOUCHED, 0)
+        if kind is Zone.UNTOUCHED or name in self._untouched:
+            return Place(name, name, Zone.UNTOUCHED, 0)
         if name == self.scratch:
-            return Place(name, name, Kind.OWN)
-        if kind is Kind.WAY:
+            return Place(name, name, Zone.OWN)
+        if kind is Zone.WAY:
             if stat.S_ISDIR(mode := _mode(self._tree + name)):
-                return Place(name, actual, kind) if mode & stat.S_ISVTX else Place(name, self._tree + name, Kind.OWN)
-            kind = Kind.REAL
+                return Place(name, actual, kind) if mode & stat.S_ISVTX else Place(name, self._tree + name, Zone.OWN)
+            kind = Zone.REAL
         while stat.S_ISLNK(mode := _mode(actual)) and (target := stands_for(actual)):
-            actual, kind = target, Kind.REAL
+            actual, kind = target, Zone.REAL
         return Place(name, actual, kind, mode)
 
     def _lacking(self, trail: list[Place], use: Use) -> list[Place]:
@@ -175,12 +175,12 @@ class View:
         if not stat.S_ISDIR(place.mode) or use is Use.REMOVE:
             while above and not stat.S_ISDIR(above[-1].mode):
                 above.pop()
-            if above and above[-1].kind is not Kind.OWN:
+            if above and above[-1].kind is not Zone.OWN:
                 return above
             if len(above) < len(trail) - 1:  # its folder is missing, so the call fails, or makes it
-                return [] if trail[len(above)].kind is Kind.OWN else trail[: len(above) + 1]
+                return [] if trail[len(above)].kind is Zone.OWN else trail[: len(above) + 1]
         needed = stat.S_ISDIR(place.mode) or use is not Use.REMOVE
-        return trail if needed and place.kind is not Kind.OWN else []
+        return trail if needed and place.kind is not Zone.OWN else []
 
     def _adopt(self, trail: list[Place]) -> None:
         """A real folder with no own one above it."""
@@ -224,9 +224,9 @@ class View:
     def _is_download(self, trail: list[Place]) -> bool:
         """Whether it lies in a cache, and is new or this launch's."""
         place = trail[-1]
-        if not place.name.startswith(self._within_caches) or (place.kind, place.actual) != (Kind.REAL, place.name):
+        if not place.name.startswith(self._within_caches) or (place.kind, place.actual) != (Zone.REAL, place.name):
             return False
-        if trail[-2].kind is Kind.OWN:
+        if trail[-2].kind is Zone.OWN:
             return False
         if not place.mode or ("downloaded", place.name) in self._logged:
             return True
@@ -260,7 +260,7 @@ def make_way(sandbox: Sandbox) -> None:
 
 def _entry(trail: list[Place]) -> str:
     """Of the last place, under the last own folder."""
-    last = max(number for number, place in enumerate(trail) if place.kind is Kind.OWN)
+    last = max(number for number, place in enumerate(trail) if place.kind is Zone.OWN)
     return trail[last].actual + trail[-1].name[len(trail[last].name) :]
 
 

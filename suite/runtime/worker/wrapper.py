@@ -23,14 +23,14 @@ from pathlib import Path
 from suite.config.command_line import Invocation
 from suite.runtime.sandbox import children, entering, landlock, redirects
 from suite.runtime.worker import prepared, reaping
-from suite.schema.messages import Process, Search, Sighting
+from suite.schema.messages import Discovery, Process, Sighting
 
 POLL = 0.02
 SHELLS_OWN = "_", "PWD", "OLDPWD", "SHLVL"
 
 
 def main() -> None:
-    search: Search = pickle.load(sys.stdin.buffer)
+    search: Discovery = pickle.load(sys.stdin.buffer)
     reaping.die_with_parent(signal.SIGTERM)
     reaping.fork_under_keeper()
     tree = entering.moved(search.case, entering.enter(search.sandbox, str(search.folder))).tree
@@ -39,7 +39,7 @@ def main() -> None:
 
 
 class Watcher:
-    def __init__(self, search: Search) -> None:
+    def __init__(self, search: Discovery) -> None:
         self._search = search
         self._site = search.folder / "site"
         self._site.mkdir()

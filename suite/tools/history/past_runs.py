@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from suite.redaction import concealed
 from suite.schema.verdict import ADVISORY
-from suite.tools.history.series import Run
+from suite.tools.history.series import PastRun
 
 if TYPE_CHECKING:
     from suite.store.client import Store
@@ -14,16 +14,16 @@ if TYPE_CHECKING:
 MOST_RUNS = 20_000
 
 
-def runs(store: Store) -> list[Run]:
+def runs(store: Store) -> list[PastRun]:
     """The newest runs of this repository's cases that were launched."""
     found = store.runs_of(store.repository(), "tags.`suite.kind` = 'case'", MOST_RUNS)
     return [_run(run) for run in found if "suite.key" in run.data.tags]
 
 
-def _run(run: Any) -> Run:
+def _run(run: Any) -> PastRun:
     tags, params = run.data.tags, concealed(run.data.params)  # an old run may hold secrets
     same_build = params.get("against_python", "None") == "None"
-    return Run(
+    return PastRun(
         run_id=run.info.run_id,
         started=run.info.start_time,
         key=tags["suite.key"],

@@ -24,7 +24,7 @@ TELLING = re.compile(r"(model|strategy|optimizer)\.|data(?!\.name)|device|precis
 
 
 @dataclass(frozen=True)
-class Run:
+class PastRun:
     """What history needs of a case's run."""
 
     run_id: str
@@ -55,7 +55,7 @@ class Run:
 class Point:
     """The runs of one commit under one Paddle build."""
 
-    runs: list[Run]
+    runs: list[PastRun]
 
     @property
     def label(self) -> str:
@@ -84,7 +84,7 @@ class Series:
     tracks: list[Track]
 
 
-def over_commits(runs: Sequence[Run], ancestry: Sequence[str], last: int) -> list[Series]:
+def over_commits(runs: Sequence[PastRun], ancestry: Sequence[str], last: int) -> list[Series]:
     """`ancestry` lists commits oldest first. Those that it lacks come before them, in the order of their first runs."""
     runs = sorted(runs, key=lambda run: run.started)
     known = set(ancestry)
@@ -102,14 +102,14 @@ def over_commits(runs: Sequence[Run], ancestry: Sequence[str], last: int) -> lis
     return sorted(found, key=lambda each: (each.title, each.hardware))
 
 
-def _grouped(runs: Iterable[Run], key: Callable[[Run], K]) -> dict[K, list[Run]]:
+def _grouped(runs: Iterable[PastRun], key: Callable[[PastRun], K]) -> dict[K, list[PastRun]]:
     groups = defaultdict(list)
     for run in runs:
         groups[key(run)].append(run)
     return groups
 
 
-def _title(run: Run, namesakes: list[Run]) -> str:
+def _title(run: PastRun, namesakes: list[PastRun]) -> str:
     settings = {key: value for key, value in run.params.items() if TELLING.match(key)}
     differing = [key for key in sorted(settings) if any(other.params.get(key) != settings[key] for other in namesakes)]
     return " ".join([run.title, *(f"{key}={settings[key]}" for key in differing[:4])])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from suite.tools.history import change_points
-from suite.tools.history.series import LOSS, PAIRED, TIMED, VERIFIED, Run, over_commits
+from suite.tools.history.series import LOSS, PAIRED, TIMED, VERIFIED, PastRun, over_commits
 
 SERIES = 500
 COMMITS = [f"{number:02}" * 20 for number in range(40)]
@@ -69,7 +69,7 @@ def test_a_small_bias_of_the_pairing_does_not_add_up_to_a_change():
 def run(number, started=0, hardware="cpu", paddle="3.3", against=None, key="key", seed="0", **metrics):
     params = {"model": "net", "strategy": "single", "world_size": "1", "seed": seed}
     against = None if against is None else COMMITS[against]
-    return Run(f"run{number}", started, key, hardware, paddle, COMMITS[number], params, metrics, against)
+    return PastRun(f"run{number}", started, key, hardware, paddle, COMMITS[number], params, metrics, against)
 
 
 def values(series):
