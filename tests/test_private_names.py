@@ -13,7 +13,10 @@ FLEET, AUTO = "distributed.fleet", "distributed.auto_parallel"
 SHARDING, WRAPPERS = f"{FLEET}.meta_parallel.sharding", f"{FLEET}.meta_optimizers.dygraph_optimizer"
 PRIVATE = {
     ":": "_C_ops _legacy_C_ops _pir_ops",
-    ":Tensor": "_clear_data _grad_ivar _is_initialized _is_shared_buffer_with _local_value _share_buffer_to _slice",
+    ":Tensor": (
+        "_clear_data _grad_ivar _is_initialized _is_shared_buffer_with _local_value "
+        "_setitem_dygraph _share_buffer_to _slice"
+    ),
     "amp:AmpScaler": "_cache_found_inf _found_inf _scale _unscale _update",
     "amp.auto_cast:": "_is_custom_device_bfloat16_supported",
     "base.core:DenseTensor": "_dtype _is_initialized _place _ptr",

@@ -20,7 +20,7 @@ from suite.patches import Patches
 from suite.schema.case import Tree
 from suite.schema.messages import Progress
 from suite.trace import nests
-from suite.trace.activations import Call, Crossing, Recording, Sublayer
+from suite.trace.activations import Call, Crossing, Operator, Recording, Sublayer
 from suite.trace.marginals import Marginals
 from suite.trace.mesh import Position
 
@@ -30,6 +30,8 @@ MOST_BYTES = 128 * 2**20
 LARGEST_BUFFER = 2**16
 """Running statistics are small. Anything larger is a frozen weight, which a call leaves as it was."""
 HALF = {paddle.float16: "fp16", paddle.bfloat16: "bf16"}
+_RESHAPE = paddle._C_ops.reshape
+"""`paddle.reshape` would return its input as it is, and the name in `_C_ops` may come to be watched."""
 Names = list[tuple[str, nn.Layer]]
 """The networks, each with the name that goes before those of its sublayers. That of the model is empty."""
 
@@ -52,18 +54,29 @@ def _readable(leaf: Any) -> bool:
 
 class StepRecorder:
     def __init__(self, lines: Lines, send: Callable[[Any], None], step: int) -> None:
-        self._lines, self._send, self._step = lines, send, step
+        self.lines, self._send, self._step = lines, send, step
         self._calls: list[_Open] = []
         self._stack: list[int] = []
         self._weights: dict[int, Marginals] = {}
         self._gradients: dict[int, Marginals] = {}
-        self._hooks = contextlib.ExitStack()
+        self.hooks = contextlib.ExitStack()
         self._by_inputs: dict[Any, _Open] = {}
         self._backward: int | None = None
         self._bytes, self._spoke, self._complete = 0, time.monotonic(), True
         self._precision: str | None = None
         self._whole = False
         """A distributed tensor is read whole, so its rank has seen the global batch."""
+        self.scope: list[nn.Layer] = []
+        """The layers that are being called, the outermost first."""
+        self.operators: list[tuple[list[nn.Layer], Operator]] = []
+
+    @property
+    def in_backward(self) -> bool:
+        return self._backward is not None
+
+    def has_room(self) -> bool:
+        self._complete = self._bytes <= MOST_BYTES
+        return self._complete
 
     @contextlib.contextmanager
     def backward(self) -> Iterator[None]:
@@ -75,12 +88,16 @@ class StepRecorder:
             self._backward = outer
 
     def call(self, layer: nn.Layer, given: Any, forward: Callable[[], Any]) -> Any:
-        if self._backward:
-            return self._recomputed(layer, given, forward)
-        if self._bytes > MOST_BYTES:
-            self._complete = False
-            return forward()
-        call = Call("", self._stack[-1] if self._stack else None, self._lines.caller(), trains=paddle.is_grad_enabled())
+        self.scope.append(layer)
+        try:
+            if self._backward:
+                return self._recomputed(layer, given, forward)
+            return self._first_pass(layer, given, forward) if self.has_room() else forward()
+        finally:
+            self.scope.pop()
+
+    def _first_pass(self, layer: nn.Layer, given: Any, forward: Callable[[], Any]) -> Any:
+        call = Call("", self._stack[-1] if self._stack else None, self.lines.caller(), trains=paddle.is_grad_enabled())
         opened = _Open(layer, call, self._calls[self._stack[0]].call if self._stack else call)
         self._meet(layer.parameters(include_sublayers=not self._stack))
         call.inputs = self._crossing(given, opened)
@@ -93,12 +110,12 @@ class StepRecorder:
             self._stack.pop()
         call.outputs = self._crossing(output, opened)
         kept = [each for each in (*layer.parameters(False), *layer.buffers(False)) if each.stop_gradient]
-        opened.buffers = {id(b): self._measure(b) for b in kept if _readable(b) and b.size <= LARGEST_BUFFER}
+        opened.buffers = {id(b): self.measure(b) for b in kept if _readable(b) and b.size <= LARGEST_BUFFER}
         return output
 
     def _recomputed(self, layer: nn.Layer, given: Any, forward: Callable[[], Any]) -> Any:
         """A first pass that was made without gradients gets those of the pass that repeats it."""
-        first = self._by_inputs.get((id(layer), *(Marginals.of(layers.array(each)) for each in _tensors(given))))
+        first = self._by_inputs.get((id(layer), *(Marginals.of(layers.array(each)) for each in tensors_in(given))))
         if first is None or first.call.outputs.gradients:
             return forward()
         self._follow(given, first.call.inputs, first)
@@ -109,17 +126,17 @@ class StepRecorder:
     def _meet(self, parameters: list[paddle.Tensor]) -> None:
         for weight in parameters:
             if id(weight) not in self._weights and _readable(weight):
-                self._weights[id(weight)] = self._measure(weight)
+                self._weights[id(weight)] = self.measure(weight)
                 if not weight.stop_gradient:
                     self._sum_up(weight, self._gradients, id(weight), self._weights[id(weight)])
 
     def _crossing(self, nest: Any, opened: _Open) -> Crossing:
-        crossing = Crossing(time.time_ns(), [self._measure(each) for each in _tensors(nest)])
+        crossing = Crossing(time.time_ns(), [self.measure(each) for each in tensors_in(nest)])
         self._follow(nest, crossing, opened)
         return crossing
 
     def _follow(self, nest: Any, crossing: Crossing, opened: _Open) -> None:
-        for position, (tensor, value) in enumerate(zip(_tensors(nest), crossing.values, strict=False)):
+        for position, (tensor, value) in enumerate(zip(tensors_in(nest), crossing.values, strict=False)):
             if not tensor.stop_gradient and paddle.is_grad_enabled():
                 self._sum_up(tensor, crossing.gradients, position, value, opened.outermost)
 
@@ -133,15 +150,15 @@ class StepRecorder:
                 call.backward = self._backward or time.time_ns()
             if gradient is None or key not in sums:
                 return
-            if _readable(gradient) and (measured := self._measure(gradient)).shape == like.shape:
+            if _readable(gradient) and (measured := self.measure(gradient)).shape == like.shape:
                 sums[key] += measured
             elif call is None or gradient._is_initialized():  # an output that nothing uses is given an empty one
                 del sums[key]
 
         sums[key] = replace(like * 0, non_finite=0)
-        self._hooks.callback(tensor.register_hook(arrived).remove)
+        self.hooks.callback(tensor.register_hook(arrived).remove)
 
-    def _measure(self, tensor: paddle.Tensor) -> Marginals:
+    def measure(self, tensor: paddle.Tensor) -> Marginals:
         measured = Marginals.of(layers.array(tensor))
         self._bytes += sum(map(len, measured.sums))
         self._whole |= tensor.is_dist()
@@ -152,7 +169,7 @@ class StepRecorder:
         return measured
 
     def finish(self, networks: Names, position: Position, loss_scale: float) -> Recording:
-        self._hooks.close()
+        self.hooks.close()
         named, names = _names(networks)
         numbers: dict[int | None, int | None] = {None: None}
         calls: list[Call] = []
@@ -165,7 +182,7 @@ class StepRecorder:
                 backward = each.outermost.backward
                 calls.append(replace(call, backward=backward, trains=each.outermost.trains or bool(backward)))
         sublayers = {
-            name: Sublayer(type(layer).__name__, self._lines.definition(type(layer)), vars(layer).get(CONSTRUCTED))
+            name: Sublayer(type(layer).__name__, self.lines.definition(type(layer)), vars(layer).get(CONSTRUCTED))
             for name, layer in named.items()
         }
         lines = [line for each in sublayers.values() for line in (each.defined, each.constructed)]
@@ -173,13 +190,16 @@ class StepRecorder:
             {names[key]: value for key, value in held.items() if key in names}
             for held in (self._weights, self._gradients)
         )
-        about = loss_scale, self._precision, self._complete, self._lines.sources(lines + [c.called for c in calls])
-        return Recording(
-            self._step, Position() if self._whole else position, calls, sublayers, weights, gradients, *about
-        )
+        about = loss_scale, self._precision, self._complete, self.lines.sources(lines + [c.called for c in calls])
+        operators = [
+            each._replace(layer=next((names[id(layer)] for layer in scope[::-1] if id(layer) in names), None))
+            for scope, each in self.operators
+        ]
+        position = Position() if self._whole else position
+        return Recording(self._step, position, calls, sublayers, weights, gradients, *about, operators)
 
 
-def _tensors(nest: Any) -> list[paddle.Tensor]:
+def tensors_in(nest: Any) -> list[paddle.Tensor]:
     return [leaf for leaf in nests.leaves(nest) if _readable(leaf)]
 
 
@@ -227,7 +247,7 @@ class SublayerTap(Hooks):
         yield
         self.finish(lambda: [("", network)], Position(shard), loss_scale)
 
-    def _active(self) -> StepRecorder | None:
+    def active(self) -> StepRecorder | None:
         return self._recorder if self.listening and (self._inventory is None or self._inventory.optimizers) else None
 
     def _install(self, patches: Patches) -> None:
@@ -238,27 +258,28 @@ class SublayerTap(Hooks):
 
         @patches.around(nn.Layer, "__call__")
         def _(call: Any, layer: nn.Layer, /, *arguments: Any, **options: Any) -> Any:
-            if (recorder := self._active()) is None:
+            if (recorder := self.active()) is None:
                 return call(layer, *arguments, **options)
             views: dict[int, paddle.Tensor] = {}
-            arguments = tuple(_own_view(each, views) for each in arguments)
-            options = {key: _own_view(each, views) for key, each in options.items()}
+            arguments = tuple(own_view(each, views) for each in arguments)
+            options = {key: own_view(each, views) for key, each in options.items()}
             return recorder.call(layer, [arguments, options], lambda: call(layer, *arguments, **options))
 
         for owner in paddle.Tensor, paddle.autograd:
 
             @patches.around(owner, "backward")
             def _(backward: Any, /, *arguments: Any, **options: Any) -> Any:
-                recorder = self._active()
+                recorder = self.active()
                 with recorder.backward() if recorder else contextlib.nullcontext():
                     return backward(*arguments, **options)
 
 
-def _own_view(given: Any, views: dict[int, paddle.Tensor]) -> Any:
+def own_view(given: Any, views: dict[int, paddle.Tensor], weights: bool = False) -> Any:
     """A tensor's gradient is the sum over all that use it. That of a view is what this one call gives back."""
-    if type(given) is not paddle.Tensor or given.stop_gradient or not paddle.is_grad_enabled() or given.is_sparse():
+    wanted = isinstance(given, paddle.Tensor) if weights else type(given) is paddle.Tensor
+    if not wanted or given.stop_gradient or not paddle.is_grad_enabled() or given.is_sparse():
         return given
     if id(given) not in views:
         with paddle.amp.auto_cast(enable=False):
-            views[id(given)] = paddle._C_ops.reshape(given, given.shape)  # `reshape` would return it as it is
+            views[id(given)] = _RESHAPE(given, given.shape)
     return views[id(given)]

@@ -12,7 +12,9 @@ from paddle import nn
 
 from suite.capture import collectives, groups, layers, sharding_faults, taps
 from suite.capture.draws import DrawRecorder
+from suite.capture.excerpts import Excerpter
 from suite.capture.holdings import Holdings, Pairs
+from suite.capture.operators import OperatorTap
 from suite.capture.reporter import Reporter, StepResult
 from suite.capture.sublayers import SublayerTap
 from suite.schema.record import Effect, Note
@@ -30,6 +32,10 @@ class Watch(taps.TapListener):
         self.draws = DrawRecorder(reporter.note)
         self.sublayers = SublayerTap(reporter.task.watched, reporter.case.tree, reporter.control.send, self.inventory)
         self.sublayers.start(reporter.steps[0])
+        if (excerpt := reporter.task.excerpt) and excerpt[0] == reporter.rank:
+            OperatorTap(self.sublayers, Excerpter(*excerpt[1:], reporter.control.send).notice)
+        elif reporter.task.operators:
+            OperatorTap(self.sublayers)
         self.result = StepResult()
         """Of the open step, so far."""
         self.collective = ""

@@ -13,7 +13,7 @@ from suite.report import terminal
 from suite.tools.selftest import run, trials
 
 COLUMNS = "fault", "result", "check", "step", "rank", "tensor", "mean losses at 1e-5"
-LAYER_COLUMNS = "planted fault", "result", "check", "step", "layer named", "pass"
+LAYER_COLUMNS = "planted fault", "result", "check", "step", "layer named", "operator", "pass"
 
 
 def main(arguments: list[str]) -> int:
@@ -30,9 +30,9 @@ def main(arguments: list[str]) -> int:
     rows = run.run(composer, chosen)
 
     screen = terminal.console()
-    planted = [row for row in rows if row.trial.layer]
+    planted = [row for row in rows if row.trial.planted]
     for columns, cells in (
-        (COLUMNS, [_cells(row) for row in rows if not row.trial.layer]),
+        (COLUMNS, [_cells(row) for row in rows if not row.trial.planted]),
         (LAYER_COLUMNS, [_layer_cells(row) for row in planted]),
     ):
         if cells:
@@ -45,12 +45,14 @@ def main(arguments: list[str]) -> int:
     tally = ", ".join(f"{count} {answer.lower()}" for answer, count in Counter(row.answer for row in rows).items())
     by_loss = [row.by_loss for row in rows if row.by_loss is not None]
     screen.print(f"{tally}. Comparing mean losses caught {sum(by_loss)} of the {len(by_loss)} that it was tried on.")
-    tried = [row.answer for row in planted if row.answer in ("caught", "LATE", "MISSED", "WRONG LAYER")]
-    right = sum(answer in ("caught", "LATE") for answer in tried)
-    if tried:
-        screen.print(f"The right layer was named for {right} of {len(tried)} planted faults.")
+    tried = [row for row in planted if row.answer in ("caught", "LATE", "MISSED", "MISNAMED")]
+    too_few = False
+    for place, total in Counter(row.trial.planted for row in tried).items():
+        right = sum(row.answer in ("caught", "LATE") for row in tried if row.trial.planted == place)
+        screen.print(f"The right {place} was named for {right} of {total} planted faults.")
+        too_few |= right < trials.LEAST_SHARE * total
     answers = {row.answer for row in rows}
-    if answers & {"MISSED", "LATE", "FALSE ALARM"} or right < trials.LEAST_SHARE * len(tried):
+    if answers & {"MISSED", "LATE", "FALSE ALARM"} or too_few:
         return 1
     return 3 if "ERROR" in answers or answers == {"not run"} else 0
 
@@ -64,5 +66,6 @@ def _cells(row: trials.Row) -> list[str]:
 
 def _layer_cells(row: trials.Row) -> list[str]:
     found = row.finding
-    place = [found.check, found.step, found.layer, found.site and found.site.phase] if found else [None] * 4
+    site = [found.site.operator, found.site.phase] if found and found.site else [None] * 2
+    place = [*([found.check, found.step, found.layer] if found else [None] * 3), *site]
     return [row.trial.title, row.answer, *("-" if cell is None else str(cell) for cell in place)]

@@ -13,7 +13,7 @@ from suite.config.overrides import key_of, value_of
 from suite.errors import UsageError
 from suite.gate import command
 from suite.redaction import concealed
-from suite.schema.case import Case, fingerprint
+from suite.schema.case import Case, Tree, fingerprint
 from suite.schema.record import Absence
 from suite.store import baseline_files
 from suite.vcs import checkout, git
@@ -86,15 +86,20 @@ def cannot_run(cause: object) -> Absence:
     return Absence(f"the other version cannot run this case: {cause}")
 
 
+def exported(home: Tree, commit: str, root: Path) -> tuple[Tree, list[str]]:
+    """That commit of the working tree's repository, written to `root`, and what could not be."""
+    gaps = checkout.export(Path(home.root), commit, root)
+    checkout.link_ignored(Path(home.root), root)
+    workdir = root / Path(home.workdir).relative_to(home.root)
+    workdir.mkdir(parents=True, exist_ok=True)
+    return replace(tree.describe(workdir, root, commit, dirty=False), home=home.root), gaps
+
+
 class Base:
     def __init__(self, ours: Composer, config_dir: str | None, commit: str, root: Path) -> None:
         home = self._home = ours.tree
         self._ours, self._root = ours, root
-        self._gaps = checkout.export(Path(home.root), commit, root)
-        checkout.link_ignored(Path(home.root), root)
-        workdir = root / Path(home.workdir).relative_to(home.root)
-        workdir.mkdir(parents=True, exist_ok=True)
-        described = replace(tree.describe(workdir, root, commit, dirty=False), home=home.root)
+        described, self._gaps = exported(home, commit, root)
         self._composer = Composer(described, config_dir, home)
         self._renames = git.renames(Path(home.root), commit)
         configs = [(Path(old), Path(new)) for old, new in self._renames.items() if old.endswith((".yaml", ".yml"))]

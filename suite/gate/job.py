@@ -157,9 +157,9 @@ class Stages:
         return timer.timed(record, self._baseline, self._ours, self._other)
 
     def _diagnose(self, record: Record) -> Record:
-        """Repeat the first red step, to find the first layer that differs."""
+        """Repeat the first red step, to find the first layer and operator that differ."""
         machine = self._machine.doing("finding the first layer that differs")
-        return diagnosis.diagnosed(record, self._baseline, self._ours, self._other, machine)
+        return diagnosis.diagnosed(record, self._baseline, self._ours, self._other, machine, self._job.folder.path)
 
     def _stopped(self, record: Record, why: str, compared: bool) -> Record:
         """The checks that had finished still count. Until the launches that follow it, `drift` has not."""

@@ -154,12 +154,17 @@ def site(case: CaseVerdict) -> list[str]:
         return [f"First layer that differs: {found.layer or 'the model itself'}."]
     if found.layer is None:
         agree = "Every layer agrees, forward and backward, so the fault is in the exchange or the update."
-        return [at.evidence or agree, *([f"The model is called at {at.called}."] if at.called else [])]
-    kind = f" ({at.layer_class})" if at.layer_class else ""
-    when = "in its initial weights" if at.phase == "weights" else f"in the {at.phase} pass"
-    lines = [at.defined and f"defined at {at.defined}", at.called and f"called at {at.called}"]
-    first = f"First layer that differs: {found.layer or 'the model itself'}{kind}, {when}."
-    return list(filter(None, [first, ", ".join(filter(None, lines)), at.evidence]))
+        said = [at.evidence or agree, at.called and f"The model is called at {at.called}."]
+    else:
+        kind = f" ({at.layer_class})" if at.layer_class else ""
+        when = "in its initial weights" if at.phase == "weights" else f"in the {at.phase} pass"
+        lines = [at.defined and f"defined at {at.defined}", at.called and f"called at {at.called}"]
+        first = f"First layer that differs: {found.layer or 'the model itself'}{kind}, {when}."
+        said = [first, ", ".join(filter(None, lines)), at.evidence]
+    only = "Training is identical, so this is of an evaluation." if at.evaluation else ""
+    operator = at.operator_evidence and f"First operator: {at.operator_evidence}"
+    script = at.script and f"A script that shows it with Paddle alone: {at.script}"
+    return list(filter(None, [only, *said, operator, script]))
 
 
 def changes(case: CaseVerdict) -> str:

@@ -58,6 +58,10 @@ class Task:
     """The model writes files when it is built or draws samples."""
     watched: tuple[int, ...] = ()
     """The steps in which every sublayer is recorded."""
+    operators: bool = False
+    """Every operator is recorded in those steps too."""
+    excerpt: tuple[int, int, bool] | None = None
+    """The rank and number of an operator whose call is to be written out, and whether with its backward pass."""
     spreads_updates: bool = False
     """Each node checks the updates of its own share of the weights."""
 

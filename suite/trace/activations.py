@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -51,6 +52,38 @@ class Call:
     """False within an outermost call that is made without gradients, such as an evaluation."""
 
 
+class Operator(NamedTuple):
+    """What one operator gave: its outputs or, later, the gradient of one of its inputs."""
+
+    name: str
+    number: int
+    """Among the step's calls of operators."""
+    called: Line | None
+    shapes: tuple[tuple[int, ...], ...]
+    """Of its inputs."""
+    backward: bool
+    slot: int | None = None
+    """For a gradient, of which of the inputs that take one."""
+    values: Sequence[Marginals] = ()
+    spoils: bool = False
+    """It made a NaN or an infinity that its inputs did not hold."""
+    layer: str | None = None
+    """The innermost one that it was called in."""
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """One operator's call, as Python, with what it was given."""
+
+    call: str
+    inputs: dict[str, tuple[str, bool]]
+    """By its name in the call, each tensor's type, and whether its gradient is wanted."""
+    amp: str
+    """The arguments of `auto_cast`, if that was on."""
+    arrays: bytes
+    """An `.npz` file of the inputs and, as `upstream`, the output's gradient."""
+
+
 @dataclass(frozen=True)
 class Sublayer:
     kind: str
@@ -77,5 +110,7 @@ class Recording:
     """False if the step had more calls than there was room for."""
     sources: dict[str, str] = field(default_factory=dict)
     """The text of the files that its lines are in."""
+    operators: list[Operator] = field(default_factory=list)
+    """In the order in which they gave their results, if they were watched."""
     aliases: dict[str, str] = field(default_factory=dict)
     """Of a script's copy: its name for each of the ranks' tensors."""

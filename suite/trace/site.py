@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Phase = Literal["data", "weights", "forward", "loss", "backward", "exchange or update"]
@@ -19,3 +19,12 @@ class Site:
     """The lines of that file that differ from the other version's, as a unified diff."""
     evidence: str = ""
     """What was seen there, as a sentence."""
+    evaluation: bool = False
+    """It was seen in an evaluation, and training agrees."""
+    operator: str | None = None
+    """Paddle's name for the first one that differs. Where the two versions' calls part, the candidate's."""
+    operator_shapes: list[list[int]] = field(default_factory=list)
+    operator_called: str = ""
+    operator_evidence: str = ""
+    script: str = ""
+    """The path of a script that shows how two builds differ in that operator."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from suite.checks import limits
 from suite.checks.common import ranks
@@ -28,16 +28,20 @@ class Search:
     """Those of the red step, the one to be explained first."""
     pairs: list[Pair]
     """If that one is of `finite`, each recording is paired with itself."""
+    evaluation: bool = False
+    """Training gave the same bits, so whatever differs in its calls is something that it does not use."""
 
     def run(self) -> Found | None:
         """None if the recordings cannot tell."""
-        limit, named = self._limit, frozenset(each.tensor for each in self.failures if each.tensor)
+        limit, named = self.limit, frozenset(each.tensor for each in self.failures if each.tensor)
         if self._check == "finite":
             found = [gap for pair in self.pairs for gap in gaps.non_finite(pair)]
         else:
             found = [gap for pair in self.pairs for gap in gaps.between(pair, named)]
             if any(pair.whole and "mp" in pair.ours.position.coordinates for pair in self.pairs):
                 found = gaps.without_partial_sums(found, limit)
+        if self.evaluation:
+            return self._in_evaluation([gap for gap in found if gap.call.backward is None])
         if gap := gaps.onset(found, limit, self._backward_limit):
             return self._blame(gap)
         if not found or not all(pair.ours.complete and pair.theirs.complete for pair in self.pairs):
@@ -50,12 +54,22 @@ class Search:
             return self._weight_gradient()  # the rank's own gradient was not seen, so its layer cannot be cleared
         return self._weight_gradient() or (None, ALL_FINITE if lead.check == "finite" else AGREES)
 
+    def _in_evaluation(self, found: list[Gap]) -> Found | None:
+        if gap := gaps.onset(found, self.limit, self.limit):
+            layer, site = self._blame(gap)
+        elif found and all(pair.ours.complete and pair.theirs.complete for pair in self.pairs):
+            evidence = "Every layer's output agrees, so the difference is in what is made of it."
+            layer, site = None, sites.outside(found[0].pair, found[0].call, "loss", evidence)
+        else:
+            return None
+        return layer, replace(site, evaluation=True)
+
     @property
     def _check(self) -> str:
         return self.failures[0].check
 
     @property
-    def _limit(self) -> float:
+    def limit(self) -> float:
         return limits.FLOOR[
             next((p.ours.precision for p in self.pairs if p.ours.precision), self.record.case.precision)
         ]
@@ -65,7 +79,7 @@ class Search:
         """Where arithmetic differs, a ReLU may tip the other way. That does not account for a far larger failure."""
         exact = self.record.setup.arithmetic.same and self._check != "drift"
         observed = 0.0 if exact else min(self.failures[0].observed or 0.0, 1.0)
-        return max(self._limit, observed * limits.SMALLEST_SHARE)
+        return max(self.limit, observed * limits.SMALLEST_SHARE)
 
     def _blame(self, gap: Gap) -> Found:
         pair, call = gap.pair, gap.call

@@ -178,6 +178,7 @@ class ScriptRun(taps.TapListener):
             self.ending.note_later_failure()
             for place in self.entropy.places():
                 self._reporter.note(Note(Effect.REMARK, PINNED.format(place)))
+            self.watch.sublayers.finish(self.inventory.named_networks, self._reporter.position, 1.0)
             self._reporter.concluded(ScriptStep(observed=self._step_inputs.observations.take_step()))
             if self._marks and not self.ending.stopped and self.watch.latest:
                 self._reporter.control.send(self.watch.resume_point(self.watch.latest, begins=False))

@@ -1,4 +1,4 @@
-"""A fault in one named sublayer, by which the self-test scores the search for the first layer that differs."""
+"""A fault in one sublayer or operator, by which the self-test scores the search for the first that differs."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from suite.patches import Patches
 from suite.programs.program import Program
 from suite.programs.strategies.eager import Eager
 from suite.tools.faults.base import INJECTED, Fault, after, put
+from suite.trace import nests
 
 KINDS = (
     *("epsilon", "momentum", "output", "not_a_number", "softmax", "gelu", "unreduced_output"),
@@ -77,3 +78,35 @@ class InLayer(Fault):
     def _bent(self, y: paddle.Tensor) -> paddle.Tensor:
         """Not a plain factor, which a norm after the layer would undo."""
         return y + self.size * y * y
+
+
+@dataclass
+class InOperator(Fault):
+    """As a new build's kernel would be: wrong wherever it is called."""
+
+    operator: str = ""
+    """Paddle's name for it."""
+    function: str = ""
+    """What reaches it from Python, under `paddle`, if that is not its name in `_C_ops`."""
+    backward: bool = False
+    size: float = 0.01
+    needs = Eager
+
+    def inject(self) -> None:
+        owner, name = (self.function or f"_C_ops.{self.operator}").split(".")
+        scale = paddle._C_ops.scale
+
+        def bent(x: paddle.Tensor) -> paddle.Tensor:
+            return paddle.multiply(x, scale(x.abs() / x.abs().max().detach(), self.size, 1.0, True))
+
+        def ahead_of_backward(x: Any) -> Any:
+            if isinstance(x, paddle.Tensor) and not x.stop_gradient:
+                (x := x.clone()).register_hook(lambda gradient: scale(gradient, 1 + self.size, 0.0, True))
+            return x
+
+        @self.once_begun(getattr(paddle, owner), name)
+        def _(original: Any, /, *given: Any, **options: Any) -> Any:
+            if self.backward:
+                return original(*nests.mapped(ahead_of_backward, given), **options)
+            output = original(*given, **options)
+            return (bent(output[0]), *output[1:]) if isinstance(output, tuple) else bent(output)

@@ -18,8 +18,8 @@ UPSTREAM_LIMIT = 1e-5
 PLANTED = "steps=2", "timing.enabled=false"
 SCRIPT = "model=script", f"model.file={Path(__file__).with_name('scripts') / 'tagger.py'}", *PLANTED
 LEAST_SHARE = 0.95
-"""Of the faults that are planted in a layer, how many must be traced to it."""
-Answer = Literal["caught", "MISSED", "LATE", "FALSE ALARM", "WRONG LAYER", "undecided", "not run", "ERROR"]
+"""Of the faults that are planted in layers, and of those in operators, how many must be traced there."""
+Answer = Literal["caught", "MISSED", "LATE", "FALSE ALARM", "MISNAMED", "undecided", "not run", "ERROR"]
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,22 @@ class Trial:
     """The one that the report must name, for a fault that is planted in one."""
     note: str | None = None
     """What a note must say, of something that some scripts do on purpose."""
+    operator: str | None = None
+    """Like `layer`. The case is compared with its control, as with another build."""
 
     @property
     def name(self) -> str:
         assert self.faulty[0].fault
-        return self.title if self.layer or self.faulty[0].fault.name == "in_script" else self.faulty[0].fault.name
+        return self.title if self.planted or self.faulty[0].fault.name == "in_script" else self.faulty[0].fault.name
 
     @property
     def paired(self) -> bool:
-        return self.check == "step_time"
+        return self.check == "step_time" or self.operator is not None
+
+    @property
+    def planted(self) -> str | None:
+        """What the report must name."""
+        return "operator" if self.operator else "layer" if self.layer else None
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,12 @@ def of(composer: Composer, fault: str, typed: list[str]) -> list[Trial]:
         assert faulty[0].fault
         layer, kind = (faulty[0].fault.options[key] for key in ("layer", "kind"))
         found.append(Trial(f"{faulty[0].title}, {kind} of {layer}", None, faulty, control, layer))
+    for row in about.get("operators", ()):
+        faulty, control = both(*PLANTED, "strategy=single", *row.split())
+        assert faulty[0].fault
+        operator, backward = (faulty[0].fault.options[key] for key in ("operator", "backward"))
+        title = f"{faulty[0].title}, {'gradient' if backward else 'output'} of {operator}"
+        found.append(Trial(title, None, faulty, control, operator=operator))
     for row in about.get("scripts", ()):
         common, sound = [*SCRIPT, *row.get("overrides", "").split()], row.get("sound", "plain")
         faulty, control = (
@@ -101,8 +114,9 @@ def score(trial: Trial, faulty: CaseVerdict, control: CaseVerdict) -> Row:
     if wanted:
         assert trial.faulty[0].fault
         begins = trial.faulty[0].fault.options["step"]
-        if trial.layer and failures[0].layer != trial.layer:
-            return Row(trial, "WRONG LAYER", failures[0], by_loss, f"It named {failures[0].layer or 'none'}.")
+        named = failures[0].layer if trial.layer else failures[0].site and failures[0].site.operator
+        if trial.planted and named != (trial.layer or trial.operator):
+            return Row(trial, "MISNAMED", failures[0], by_loss, f"It named {named or 'none'}.")
         if trial.check or wanted[0].step == begins:
             return Row(trial, "caught", wanted[0], by_loss)
         return Row(trial, "LATE", wanted[0], by_loss, f"It began at step {begins}.")

@@ -109,6 +109,22 @@ def test_the_layer_is_named(cases, name):
     assert (first["check"], first["layer"], first["site"]["phase"]) == ("drift", *CHANGES[name][1:]), first
 
 
+@pytest.mark.parametrize(
+    ("name", "operator", "line"),
+    [
+        ("epsilon", "layer_norm", "self.norm(x)"),
+        ("between", "tanh", "self.norm(x)"),
+        ("recomputed", "multiply", "x * x.tanh()"),
+        ("data", "scale", "inputs ="),
+        ("loss", "div_scale", "loss ="),
+        ("rate", None, None),
+    ],
+)
+def test_the_operator_is_named(cases, name, operator, line):
+    site = cases[name]["findings"][0]["site"]
+    assert (site["operator"], site["operator_called"]) == (operator, f"{name}.py:{line_of(line)}" if line else ""), site
+
+
 def line_of(text):
     return next(number for number, line in enumerate(SCRIPT.splitlines(), 1) if text in line)
 
@@ -135,7 +151,7 @@ def test_a_repeat_that_crashes_leaves_the_verdict_alone(cases):
 
 def test_the_repeats_writes_do_not_reach_the_tree(project, cases):
     assert cases["same"]["status"] == "pass"
-    assert (project.path / "epsilon.py.log").read_text() == (project.path / "same.py.log").read_text() == "started\n"
+    assert not list(project.path.glob("*.log"))
 
 
 def test_the_stored_run_keeps_it(project, cases):
