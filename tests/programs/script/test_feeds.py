@@ -7,7 +7,6 @@ from tests.support import explained, finding
 RIGHT = [
     "arrays mixup",
     "queue short centred own_mean",
-    "sliced fixed_total",
     "loader cropped counted",
 ]
 WRONG = {
@@ -20,7 +19,7 @@ MORE_RIGHT = [
     *("constructed", "assigned", "lists", "host", "simple_queue short", "pool", "gathered", "drawn", "shared_out"),
     *("arrays one_sample", "arrays accumulates", "queue accumulates", "arrays centred", "arrays counted"),
     *("arrays fixed_total reshaped", "drawn fixed_total", "shared_out chunked", "loader mixup logs", "loader weighted"),
-    *("listed", "skipping", "arrays centred own_mean"),
+    *("sliced fixed_total", "listed", "skipping", "arrays centred own_mean"),
     *("loader workers cropped counted", "sliced counted", "arrays short logs | world_size=4"),
 ]
 MORE_WRONG = {
