@@ -24,7 +24,7 @@ MORE_RIGHT = [
 ]
 MORE_WRONG = {
     f"{words} divided": ("gradients", 0)
-    for words in ("queue", "sliced fixed_total", "drawn fixed_total", "shared_out chunked", "loader cropped counted")
+    for words in ("queue", "sliced", "drawn fixed_total", "shared_out chunked", "loader cropped counted")
 }
 UNVERIFIED = {"host host_count": "works out on the host", "listed own_loss": "other inputs than its ranks did"}
 
