@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import explained, finding
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 RIGHT = ["counted", "fixed_global_batch", "synchronised counted"]
 WRONG = {
     "counted other_momentum": "0._",

@@ -19,7 +19,7 @@ UNVERIFIED = {
     script("--copy hang") + " timeout=8": ("from step 2 on, the copy hung", "raise timeout"),
     script("--copy disk --divisor 2 --summed"): ("from step 2 on, the copy raised OSError: [Errno 28]", "TMPDIR"),
     script("--rank disk"): ("repeated 2 of 3 steps: rank", "TMPDIR"),
-    script("--probe memory --divisor 1.01"): ("rounding could not be measured: the copy raised MemoryError", "memory"),
+    script("--probe memory --divisor 1.01") + " verify.reference=per_shard": ("rounding could not be", "more memory"),
     script("--whole memory"): ("on the global batch, the copy raised MemoryError", "more memory"),
     "model=unlucky model.mishap=memory": ("2 of 3 steps: the reference raised MemoryError", "more memory"),
     "model=unlucky model.mishap=kill": ("2 of 3 steps: the reference was killed by SIGKILL", "more memory"),
