@@ -74,6 +74,7 @@ compat:
   embedding_fp64: true
   gpu_names: true
   fused_buffers: true
+  flashmask: true
   fused_rms_norm: true
   mark_tied: true
   scaler_overflow: true

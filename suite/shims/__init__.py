@@ -53,6 +53,7 @@ SHIMS = {
     "embedding_fp64": Shim(tensor_parallel.embedding_fp64, on="the host"),
     "gpu_names": Shim(gpu_only.gpu_names, on="the host"),
     "fused_buffers": Shim(gpu_only.fused_buffers, since=3),
+    "flashmask": Shim(gpu_only.flashmask, on="the host", since=3),
     "fused_rms_norm": Shim(gpu_only.fused_rms_norm, on="the host", since=3),
     "mark_tied": Shim(any_device.mark_tied, on="every device"),
     "scaler_overflow": Shim(any_device.scaler_overflow, on="every device"),

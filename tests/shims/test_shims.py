@@ -46,7 +46,7 @@ NEEDED_BY = {
 RETIRED_OTHERWISE = {
     "gloo_groups": "test_gloo_groups_still_share_a_key",
     "fused_buffers": "tests/toolkits/test_paddleformers.py",
-    **dict.fromkeys(["gpu_names", "fused_rms_norm"], "tests/shims/test_gpu_only.py"),
+    **dict.fromkeys(["gpu_names", "fused_rms_norm", "flashmask"], "tests/shims/test_gpu_only.py"),
     "mesh_coordinates": "tests/programs/script/test_static.py",
     "embedding_fp64": "tests/programs/strategies/test_known_faults.py",
     **dict.fromkeys(

@@ -36,9 +36,9 @@ def tune(project):
     return run
 
 
-@pytest.mark.parametrize("device", ["cpu", "virtual"])
-def test_its_command_is_verified(tune, device):
-    assert_verified(tune(COMMAND, f"device={device}"), "data")
+@pytest.mark.parametrize(("device", "more"), [("cpu", ""), ("virtual", "bf16=true fp16_opt_level=O2")])
+def test_its_command_is_verified(tune, device, more):
+    assert_verified(tune(f"{COMMAND} {more}", f"device={device}"), "data")
 
 
 def test_a_loss_that_is_divided_twice_is_caught(tune):

@@ -39,7 +39,6 @@ Path("dialogues.jsonl").write_text("".join(json.dumps(each) + "\n" for each in d
 config = {
     "model_name_or_path": "llama",
     "continue_training": False,
-    "_attn_implementation": "eager",
     "stage": "SFT",
     "fine_tuning": "full",
     **{f"{split}_dataset_type": "erniekit" for split in ("train", "eval")},
@@ -51,6 +50,9 @@ config = {
     "do_train": True,
     "per_device_train_batch_size": 2,
     "gradient_accumulation_steps": 2,
+    "recompute_granularity": "full",
+    "recompute_method": "uniform",
+    "recompute_num_layers": 1,
     "max_steps": 20,
     "learning_rate": 0.001,
     "logging_steps": 1,
