@@ -77,7 +77,7 @@ def flashmask(patches: Patches) -> None:
 
     patches.set(paddle._C_ops, "flashmask_attention", kernel)
     for owner in () if paddle.is_compiled_with_cuda() else (paddle, paddle.base.framework):
-        patches.around(owner, "get_flags")(get_flags)
+        Patches("attention's flags").around(owner, "get_flags")(get_flags)  # apart, since all code reads flags
 
 
 def _hidden(rows: NDArray[Any], queries: int, causal: bool) -> NDArray[np.bool_]:

@@ -29,15 +29,8 @@ from suite.trace.channel import Channel
 STRATEGIES = "data_parallel", "sync_batch_norm", "single"
 SHIMS = (
     *("gloo_groups", "gloo_p2p", "gloo_all_to_all", "sync_batch_norm", "tensor_parallel", "scaler_overflow"),
-    *(
-        "moe_routing",
-        "reshard_partial",
-        "checkpoint_place",
-        "gpu_names",
-        "fused_rms_norm",
-        "flashmask",
-        "fused_buffers",
-    ),
+    *("moe_routing", "reshard_partial", "checkpoint_place"),
+    *("gpu_names", "fused_rms_norm", "flashmask", "fused_buffers"),
     *("static_gloo", "gloo_fp16_sum", "old_ir_operators", "mesh_coordinates"),
     *("engine_gloo", "engine_p2p", "engine_iterable", "engine_barrier"),
 )
