@@ -110,6 +110,8 @@ class ProgramRun:
     """Dropout's, in the program's order."""
     generators: bytes
     stage: int = 0
+    unused: set[str] = field(default_factory=set)
+    """What was fed, and never read."""
 
 
 @dataclass

@@ -55,6 +55,8 @@ class Graph(ABC):
     rates: list[str] = field(default_factory=list)
     fed: dict[str, Shape] = field(default_factory=dict)
     """As they are declared: -1 is any length."""
+    unused: set[str] = field(default_factory=set)
+    """Of those. The Engine feeds every stage everything."""
     backward: bool = False
     losses: dict[str, Port] = field(default_factory=dict)
     """Those that are computed: pruning drops one that is not fetched."""

@@ -78,6 +78,7 @@ class OldGraph(Graph):
                     self.masks[f"mask {len(self.masks)}"] = Port(op, self._block.var(op.output("Mask")[0]))
             else:
                 self.forward.append(op.type)
+        self.unused = self.fed.keys() - read
 
     def _variable(self, name: str, shape: Any, dtype: Any, block: Any, written: bool) -> Any:
         """The operator that runs an inner block lists what that block reads and writes."""

@@ -105,7 +105,7 @@ class StaticWatch(ScriptWatch):
                 {key._replace(old=True): array for key, array in held.items() if key.kind is not Kind.BUFFER}
             )
         fed = {name: np.array(value) for name, value in run.feed.items() if name in graph.fed}
-        step.runs.append(ProgramRun(fed, [], generators.save(), self.reporter.position["pp"]))
+        step.runs.append(ProgramRun(fed, [], generators.save(), self.reporter.position["pp"], graph.unused))
         step.collective = "the Engine" if self.partition.axes else graph.collective
         step.wire = graph.wire
         obstacles = {

@@ -194,6 +194,8 @@ class ScriptRun(taps.TapListener):
             return self.watch.training(run)
         if run.graph.updates or self.ending.stopped:
             self.ending.enough()
+        if run.graph.obstacle and self.watching:  # none of its updates could be read
+            self.ending.cannot_watch(run.graph.obstacle)
         if run.graph.backward:
             self.ending.without_update()
         self._reporter.progress()

@@ -11,7 +11,7 @@ import numpy as np
 from suite.reference import compare, hints
 from suite.reference.base import PASSES, Connections
 from suite.reference.loop import Reference, Sketches
-from suite.reference.script import recordings, updates
+from suite.reference.script import recordings, static, updates
 from suite.reference.script.matching import CutByHandError, Matching
 from suite.reference.script.modes import Modes, doubts
 from suite.reference.script.protocol import CannotRepeatError, Repeated
@@ -58,7 +58,7 @@ class ScriptReference(Reference):
             found = found if self._gave_up else self._repeated(self._run)
         except CannotRepeatError as error:
             self._give_up(error)
-        for remark in self._remarks.on_samples(self._run):
+        for remark in *self._remarks.on_samples(self._run), *static.remarks(now):
             self._note(Effect.REMARK, remark)
         return found
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -47,6 +48,16 @@ def feeds(now: Snapshot, whole_batch: bool) -> list[Feed]:
     blank = Feed(0, len(now.ranks), in_stages=False, loss_scale=1.0, overflow=False, numbers=numbers, **eager)
     shares = [runs] if whole_batch else [[[run[number]] for run in runs] for number in range(len(shards))]
     return [replace(blank, runs=share) for share in shares]
+
+
+def remarks(now: Snapshot) -> Iterator[str]:
+    """A stage that is fed what only a later one reads shows whether both have the same samples."""
+    runs = [(rank.position.shard, rank.script.runs[0]) for rank in now.ranks if rank.script.runs and not now.step]
+    for (shard, early), (other, late) in itertools.product(runs, runs):
+        passed_on = shard == other and early.stage < late.stage
+        for name in (early.unused & late.fed.keys()) - late.unused if passed_on else ():
+            if not np.array_equal(early.fed[name], late.fed[name]):
+                yield f"The stages are fed different values of {name}: do they read the same samples?"
 
 
 class StaticCopy(Copy):
@@ -148,14 +159,16 @@ class StaticCopy(Copy):
 
 
 def _by_name(ranks: list[ProgramRun]) -> dict[str, list[Array]]:
-    """A shard's inputs, each in its ranks' parts. A stage's masks follow those of the stages before it."""
+    """A shard's inputs, each in the parts of the first stage that reads it. Masks are counted through the stages."""
+    read = {name for rank in ranks for name in rank.fed.keys() - rank.unused}
     parts, before = defaultdict[str, list[Array]](list), 0
     for stage in sorted({rank.stage for rank in ranks}):
         own, earlier = [rank for rank in ranks if rank.stage == stage], set(parts)
         for rank in own:
             masks = {f"mask {number}": mask for number, mask in enumerate(rank.masks, before)}
             for name, array in (rank.fed | masks).items():
-                parts[name] += [array] * (name not in earlier)
+                if name not in earlier and name not in read & rank.unused:
+                    parts[name].append(array)
         before += len(own[0].masks)
     return parts
 

@@ -18,7 +18,7 @@ VERIFIED = {
         *("pruned", "cnn merge", "pir clip dropout schedule", "cnn | world_size=3", "cnn | world_size=1"),
     ],
     AUTO: [
-        *("engine pp dropout stream", "engine clip schedule", "engine dynamic dropout"),
+        *("engine pp dropout stream", "engine pp random", "engine clip schedule", "engine dynamic dropout"),
         *("dropout clip schedule", "mp dropout clip", "merge", "mp merge evaluates"),
     ],
 }
@@ -78,6 +78,12 @@ def test_a_loss_that_is_divided_twice_fails(case_of, file, words):
 
 
 @pytest.mark.long
+def test_stages_that_read_other_samples_get_a_remark(case_of):
+    assert "fed different values of label" in str(case_of(AUTO, "engine pp random"))
+    assert "fed different values" not in str(case_of(AUTO, "halved engine pp dropout"))
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("words", MISTAKES)
 def test_other_mistakes_fail_at_the_first_step(case_of, words):
     (check, said), case = MISTAKES[words], case_of(FLEET, words)
@@ -90,7 +96,7 @@ def test_other_mistakes_fail_at_the_first_step(case_of, words):
 def test_what_cannot_be_followed_is_unverified_with_its_cause(case_of, words):
     case = case_of(FLEET, words)
     assert case["status"] == "error", explained(case)
-    assert UNFOLLOWED[words] in explained(case)
+    assert UNFOLLOWED[words] in case["reason"]
 
 
 @pytest.mark.long

@@ -34,6 +34,7 @@ class Net(nn.Layer):
 
 
 def sample(index):
+    index = np.random.randint(1000) if "random" in WORDS else index
     return np.random.default_rng(index).standard_normal(8, "float32"), np.array([index % 4])
 
 
