@@ -55,7 +55,7 @@ class LoaderId(NamedTuple):
 Route = Literal["seed", "array", "rows", "number", "draw", "labels"]
 
 
-class Site(NamedTuple):
+class CallSite(NamedTuple):
     """Where a script takes something in beside its loaders."""
 
     route: Route
@@ -127,7 +127,7 @@ class ScriptStep:
     """All so far, in the order of their first use."""
     batches: dict[LoaderId, list[LoadedBatch | None]] = field(default_factory=dict)
     """Of every loader that has fed training. None is the end of an epoch."""
-    intakes: dict[Site, list[Intake]] = field(default_factory=dict)
+    intakes: dict[CallSite, list[Intake]] = field(default_factory=dict)
     forwards: list[ForwardPass] = field(default_factory=list)
     samples: int = 0
     """How many its first forward pass was given."""

@@ -29,7 +29,7 @@ from suite.capture.taps import Taps
 from suite.patches import Function
 from suite.trace import nests
 from suite.trace.arrays import Array
-from suite.trace.steps import Intake, Route, Site
+from suite.trace.steps import CallSite, Intake, Route
 
 MOST_BYTES, MOST_CALLS = 2**28, 4096
 """Of one site in one step. More than that is a whole data set, a checkpoint or an evaluation, and no batch."""
@@ -39,7 +39,7 @@ LOSSES = re.compile("cross_entropy|.+_loss$|kl_div|square_error")
 PICKING = "gather", "index_select", "slice"
 
 
-class Sources(ABC):
+class DataSources(ABC):
     def install(self, taps: Taps) -> None:
         self._taps = taps
 
@@ -60,11 +60,11 @@ class Sources(ABC):
         generators.tap_seeds(taps.patches, self._seed)
 
     @abstractmethod
-    def passing(self, site: Site, own: Callable[[], Intake]) -> Any:
+    def passing(self, site: CallSite, own: Callable[[], Intake]) -> Any:
         """The value to use in place of the script's own, or None."""
 
     def _offer(self, route: Route, own: Callable[[], Intake]) -> Any:
-        return self.passing(Site(route, tuple(map(callers.place, callers.stack()))), own)
+        return self.passing(CallSite(route, tuple(map(callers.place, callers.stack()))), own)
 
     def _if_asked(self, handle: Function, call: Function, /, *arguments: Any, **options: Any) -> Any:
         taps = self._taps
@@ -154,12 +154,12 @@ def _rows(index: Any, length: int) -> Array | None:
     return None
 
 
-class SourceRecorder(Sources):
+class SourceRecorder(DataSources):
     def __init__(self, clock: Clock) -> None:
-        self._clock, self._bytes = clock, Counter[Site]()
-        self._taken: dict[Site, list[Intake]] = {}
+        self._clock, self._bytes = clock, Counter[CallSite]()
+        self._taken: dict[CallSite, list[Intake]] = {}
 
-    def passing(self, site: Site, own: Callable[[], Intake]) -> None:
+    def passing(self, site: CallSite, own: Callable[[], Intake]) -> None:
         if self._bytes[site] <= MOST_BYTES:
             with self._clock.paused():
                 self._taken.setdefault(site, []).append(intake := own())
@@ -167,6 +167,6 @@ class SourceRecorder(Sources):
             if self._bytes[site] > MOST_BYTES:
                 del self._taken[site]
 
-    def take_step(self) -> dict[Site, list[Intake]]:
+    def take_step(self) -> dict[CallSite, list[Intake]]:
         taken, self._taken, self._bytes = self._taken, {}, Counter()
         return taken

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from suite.capture.script import generators
-from suite.capture.script.sources import Sources
+from suite.capture.script.sources import DataSources
 from suite.reference.script.protocol import Feed
 from suite.trace.arrays import Array
-from suite.trace.steps import Intake, RankStep, ScriptStep, Site
+from suite.trace.steps import CallSite, Intake, RankStep, ScriptStep
 
-Intakes = dict[Site, list[Intake]]
+Intakes = dict[CallSite, list[Intake]]
 WORKED_OUT = (
     "at {}, the script uses a number that it works out on the host from its batch, and a copy is given only the "
     "batch's tensors. Work it out from those"
@@ -61,7 +61,7 @@ def _is_whole(values: Array) -> bool:
     return values.dtype.kind in "biu" or (values.dtype.kind == "f" and bool((values == values.round()).all()))
 
 
-def _is_data(site: Site, parts: list[Intake], reader: ScriptStep, whole_batch: bool) -> bool:
+def _is_data(site: CallSite, parts: list[Intake], reader: ScriptStep, whole_batch: bool) -> bool:
     first = parts[0].values
     if site.route == "array" and first.size == 1 and reader.samples != 1:
         return False
@@ -80,7 +80,7 @@ def _withheld(intake: Intake) -> Intake:
     return Intake(intake.values if intake.values.size == 1 else np.zeros(0), intake.generators, withheld=True)
 
 
-def _joined(site: Site, parts: list[Intake], is_data: bool) -> Intake:
+def _joined(site: CallSite, parts: list[Intake], is_data: bool) -> Intake:
     first = replace(parts[0], generators=b"")
     if is_data and all(part.values.ndim and part.values.shape[1:] == first.values.shape[1:] for part in parts):
         rows = np.concatenate([part.rows for part in parts if part.rows is not None]) if site.route == "rows" else None
@@ -89,13 +89,13 @@ def _joined(site: Site, parts: list[Intake], is_data: bool) -> Intake:
     return _withheld(replace(first, values=np.array(np.nan)) if each_its_own else first)
 
 
-class SourcePlayer(Sources):
+class SourcePlayer(DataSources):
     def __init__(self, feed: Callable[[], Feed], altered: Callable[[], bool], at_batch: Callable[[], None]) -> None:
         self._feed, self._altered, self._at_batch, self._replaced = feed, altered, at_batch, False
         self.next_step()
 
     def next_step(self) -> None:
-        self._turns, self._picked = Counter[Site](), dict[Any, Array]()
+        self._turns, self._picked = Counter[CallSite](), dict[Any, Array]()
         self._number = ""
 
     @property
@@ -103,7 +103,7 @@ class SourcePlayer(Sources):
         """What the script has on the host is still its own data, though its tensors are the run's."""
         return WORKED_OUT.format(self._number) if self._replaced and self._number else ""
 
-    def passing(self, site: Site, own: Callable[[], Intake]) -> Any:
+    def passing(self, site: CallSite, own: Callable[[], Intake]) -> Any:
         feed, turn = self._feed(), self._turns[site]
         self._turns[site] += 1
         calls = feed.intakes.get(site) or (() if feed.in_stages else _nearest(site, feed.intakes))
@@ -119,7 +119,7 @@ class SourcePlayer(Sources):
             generators.restore(theirs.generators)
         return given
 
-    def _given(self, site: Site, own: Intake, theirs: Intake) -> Any:
+    def _given(self, site: CallSite, own: Intake, theirs: Intake) -> Any:
         feed, mine, wanted = self._feed(), own.values, theirs.values
         if theirs.withheld:
             if site.route in ("array", "number") and mine.size == wanted.size == 1:
@@ -150,10 +150,10 @@ def _is_multiple(own: Array, theirs: Array) -> bool:
     return bool(factor and np.allclose(own * factor, theirs, rtol=1e-6, atol=0))
 
 
-def _nearest(site: Site, intakes: Intakes) -> list[Intake]:
+def _nearest(site: CallSite, intakes: Intakes) -> list[Intake]:
     """Alone, the script may reach the same line by another way, as when it does not call `spawn`."""
 
-    def shared(other: Site) -> int:
+    def shared(other: CallSite) -> int:
         pairs = enumerate(zip(site.lines, other.lines, strict=False))
         return next((depth for depth, (mine, theirs) in pairs if mine != theirs), len(site.lines))
 

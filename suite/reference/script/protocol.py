@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from suite.schema.record import Note
 from suite.trace.activations import Recording
 from suite.trace.arrays import Array, Named, Tensors
-from suite.trace.steps import ForwardPass, Intake, LoadedBatch, LoaderId, ProgramRun, Site, Snapshot
+from suite.trace.steps import CallSite, ForwardPass, Intake, LoadedBatch, LoaderId, ProgramRun, Snapshot
 
 ARGUMENTS = "Give it arguments with which it trains on one rank, as model.reference_args"
 
@@ -31,7 +31,7 @@ class Feed:
     """Rank 0's, whose way through the script a copy takes."""
     batches: dict[LoaderId, list[list[LoadedBatch] | None]]
     """Each as the parts to be joined: one shard's or, for a global batch, all shards'. None ends an epoch."""
-    intakes: dict[Site, list[Intake]]
+    intakes: dict[CallSite, list[Intake]]
     forwards: list[ForwardPass]
     """For a global batch, the shards' joined, and with no random state."""
     in_stages: bool
