@@ -1,5 +1,5 @@
-"""A sandbox is a throw-away view of the machine's files. Each launch runs in one, so that nothing it writes lasts.
+"""A sandbox is a throw-away mirror of the machine's files. Each launch runs in one, so that nothing it writes lasts.
 
 The controller clones the repository into it (`keeper`). A worker's calls are led there (`calls`, `libraries`), and copy
-any other folder on their first write to it (`view`). The kernel refuses what cannot be led there (`landlock`).
+any other folder on their first write to it (`files`). The kernel refuses what cannot be led there (`landlock`).
 """

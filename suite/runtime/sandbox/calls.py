@@ -1,4 +1,4 @@
-"""Leading each of Python's calls that takes a path through the worker's view."""
+"""Leading each of Python's calls that takes a path through the worker's files."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from suite.runtime.sandbox.files import Files, Use
 from suite.runtime.sandbox.sandbox import raw
-from suite.runtime.sandbox.view import Use, View
 
 Function = Callable[..., Any]
 
@@ -54,8 +54,8 @@ def opening(flags: int) -> tuple[Use, bool]:
 
 
 class Diversion:
-    def __init__(self, view: View) -> None:
-        self.view = view
+    def __init__(self, files: Files) -> None:
+        self.files = files
         self._opened: dict[int, tuple[str, os.stat_result]] = {}
 
     def install(self) -> None:
@@ -66,7 +66,7 @@ class Diversion:
         }
         new |= {os.fchmod: new[os.chmod], os.fchown: new[os.chown], os.fchdir: new[os.chdir]}
         new |= {os.open: self._open, open: self._file, io.open_code: lambda path: self._file(path, "rb")}
-        if not self.view.sandbox.in_place:
+        if not self.files.sandbox.in_place:
             new[os.scandir] = lambda path=None: _Listing(self, path)
         replacements: dict[int, Any] = {id(old): _Builtin(old, function) for old, function in new.items()}
         for abilities in os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids:
@@ -83,14 +83,14 @@ class Diversion:
                 name := self.absolute(holder[key], options.get(path.start))
             ):
                 found.append((holder, key, path, name))
-        may_last = len(found) < 2 or all(self.view.may_last(name) for *_, name in found)
+        may_last = len(found) < 2 or all(self.files.may_last(name) for *_, name in found)
         as_given = {}
         for holder, key, path, name in found:
             if isinstance(old := holder[key], int) and path.use is Use.READ and function is not raw.listdir:
                 continue
             follow = options.get("follow_symlinks", path.follow) or (path.use is Use.READ and name.endswith("/"))
-            led = self.view.lead(name, path.use, follow, may_last)
-            if not self.view.sandbox.in_place:
+            led = self.files.lead(name, path.use, follow, may_last)
+            if not self.files.sandbox.in_place:
                 old = old if isinstance(old, int) else os.fspath(old or ".")
                 holder[key] = os.fsencode(led) if isinstance(old, bytes) else led
                 as_given[holder[key]] = old
@@ -103,7 +103,7 @@ class Diversion:
             raise
         finally:
             if paths[0].use is Use.REMOVE:
-                self.view.note_move()
+                self.files.note_move()
 
     def absolute(self, path: Any, start: int | None = None) -> str | None:
         """None for what is no path, or one that the call itself will refuse."""
@@ -127,7 +127,7 @@ class Diversion:
     def _open(self, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
         name, writing = self.absolute(path, dir_fd), flags & WRITING
         if name and not writing:
-            self.view.note_reading(name)
+            self.files.note_reading(name)
         descriptor = self.call(raw.open, [PathArgument(*opening(flags))], path, flags, mode, dir_fd=dir_fd)
         if name and not writing:
             self._opened[descriptor] = name, raw.fstat(descriptor)

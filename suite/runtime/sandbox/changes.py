@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from suite.runtime.sandbox.files import Files, stands_for
 from suite.runtime.sandbox.sandbox import Sandbox
 from suite.runtime.sandbox.spares import Stamps, stamps
-from suite.runtime.sandbox.view import View, stands_for
 
 
 class Changes(NamedTuple):
@@ -32,9 +32,9 @@ def touched(sandbox: Sandbox, then: Stamps) -> set[str]:
 
 def between(before: Sandbox, after: Sandbox | None, paths: Iterable[str]) -> Changes:
     """Without `after`, the files as they really are."""
-    found, views = {}, (View(before), View(after) if after else None)
+    found, sides = {}, (Files(before), Files(after) if after else None)
     for path in paths:
-        old, new = (_state(view, path) for view in views)
+        old, new = (_state(files, path) for files in sides)
         if old != new and (new is None or new[0] != stat.S_IFDIR) and "__pycache__" not in path:
             found[Path(path)] = new is None
     folders = {folder for path in found for folder in path.parents}
@@ -46,9 +46,9 @@ def shown(sandbox: Sandbox, path: Path | str) -> str:
     return str(path).removeprefix(f"{sandbox.home}/")
 
 
-def _state(view: View | None, path: str) -> tuple[object, ...] | None:
+def _state(files: Files | None, path: str) -> tuple[object, ...] | None:
     with contextlib.suppress(OSError):
-        status = os.lstat(actual := view.find(path, follow=False).actual if view else path)
+        status = os.lstat(actual := files.find(path, follow=False).actual if files else path)
         if stat.S_ISLNK(status.st_mode):
             return stat.S_IFLNK, Path(actual).readlink()
         return (stat.S_IFDIR,) if stat.S_ISDIR(status.st_mode) else (status.st_mode, status.st_size, status.st_mtime_ns)

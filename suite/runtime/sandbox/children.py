@@ -19,8 +19,8 @@ from typing import Any, NoReturn
 from suite.patches import Function, Patches
 from suite.runtime.sandbox import redirects
 from suite.runtime.sandbox.calls import Diversion, PathArgument
+from suite.runtime.sandbox.files import Files, Use
 from suite.runtime.sandbox.sandbox import Sandbox
-from suite.runtime.sandbox.view import Use, View
 
 VARIABLE = "SUITE_SANDBOX"
 STARTUP = Path(__file__).resolve().with_name("startup")
@@ -39,15 +39,15 @@ TOOLS = {
 }
 
 
-def inherited() -> View:
+def inherited() -> Files:
     (store, folder, home), in_place, scratch, caches = json.loads(os.environ[VARIABLE])
-    return View(Sandbox(Path(store), Path(folder), Path(home), in_place), scratch, caches)
+    return Files(Sandbox(Path(store), Path(folder), Path(home), in_place), scratch, caches)
 
 
-def wrap_tools(view: View) -> None:
+def wrap_tools(files: Files) -> None:
     """Put a command before each of `TOOLS` on the PATH, which leads its arguments into the sandbox."""
-    folder = view.sandbox.aside / "bin"
-    with view.sandbox.alone(), contextlib.suppress(FileExistsError):
+    folder = files.sandbox.aside / "bin"
+    with files.sandbox.alone(), contextlib.suppress(FileExistsError):
         folder.mkdir()
         for tool in filter(None, map(shutil.which, TOOLS)):
             command = shlex.join([sys.executable, "-IS", str(STARTUP / "sitecustomize.py"), tool])
@@ -57,17 +57,17 @@ def wrap_tools(view: View) -> None:
 
 
 def run_tool(tool: str, *given: str) -> NoReturn:
-    view, arguments, name = inherited(), list(given), Path(tool).name
+    files, arguments, name = inherited(), list(given), Path(tool).name
     paths = [number for number, argument in enumerate(arguments) if argument and not argument.startswith("-")]
     for number in paths:
         use, path = TOOLS[name][number != paths[-1]], os.path.join(Path.cwd(), arguments[number])  # noqa: PTH118
         if use and ("/" in arguments[number] or os.path.lexists(path)):  # or it is new here, or no path at all
             end = re.search(r"(/\.?)?$", path)[0]  # type: ignore[index]
-            arguments[number] = view.lead(path.removesuffix(end), use, bool(end) or use is Use.CHANGE, False) + end
+            arguments[number] = files.lead(path.removesuffix(end), use, bool(end) or use is Use.CHANGE, False) + end
             if name == "cp" and use is Use.CHANGE and os.path.isdir(arguments[number]):  # noqa: PTH112
                 for source in paths[:-1]:
-                    view.lead(f"{path}/{Path(arguments[source]).name}", Use.CHANGE, may_last=False)
-    view.note_move()
+                    files.lead(f"{path}/{Path(arguments[source]).name}", Use.CHANGE, may_last=False)
+    files.note_move()
     for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores these, and the tool would too
         signal.signal(number, signal.SIG_DFL)
     os.execv(tool, [name, *arguments])
@@ -82,9 +82,9 @@ def without_ours(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def take_along(diversion: Diversion) -> None:
-    view, sandbox = diversion.view, diversion.view.sandbox
+    files, sandbox = diversion.files, diversion.files.sandbox
     places = [str(place) for place in (sandbox.store, sandbox.folder, sandbox.home)]
-    described = json.dumps([places, sandbox.in_place, view.scratch, view.caches])
+    described = json.dumps([places, sandbox.in_place, files.scratch, files.caches])
 
     def added(environment: Mapping[Any, Any]) -> dict[str, str]:
         entries = os.fsdecode(environment.get("PYTHONPATH", "")).split(os.pathsep)
@@ -97,7 +97,7 @@ def take_along(diversion: Diversion) -> None:
 
     patches, starter = Patches("sandbox"), None
     if not sandbox.in_place:
-        starter = redirects.Starter(view)
+        starter = redirects.Starter(files)
 
         @patches.around(os, "system")
         def _(_: Function, command: str) -> int:

@@ -9,9 +9,9 @@ import stat
 from collections.abc import Collection
 from pathlib import Path
 
+from suite.runtime.sandbox.files import Files, Use, make_way, stand_in, stands_for
 from suite.runtime.sandbox.sandbox import Sandbox
 from suite.runtime.sandbox.survey import Survey
-from suite.runtime.sandbox.view import Use, View, make_way, stand_in, stands_for
 
 LARGEST_COPY, MOST_UNTRACKED_BYTES = 2**20, 32 * 2**20
 
@@ -82,7 +82,7 @@ def _copied(source: Path, target: Path) -> bool:
 def hide(sandbox: Sandbox, name: str) -> None:
     """Remove a file, or a folder that is empty."""
     with contextlib.suppress(OSError):
-        path = Path(View(sandbox).claim(str(sandbox.home / name), Use.REMOVE, follow=False))
+        path = Path(Files(sandbox).claim(str(sandbox.home / name), Use.REMOVE, follow=False))
         path.rmdir() if path.is_dir() else path.unlink()
 
 

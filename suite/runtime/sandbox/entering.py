@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 
 from suite.runtime.sandbox import children, landlock, libraries, mounts, trackers
 from suite.runtime.sandbox.calls import Diversion
+from suite.runtime.sandbox.files import Files, Use, make_way, stand_in
 from suite.runtime.sandbox.sandbox import Sandbox
-from suite.runtime.sandbox.view import Use, View, make_way, stand_in
 
 if TYPE_CHECKING:  # every interpreter that a script starts imports this module
     from suite.schema.case import Case
@@ -45,14 +45,14 @@ def enter(sandbox: Sandbox | None, scratch: str) -> Path | None:
         sandbox = replace(sandbox, folder=Path(scratch, f"sandbox-{sandbox.folder.name}"))
         make_way(sandbox)
     sandbox.aside.mkdir(exist_ok=True)
-    view, mounted = View(sandbox, scratch, _caches()), False
+    files, mounted = Files(sandbox, scratch, _caches()), False
     if not sandbox.in_place:
-        _keep_interpreter(view)
+        _keep_interpreter(files)
         mounted = shared and mounts.enter(sandbox)
         repository = [sandbox.home, sandbox.origin] if mounted else []
-        landlock.confine([sandbox.folder, scratch, "/dev", "/proc", *view.caches, *repository])
-    children.wrap_tools(view)
-    _divert(view)
+        landlock.confine([sandbox.folder, scratch, "/dev", "/proc", *files.caches, *repository])
+    children.wrap_tools(files)
+    _divert(files)
     return None if not shared else sandbox.home if mounted or sandbox.in_place else sandbox.root
 
 
@@ -61,13 +61,13 @@ def follow_parent() -> None:
     _divert(children.inherited())
 
 
-def _divert(view: View) -> None:
+def _divert(files: Files) -> None:
     sys.dont_write_bytecode = True
-    diversion = Diversion(view)
+    diversion = Diversion(files)
     diversion.install()
     children.take_along(diversion)
     libraries.when_imported(
-        libraries.patches(diversion) | ({} if view.sandbox.in_place else trackers.cut_off(view.sandbox))
+        libraries.patches(diversion) | ({} if files.sandbox.in_place else trackers.cut_off(files.sandbox))
     )
     importlib.invalidate_caches()
 
@@ -82,12 +82,12 @@ def _caches() -> list[str]:
     return [str(folder.resolve()) for folder in [*named, *usual] if os.path.isdir(folder)]  # noqa: PTH112 - likewise
 
 
-def _keep_interpreter(view: View) -> None:
+def _keep_interpreter(files: Files) -> None:
     """An environment that lies in the working tree, and that git does not ignore, is in no other version's sandbox."""
-    sandbox = view.sandbox
+    sandbox = files.sandbox
     for place in map(Path, [sys.base_prefix, sys.prefix, *sys.path]):
-        if place.is_relative_to(sandbox.home) and place.exists() and not view.find(str(place)).mode:
-            link = Path(view.claim(str(place), Use.ADD))
+        if place.is_relative_to(sandbox.home) and place.exists() and not files.find(str(place)).mode:
+            link = Path(files.claim(str(place), Use.ADD))
             link.parent.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileExistsError):  # another rank came first
                 stand_in(link, sandbox.origin / place.relative_to(sandbox.home))

@@ -12,10 +12,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from suite.runtime.sandbox import changes, copies, leftovers, mounts
+from suite.runtime.sandbox.files import Files, Use, stands_for
 from suite.runtime.sandbox.sandbox import Sandbox
 from suite.runtime.sandbox.spares import Spares, Stamps, stamps
 from suite.runtime.sandbox.survey import Survey, changed, survey, with_folders
-from suite.runtime.sandbox.view import Use, View, stands_for
 from suite.schema.case import Case
 from suite.vcs import git
 
@@ -137,7 +137,7 @@ class Sandboxes:
         if case.tree.home:
             for name in sorted(named):
                 if not (name.startswith("..") or os.path.lexists(sandbox.root / name)):
-                    View(sandbox).claim(str(self._home / name), Use.ADD)
+                    Files(sandbox).claim(str(self._home / name), Use.ADD)
                     (sandbox.root / name).parent.mkdir(parents=True, exist_ok=True)
                     copies.clone(Path(name), self._before.root, sandbox, self._before)
             for name in sorted(self._leftovers, reverse=True):  # such as features that the new code cached

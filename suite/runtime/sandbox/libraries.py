@@ -14,7 +14,7 @@ from typing import Any
 
 from suite.patches import Function, Patches
 from suite.runtime.sandbox.calls import Diversion, PathArgument
-from suite.runtime.sandbox.view import Use
+from suite.runtime.sandbox.files import Use
 
 Patch = Callable[[ModuleType], None]
 Calls = dict[str, list[tuple[Use, int, str]]]

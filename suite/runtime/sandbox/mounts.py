@@ -12,8 +12,8 @@ import os
 import socket
 from pathlib import Path
 
+from suite.runtime.sandbox.files import SUITE
 from suite.runtime.sandbox.sandbox import Sandbox
-from suite.runtime.sandbox.view import SUITE
 
 NEW_MOUNTS, NEW_USERS = 0x20000, 0x10000000
 BIND, RECURSIVE, PRIVATE = 0x1000, 0x4000, 0x40000

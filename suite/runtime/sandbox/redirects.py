@@ -18,9 +18,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from suite.runtime.sandbox.calls import WRITING, Function, opening
+from suite.runtime.sandbox.files import AT_FDCWD, Files
 from suite.runtime.sandbox.landlock import drop_privileges
 from suite.runtime.sandbox.sandbox import raw
-from suite.runtime.sandbox.view import AT_FDCWD, View
 
 MACHINES = {"x86_64": (0xC000003E, 317, 257), "aarch64": (0xC00000B7, 277, 56)}
 """The kernel's name for each, and its numbers for `seccomp` and `openat`."""
@@ -32,9 +32,9 @@ QUESTION = struct.Struct("=QI20xi4xQi4xI20x")
 
 
 class Starter:
-    def __init__(self, view: View, reading: bool = False) -> None:
+    def __init__(self, files: Files, reading: bool = False) -> None:
         """Diverting `reading` too suits a process that has nothing else to do: each answer needs Python's lock."""
-        self._view, self._reading, self._tree = view, reading, f"{view.sandbox.tree}/"
+        self._view, self._reading, self._tree = files, reading, f"{files.sandbox.tree}/"
         self._threads: dict[int, ThreadPoolExecutor] = {}
         """By process, since a fork has none of its parent's."""
 

@@ -57,7 +57,7 @@ class Place(NamedTuple):
     """Zero if nothing is there."""
 
 
-class View:
+class Files:
     def __init__(self, sandbox: Sandbox, scratch: str = "", caches: Sequence[str] = ()) -> None:
         """What is in `scratch` is the sandbox's own where it lies. New files in `caches` are real."""
         self.sandbox, self.scratch, self.caches = sandbox, scratch, caches
