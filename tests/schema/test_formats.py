@@ -110,20 +110,21 @@ def test_format_1_opens_whole(kind):
     assert within(json.loads(path.read_text()), in_format_1(loaded) if kind is Record else loaded)
 
 
-@pytest.mark.parametrize(("number", "kind"), [(2, Baseline), (2, Record), (3, Baseline), (3, Record)])
+@pytest.mark.parametrize("number", [2, 3, 4])
+@pytest.mark.parametrize("kind", [Baseline, Record])
 def test_later_formats_open_whole(number, kind):
     path = FOLDER.with_name(str(number)) / f"{kind.__name__.lower()}.json"
     written = json.loads(path.read_text())
     written.pop("digest", None)  # checked as the file is read
     assert written["format"] == number
-    assert within(written, in_format_3(storage.plain(storage.load(path, kind))))
+    loaded = storage.plain(storage.load(path, kind))
+    assert within(written, loaded if number == 4 else in_format_3(loaded))
 
 
-def test_a_baseline_of_format_3_fits_its_record():
-    record, baseline = (
-        CaseFolder(FOLDER.with_name("3")).record(),
-        baseline_files.read(FOLDER.with_name("3") / "baseline.json"),
-    )
+@pytest.mark.parametrize("number", "34")
+def test_a_later_baseline_fits_its_record(number):
+    folder = FOLDER.with_name(number)
+    record, baseline = CaseFolder(folder).record(), baseline_files.read(folder / "baseline.json")
     assert baseline.trace.hashing == "folded"
     assert drift.check(record, baseline)[0].brief == "identical"
 
