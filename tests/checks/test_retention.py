@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from suite.checks import against_reference, charted
 from suite.checks.limits import Tolerance
 from suite.checks.retention import CHARTED_STEPS, Retention
-from suite.report.charts import Grid
+from suite.report.grid import Grid
 from tests.records import comparison, healthy
 
 STEPS, TENSORS = CHARTED_STEPS + 8, 6

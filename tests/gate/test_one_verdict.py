@@ -51,12 +51,6 @@ def follow_the_report(project, done):
     project.commit("follow the report")
 
 
-def assert_same_status_again(project, done):
-    for run_id in done.verdict["run_id"], done.cases[0]["run_id"]:
-        checked = project.suite("check", run_id)
-        assert checked.status == done.status, checked
-
-
 def test_a_change_cannot_raise_its_own_memory_limit_but_a_team_can(project):
     pull_request(project).edit("train.py", "np.ones(1)", "np.ones(2**25)")
     project.write(PROJECT, "memory: {threshold: 100}\n")
@@ -109,7 +103,8 @@ def lost_case(project):
 def test_check_exits_3_where_the_gate_did(project, gated, cause):
     done = gated(project)
     assert (done.status, cause in done.stdout) == (3, True), done
-    assert_same_status_again(project, done)
+    checked = project.suite("check", done.verdict["run_id"] if gated is missing_baseline else done.case["run_id"])
+    assert (checked.status, cause in checked.stdout) == (3, True), checked
 
 
 @pytest.mark.parametrize(
