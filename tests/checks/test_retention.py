@@ -52,8 +52,8 @@ def test_many_tensors_keep_their_findings_and_their_chart():
     assert against_reference.check(thin, "gradients") == against_reference.check(whole, "gradients")
 
     def colours(record):
-        grid = Grid.of("", charted.measured("gradients", record, None), None)
-        return grid.first_red, [(name, [cell.level for cell in cells]) for name, cells in grid.rows]
+        grid = Grid.of("", charted.measured("gradients", record, None), 0, None)
+        return grid.first_red, [(name, [cell and cell.level for cell in cells]) for name, cells in grid.rows]
 
     assert colours(thin) == colours(whole)
     assert len(thinning.kept) < len(everything) / 3
