@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import re
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -24,20 +25,24 @@ ATTENTION_FLAGS = {"FLAGS_cudnn_deterministic": False, "FLAGS_flash_attn_version
 def gpu_names(patches: Patches) -> None:
     """`gpu` means the case's device. All other code that asks for CUDA is still told that there is none."""
     device = paddle.get_device().partition(":")[0]
+    # All code calls the two functions, so the shim counts as used only where it gives another answer.
+    instead, asking = SimpleNamespace(), Patches("gpu_names")
+    patches.set(instead, "answer", lambda answer: answer)
 
     def set_device(select: Function, device_name: Any = None, **named: Any) -> Any:
         asked = named.get("device", device_name)
-        return select(device if isinstance(asked, str) and re.fullmatch(r"(gpu|cuda)(:\d+)?", asked) else asked)
+        names_gpu = isinstance(asked, str) and re.fullmatch(r"(gpu|cuda)(:\d+)?", asked)
+        return select(instead.answer(device) if names_gpu else asked)
 
     def has_cuda(ask: Function) -> bool:
         frame = inspect.currentframe()
         while frame and frame.f_globals.get("__name__", "").startswith("suite."):
             frame = frame.f_back
-        return bool(frame and CHECKS.fullmatch(frame.f_code.co_name)) or ask()
+        return instead.answer(True) if frame and CHECKS.fullmatch(frame.f_code.co_name) else ask()
 
     for owner in paddle, paddle.device:
-        patches.around(owner, "set_device")(set_device)
-        patches.around(owner, "is_compiled_with_cuda")(has_cuda)
+        asking.around(owner, "set_device")(set_device)
+        asking.around(owner, "is_compiled_with_cuda")(has_cuda)
     if device == "cpu":  # these raise there
         patches.set(paddle.device, "synchronize", lambda device=None: None)
         for name in "device_id", "dev_id":
