@@ -137,7 +137,8 @@ def test_the_reference_can_have_a_device_of_its_own_or_the_cpu(project):
     wheres = {"shared": "virtual:0", "own": "virtual:2", "cpu": "cpu"}
     rows = [f"verify.device={where}" for where in wheres] + ["verify.device=cpu fault=scaled_gradient"]
     model = "model=tiny_gpt", "model._target_=placed.Placed"
-    *healthy, faulty = project.matrix(rows, *model, *QUICK, "out=out").values()
+    one_at_a_time = "discard_writes=false"  # or a case would find the first devices still claimed
+    *healthy, faulty = project.matrix(rows, *model, *QUICK, one_at_a_time, "out=out").values()
     assert [case["status"] for case in healthy] == ["pass"] * 3, list(map(explained, healthy))
     assert finding(faulty, "gradients")["status"] == "fail"
     logs = sorted(project.path.glob("out/sweeps/*/*/logs/reference.log"))
