@@ -45,8 +45,9 @@ def gpu_names(patches: Patches) -> None:
         asking.around(owner, "is_compiled_with_cuda")(has_cuda)
     if device == "cpu":  # these raise there
         patches.set(paddle.device, "synchronize", lambda device=None: None)
+        local_rank = int(os.environ.get("PADDLE_LOCAL_RANK", 0))
         for name in "device_id", "dev_id":
-            patches.set(paddle.distributed.ParallelEnv, name, property(lambda _: int(os.environ["PADDLE_LOCAL_RANK"])))
+            patches.set(paddle.distributed.ParallelEnv, name, property(lambda _: local_rank))
 
 
 def fused_rms_norm(patches: Patches) -> None:

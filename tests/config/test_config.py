@@ -119,7 +119,7 @@ def test_a_baseline_matches_on_numerics_alone(composer):
         assert numerics(typed) != numerics("")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_every_shipped_option_composes(composer):
     for group in "optimizer", "launcher", "fault":
         for option in composer.options(group):

@@ -17,7 +17,7 @@ def gpus():
 needs_gpus = pytest.mark.skipif(gpus() < 2, reason="needs two GPUs")
 on_each = pytest.mark.parametrize(
     "device",
-    [pytest.param("virtual", marks=pytest.mark.slow), pytest.param("gpu", marks=[pytest.mark.gpu, needs_gpus])],
+    [pytest.param("virtual", marks=pytest.mark.long), pytest.param("gpu", marks=[pytest.mark.gpu, needs_gpus])],
 )
 STATIC = [
     "model=simple_net strategy=static_fleet",

@@ -89,6 +89,7 @@ def cases(new_project):
     return found
 
 
+@pytest.mark.long
 def test_a_case_passes_with_no_shim_of_the_cpu(cases):
     case = cases["healthy"]
     assert (case["status"], case["device"]) == ("pass", "virtual"), explained(case)
@@ -131,7 +132,7 @@ class Placed(TinyGpt):
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_reference_can_have_a_device_of_its_own_or_the_cpu(project):
     project.write("placed.py", PLACED)
     wheres = {"shared": "virtual:0", "own": "virtual:2", "cpu": "cpu"}

@@ -122,7 +122,7 @@ def test_every_way_to_start_a_script(team):
     team.assert_nothing_left()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_baseline_serves_another_clone_and_a_change_to_the_wrapper_is_red(team, new_project):
     options = *QUICK, "baseline.dir=baselines"
     exported(team, team.suite("run", *QUICK, "baseline.missing=record", "--", "./train.sh"))

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import explained, finding
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 MODELS = """
 import paddle

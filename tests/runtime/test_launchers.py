@@ -65,7 +65,7 @@ def test_a_callback_is_called_before_and_after_each_whole_job(project):
     assert (project.path / "diary").read_text().splitlines() == ["start 1 0", "end 1 1", "start 2 1", "end 2 2"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_case_gives_the_same_bits_alone_and_after_others(project):
     common = "model=tiny_gpt", "steps=3", "device=cpu", "timing.enabled=false"
     assert project.suite("run", *common, "baseline.missing=record").status == 0

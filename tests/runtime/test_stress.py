@@ -123,7 +123,7 @@ def test_a_port_that_is_taken_is_retried_and_no_verdict(project):
     assert done.status == 0, done
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_full_disk_exits_3_and_leaves_earlier_runs_whole(project):
     if subprocess.run(["unshare", "--mount", "--map-root-user", "true"], check=False).returncode:
         assert not os.environ.get("CI"), "CI must be able to mount a small disk"

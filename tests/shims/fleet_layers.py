@@ -12,7 +12,7 @@ strategy = fleet.DistributedStrategy()
 strategy.hybrid_configs = {"dp_degree": 1, "mp_degree": 2}
 fleet.init(is_collective=True, strategy=strategy)
 rank = dist.get_rank()
-assert dist.ParallelEnv().device_id == 0
+assert dist.ParallelEnv().device_id == rank
 rng = np.random.default_rng(0)
 up, down, head, x = (paddle.to_tensor(rng.normal(size=s) / 2, "float32") for s in ([4, 6], [6, 4], [4, 8], [6, 2, 4]))
 labels = paddle.to_tensor(np.where(rng.random([6, 2, 1]) < 0.2, -100, rng.integers(8, size=[6, 2, 1])))

@@ -32,6 +32,7 @@ def database():
         yield uri
 
 
+@pytest.mark.long
 def test_no_result_is_lost_when_the_server_goes_away(database, project, tmp_path):
     port, release = free_port(), tmp_path / "release"
     store = {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}"}

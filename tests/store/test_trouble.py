@@ -59,7 +59,7 @@ def test_a_file_that_is_no_database_is_named(project):
     assert "mlruns/mlflow.db cannot be used" in done.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_read_only_store_is_read_and_results_stay_on_disk(project):
     first = project.suite("run", *TINY, "baseline.missing=record")
     # Root writes through any permission unless it gives up this capability.
@@ -83,7 +83,7 @@ def test_a_read_only_store_is_read_and_results_stay_on_disk(project):
     assert done.verdict["status"] == "pass"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_four_commands_meet_one_new_store(tmp_path):
     project = Project(tmp_path / "work")
     started = [project.start("run", *TINY, "strategy=single", f"seed={seed}") for seed in range(4)]

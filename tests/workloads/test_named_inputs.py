@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import REPOSITORY, explained, finding
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 IN_ORDER = """
 import reviews

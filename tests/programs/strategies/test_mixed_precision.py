@@ -93,7 +93,7 @@ def test_an_overflow_that_every_rank_imagines_is_a_lost_update(project):
     assert "skipped for an overflow" in first["message"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_accelerator_matrix_passes(project):
     done = project.suite("run", "matrix=accelerator", "device=virtual", "steps=3")
     assert done.status == 0, done

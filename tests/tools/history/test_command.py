@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from mlflow.entities import Metric, Param
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 CASE = "model=simple_net", "model.width=16", "strategy=single", "steps=2", "timeout=60"
 
