@@ -36,6 +36,7 @@ def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Base
         waived=sorted(waived),
         limits=policy.of(record.case),
         forked=record.case.forks,
+        lighter_by=record.lighter_by,
         repeatable=False if record.spread else record.repeatable or None,
         spread=record.spread,
         single_losses=record.single_losses,

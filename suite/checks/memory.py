@@ -38,6 +38,7 @@ def check(record: Record, baseline: Baseline | None) -> list[Finding]:
 def _peak(record: Record, baseline: Baseline) -> Finding:
     peak, then = record.peak_memory(), baseline.peak_memory
     limit = max(then * (1 + record.case.memory.threshold), then + LEAST_PEAK_RISE)
+    limit += baseline.lighter_by - record.lighter_by
     rank = max(range(len(record.ranks)), key=lambda number: record.ranks[number].steps[-1].peak)
     message = f"peak {_size(peak)}, against {_size(then)} in the baseline"
     passed = Finding("memory", "pass", message, rank=rank, observed=peak, limit=limit, brief=_size(peak))

@@ -75,6 +75,8 @@ class Baseline:
     """The policy under which the run was promoted, by config key."""
     forked: bool | None = None
     """Whether its ranks were forks, whose resident size leaves out the import of Paddle."""
+    lighter_by: int = 0
+    """Bytes by which the suite's own part of its peak memory was less than today's."""
     repeatable: bool | None = None
     """Whether another launch of the same code gave the same bits, if that is known."""
     spread: dict[str, list[Scatter]] = field(default_factory=dict)

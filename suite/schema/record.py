@@ -369,6 +369,8 @@ class Record:
     """Mean losses of one free-running process."""
     resumed: Resumed | None = None
     wider: Wider = Wider()
+    lighter_by: int = 0
+    """As in a baseline."""
     repeatable: bool | None = None
     """Whether a second launch of the same code gave the same numbers, if one was made."""
     spread: dict[str, list[Scatter]] = field(default_factory=dict)

@@ -65,7 +65,13 @@ def _damage(baseline: Baseline) -> str | None:
     times = [baseline.step_time, *baseline.launches, *([baseline.slowdown.ratio] if baseline.slowdown else [])]
     if not all(1 / LARGEST < value < LARGEST for value in times):
         return "a step time or slowdown is out of range"
-    sizes = [baseline.peak_memory, baseline.growth, *trace.loss_envelope, *(each.envelope for each in summaries)]
+    sizes = [
+        baseline.peak_memory,
+        baseline.lighter_by,
+        baseline.growth,
+        *trace.loss_envelope,
+        *(each.envelope for each in summaries),
+    ]
     sizes += [each.deviation for series in baseline.spread.values() for each in series]
     sizes += [*packing.coarsest(baseline.packed).values(), *baseline.lags]
     if not all(0 <= value < LARGEST for value in sizes):

@@ -6,6 +6,7 @@ The files in the numbered folders were written by the suite. Never regenerate th
 import copy
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from suite import checks
-from suite.checks import baselines, drift, outcome
+from suite.checks import baselines, drift, memory, outcome
 from suite.errors import UsageError
 from suite.report import junit, markdown
 from suite.schema import storage
@@ -22,6 +23,7 @@ from suite.schema.record import Record
 from suite.schema.results import CaseFolder, Result
 from suite.schema.verdict import Origin, Verdict
 from suite.store import baseline_files
+from tests.records import with_steps
 
 FOLDER = Path(__file__).with_name("1")
 RECORD, BASELINE = CaseFolder(FOLDER).record(), baseline_files.read(FOLDER / "baseline.json")
@@ -188,3 +190,12 @@ def test_any_record_gives_a_result_or_a_refusal(folder, content):
                 baselines.baseline(record, Origin("run", "it"))
     except UsageError as refusal:
         assert str(refusal).startswith("record.json of run 0123 ")
+
+
+@pytest.mark.parametrize(("rise", "status"), [(38, "pass"), (75, "fail")])
+def test_the_suites_own_growth_since_format_3_is_no_regression(rise, status):
+    folder = FOLDER.with_name("3")
+    then, baseline = CaseFolder(folder).record(), baseline_files.read(folder / "baseline.json")
+    grown = with_steps(then, 0, lambda step: {"peak": baseline.peak_memory + rise * 2**20})
+    assert memory.check(replace(grown, lighter_by=0), baseline)[0].status == status
+    assert memory.check(grown, baseline)[0].status == "fail"

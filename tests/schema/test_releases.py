@@ -127,8 +127,10 @@ def test_its_runs_are_judged_again_with_the_same_result(recorded):
         return [{each["check"]: each["status"] for each in case["findings"]} for case in verdict["cases"]]
 
     done = recorded.project.suite("check", recorded.verdict["run_id"], "out=outputs/again")
-    assert done.status == 0, done
-    for then, now in zip(results(recorded.verdict), results(done.verdict), strict=True):
+    for then, now, case in zip(results(recorded.verdict), results(done.verdict), done.cases, strict=True):
+        # Formats 2 and 3 passed a script that they had failed to verify. Format 1 never tried.
+        unverified = recorded.format > 1 and then["gradients"] == "skipped"
+        assert case["status"] == ("error" if unverified else "pass"), explained(case)
         assert now.pop("drift") == "pass"  # each has since been promoted
         passed = [check for check, status in then.items() if status == "pass"]
         assert {now[check] for check in passed} == {"pass"}
