@@ -97,6 +97,8 @@ class InOperator(Fault):
         scale = paddle._C_ops.scale
 
         def bent(x: paddle.Tensor) -> paddle.Tensor:
+            if not x.is_floating_point():
+                return x
             return paddle.multiply(x, scale(x.abs() / x.abs().max().detach(), self.size, 1.0, True))
 
         def ahead_of_backward(x: Any) -> Any:
