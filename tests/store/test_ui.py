@@ -55,7 +55,7 @@ def test_from_a_reports_link_and_from_the_front_page(project, served):
         page.get_by_text("Show more").click()
         page.get_by_role("cell", name="no: completion").wait_for()
         page.get_by_role("link", name=f"{crashed} crash").click()
-        page.get_by_text("rank 1 raised RuntimeError: an injected crash").wait_for()
+        page.get_by_text("rank 1 raised RuntimeError: an injected crash").first.wait_for()
         assert baseline in page.get_by_role("link", name="The baseline's run").get_attribute("href")
 
         page.goto(served + page.get_by_role("link", name="The sweep's report").get_attribute("href"))
