@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import math
 import os
@@ -14,7 +16,7 @@ import paddle
 from paddle.distributed import collective
 
 from suite.capture.lines import Lines
-from suite.capture.taps import Taps
+from suite.capture.taps import Scope, Taps
 from suite.patches import Patches
 from suite.schema.case import Tree
 from suite.trace import collective_calls, nests
@@ -39,22 +41,18 @@ class FlightRecorder(Taps):
         for kind in paddle.base.core.ProcessGroup.__subclasses__():
             for name in dir(kind):
                 if found := COLLECTIVE.match(name):
-                    self._tap(kind, name, SPELLING.get(found[0], found[0]))
+                    begin = functools.partial(self._begin, SPELLING.get(found[0], found[0]))
+                    self.surround(kind, name, "collective", begin)  # one event: a shim may make one call of several
         self.precede(paddle.DataParallel, "forward", self._arm)
         self.precede(paddle.Tensor, "backward", self._backward)
         self.precede(paddle.autograd, "backward", self._backward)
 
-    def _tap(self, kind: type, name: str, operation: str) -> None:
-        @self.patches.around(kind, name)
-        def _(original: Any, process_group: Any, /, *arguments: Any, **options: Any) -> Any:
-            if not self.listening or "collective" in self._inside:  # a shim may make one call of several
-                return original(process_group, *arguments, **options)
-            for group in collective._group_map.values():
-                if group.process_group is process_group:
-                    self._record(group, operation, [*arguments, *options.values()])
-                    break
-            with self.inside("collective"):
-                return original(process_group, *arguments, **options)
+    def _begin(self, operation: str, process_group: Any, /, *arguments: Any, **options: Any) -> Scope:
+        for group in collective._group_map.values():
+            if group.process_group is process_group:
+                self._record(group, operation, [*arguments, *options.values()])
+                break
+        return contextlib.nullcontext()
 
     def _arm(self, wrapper: Any, *arguments: Any, **options: Any) -> None:
         if hasattr(wrapper, "_reducer") and wrapper.grad_need_sync and paddle.is_grad_enabled():
