@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import paddle
 import paddle.distributed as dist
 from paddle import nn
 
+from suite import callers
 from suite.patches import Patches
 
 NAMES = (
     *("all_reduce", "all_gather", "all_gather_object", "broadcast", "reduce", "reduce_scatter"),
     *("alltoall", "alltoall_single"),
 )
+TAPS = "suite.patches", "suite.capture."
 NOT_THE_MODEL = "paddle.", "suite.shims.", "suite.devices.", "suite.programs.", "suite.tools.faults."
 
 
@@ -27,11 +27,9 @@ def watch(patches: Patches, report: Callable[[str], None]) -> None:
 
             @patches.around(module, name)
             def _(original: Any, /, *arguments: Any, **options: Any) -> Any:
-                caller: Any = sys._getframe()
-                while caller.f_globals.get("__name__", "").startswith(("suite.patches", "suite.capture.")):
-                    caller = caller.f_back
-                if not caller.f_globals.get("__name__", "").startswith(NOT_THE_MODEL):
-                    report(f"{original.__name__} at {Path(caller.f_code.co_filename).name}:{caller.f_lineno}")
+                caller = next(each for each in callers.outwards() if not callers.module_of(each).startswith(TAPS))
+                if not callers.module_of(caller).startswith(NOT_THE_MODEL):
+                    report(f"{original.__name__} at {callers.place(caller)}")
                 return original(*arguments, **options)
 
 

@@ -15,10 +15,9 @@ from typing import Any
 import paddle
 from paddle.distributed import collective
 
-from suite.capture.lines import Lines
+from suite import callers
 from suite.capture.taps import Scope, Taps
 from suite.patches import Patches
-from suite.schema.case import Tree
 from suite.trace import collective_calls, nests
 from suite.trace.collective_calls import BACKWARD, CollectiveCall
 
@@ -29,9 +28,9 @@ SPELLING = {"allreduce": "all_reduce", "alltoall": "all_to_all"}
 class FlightRecorder(Taps):
     """At the process groups, through which both a script's calls and fleet's own go."""
 
-    def __init__(self, tree: Tree, scratch: Path, rank: int) -> None:
+    def __init__(self, scratch: Path, rank: int) -> None:
         super().__init__()
-        self.patches, self._lines = Patches("recording collectives"), Lines(tree)
+        self.patches = Patches("recording collectives")
         self._file = os.open(collective_calls.file_of(scratch, rank), os.O_WRONLY | os.O_CREAT, 0o600)
         self._order, self._numbers = itertools.count(), Counter[tuple[int, str]]()
         self._reducing: dict[int, Any] = {}
@@ -70,7 +69,7 @@ class FlightRecorder(Taps):
         key = -1 - group.id if operation in ("send", "recv") else group.id, members
         tensors = [each for each in nests.leaves(given) if isinstance(each, paddle.Tensor)]
         size, dtype = min(((math.prod(each.shape), str(each.dtype)) for each in tensors), default=(0, ""))
-        dtype, line = dtype.removeprefix("paddle."), str(self._lines.caller() or "")
+        dtype, line = dtype.removeprefix("paddle."), str(callers.line() or "")
         call = CollectiveCall(next(self._order), key[0], members, self._numbers[key], operation, size, dtype, line)
         collective_calls.write(self._file, call)
         self._numbers[key] += 1

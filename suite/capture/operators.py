@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import paddle
 
+from suite import callers
 from suite.capture.sublayers import StepRecorder, SublayerTap, own_view, tensors_in
 from suite.patches import Function, Patches
 from suite.trace import nests
@@ -92,7 +93,7 @@ def _record(
     views: list[paddle.Tensor],
 ) -> None:
     scope, shapes = list(recorder.scope), tuple(tuple(each.shape) for each in inputs)
-    called = Operator(name, number, recorder.lines.caller(), shapes, backward=recorder.in_backward)
+    called = Operator(name, number, callers.line(), shapes, backward=recorder.in_backward)
     values = list(map(recorder.measure, outputs))
     spoils = any(each.non_finite for each in values) and _strangeness(outputs) > _strangeness(inputs)
     recorder.operators.append((scope, called._replace(values=values, spoils=spoils)))

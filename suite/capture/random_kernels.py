@@ -6,8 +6,6 @@ import contextlib
 import functools
 import importlib
 import itertools
-import sys
-import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ from typing import Any, Generic, TypeVar
 
 import paddle
 
+from suite import callers
 from suite.capture.taps import Hooks
 from suite.patches import Function, Patches
 
@@ -61,9 +60,9 @@ def output(result: Any) -> paddle.Tensor:
 def _initialising() -> bool:
     """Such draws only make weights, and the reference is given those."""
     return any(
-        frame.f_globals.get("__name__", "").startswith("paddle.nn.initializer")
+        callers.module_of(frame).startswith("paddle.nn.initializer")
         or (frame.f_code.co_name == "__init__" and isinstance(frame.f_locals.get("self"), paddle.nn.Layer))
-        for frame, _ in traceback.walk_stack(sys._getframe(1))
+        for frame in callers.outwards()
     )
 
 

@@ -12,12 +12,11 @@ from typing import Any
 import paddle
 from paddle import nn
 
+from suite import callers
 from suite.capture import layers
 from suite.capture.inventory import Inventory
-from suite.capture.lines import Lines
 from suite.capture.taps import Hooks
 from suite.patches import Patches
-from suite.schema.case import Tree
 from suite.schema.messages import Progress
 from suite.trace import nests
 from suite.trace.activations import Call, Crossing, Operator, Recording, Sublayer
@@ -53,8 +52,8 @@ def _readable(leaf: Any) -> bool:
 
 
 class StepRecorder:
-    def __init__(self, lines: Lines, send: Callable[[Any], None], step: int) -> None:
-        self.lines, self._send, self._step = lines, send, step
+    def __init__(self, send: Callable[[Any], None], step: int) -> None:
+        self._send, self._step = send, step
         self._calls: list[_Open] = []
         self._stack: list[int] = []
         self._weights: dict[int, Marginals] = {}
@@ -97,7 +96,7 @@ class StepRecorder:
             self.scope.pop()
 
     def _first_pass(self, layer: nn.Layer, given: Any, forward: Callable[[], Any]) -> Any:
-        call = Call("", self._stack[-1] if self._stack else None, self.lines.caller(), trains=paddle.is_grad_enabled())
+        call = Call("", self._stack[-1] if self._stack else None, callers.line(), trains=paddle.is_grad_enabled())
         opened = _Open(layer, call, self._calls[self._stack[0]].call if self._stack else call)
         self._meet(layer.parameters(include_sublayers=not self._stack))
         call.inputs = self._crossing(given, opened)
@@ -182,7 +181,7 @@ class StepRecorder:
                 backward = each.outermost.backward
                 calls.append(replace(call, backward=backward, trains=each.outermost.trains or bool(backward)))
         sublayers = {
-            name: Sublayer(type(layer).__name__, self.lines.definition(type(layer)), vars(layer).get(CONSTRUCTED))
+            name: Sublayer(type(layer).__name__, callers.definition(type(layer)), vars(layer).get(CONSTRUCTED))
             for name, layer in named.items()
         }
         lines = [line for each in sublayers.values() for line in (each.defined, each.constructed)]
@@ -190,7 +189,7 @@ class StepRecorder:
             {names[key]: value for key, value in held.items() if key in names}
             for held in (self._weights, self._gradients)
         )
-        about = loss_scale, self._precision, self._complete, self.lines.sources(lines + [c.called for c in calls])
+        about = loss_scale, self._precision, self._complete, callers.sources(lines + [c.called for c in calls])
         operators = [
             each._replace(layer=next((names[id(layer)] for layer in scope[::-1] if id(layer) in names), None))
             for scope, each in self.operators
@@ -218,20 +217,17 @@ def _names(networks: Names) -> tuple[dict[str, nn.Layer], dict[int, str]]:
 class SublayerTap(Hooks):
     """Made before the model is, so that it sees where layers are constructed. With no steps, it does nothing."""
 
-    def __init__(
-        self, steps: tuple[int, ...], tree: Tree, send: Callable[[Any], None], inventory: Inventory | None = None
-    ) -> None:
+    def __init__(self, steps: tuple[int, ...], send: Callable[[Any], None], inventory: Inventory | None = None) -> None:
         """With an inventory, calls count once it has an optimizer: a script may first try its network out."""
         super().__init__()
         self._steps, self.send, self._inventory = steps, send, inventory
         self._recorder: StepRecorder | None = None
         self._taken: set[tuple[int, int]] = set()
         if steps:
-            self._lines = Lines(tree)
             self._install(Patches("watching sublayers"))
 
     def start(self, step: int) -> None:
-        self._recorder = StepRecorder(self._lines, self.send, step) if step in self._steps else None
+        self._recorder = StepRecorder(self.send, step) if step in self._steps else None
 
     def finish(self, names: Callable[[], Names], position: Position, loss_scale: float) -> None:
         recorder, self._recorder = self._recorder, None
@@ -254,7 +250,7 @@ class SublayerTap(Hooks):
         @patches.around(nn.Layer, "__init__")
         def _(construct: Any, layer: nn.Layer, /, *arguments: Any, **options: Any) -> None:
             construct(layer, *arguments, **options)
-            vars(layer)[CONSTRUCTED] = self._lines.caller(skip=layer)  # on the layer, so that its copies have it too
+            vars(layer)[CONSTRUCTED] = callers.line(layer)  # on the layer, so that its copies have it too
 
         @patches.around(nn.Layer, "__call__")
         def _(call: Any, layer: nn.Layer, /, *arguments: Any, **options: Any) -> Any:

@@ -30,7 +30,7 @@ class Watch(taps.TapListener):
         self.reporter, self.clock, self.verifying = reporter, reporter.clock, reporter.verifying
         self.holdings = Holdings(self.inventory)
         self.draws = DrawRecorder(reporter.note)
-        self.sublayers = SublayerTap(reporter.task.watched, reporter.case.tree, reporter.control.send, self.inventory)
+        self.sublayers = SublayerTap(reporter.task.watched, reporter.control.send, self.inventory)
         self.sublayers.start(reporter.steps[0])
         if (excerpt := reporter.task.excerpt) and excerpt[0] == reporter.rank:
             OperatorTap(self.sublayers, Excerpter(*excerpt[1:], reporter.control.send).notice)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from suite.checks.common import complete
 from suite.gate import verify
 from suite.gate.version import Machine, Version
-from suite.schema.record import UNJOINED, Effect, Note, Record
+from suite.schema.record import Effect, Note, Record
 
 REMARK = "Gradients were verified in a second launch, whose ranks drew the same random numbers while they collated."
 
@@ -18,7 +18,7 @@ REMARK = "Gradients were verified in a second launch, whose ranks drew the same 
 def settle(record: Record, ours: Version, machine: Machine) -> Record:
     """That launch stands in only for what the first left unverified."""
     note = record.noted(Effect.UNVERIFIED, "gradients")
-    if not (note and note.text.endswith(UNJOINED) and complete(record)):
+    if not (note and note.cause == "unjoined" and complete(record)):
         return record
     method = replace(record.setup.reference, collates_alike=True)
     settled = replace(record, setup=replace(record.setup, reference=method))

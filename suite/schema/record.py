@@ -88,8 +88,8 @@ class Effect(enum.Enum):
     """They are judged as usual. If one fails, this is the cause. A remark that names no check is for the report."""
 
 
-UNJOINED = "the ranks' batches cannot be joined into one global batch"
-"""A note that ends so is answered by a launch whose ranks collate alike."""
+Cause = Literal["", "unjoined"]
+"""What a later stage of the job can answer: batches that cannot be joined, by a launch whose ranks collate alike."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,7 @@ class Note:
     """From which it holds. Of equal notes, the first is kept."""
     log: str = field(default="", compare=False)
     """The last output of the process that it tells of."""
+    cause: Cause = ""
 
     @property
     def why(self) -> str:

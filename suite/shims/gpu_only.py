@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import re
 from types import SimpleNamespace
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from paddle.distributed.fleet.utils import tensor_fusion_helper
 from paddle.nn import functional
 
+from suite import callers
 from suite.patches import Function, Patches
 
 CHECKS = re.compile(r"_?check_(gpu|cuda|device)")
@@ -35,9 +35,7 @@ def gpu_names(patches: Patches) -> None:
         return select(instead.answer(device) if names_gpu else asked)
 
     def has_cuda(ask: Function) -> bool:
-        frame = inspect.currentframe()
-        while frame and frame.f_globals.get("__name__", "").startswith("suite."):
-            frame = frame.f_back
+        frame = callers.nearest()
         return instead.answer(True) if frame and CHECKS.fullmatch(frame.f_code.co_name) else ask()
 
     for owner in paddle, paddle.device:

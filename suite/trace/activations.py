@@ -6,22 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from suite.callers import Line
 from suite.trace.marginals import Marginals
 from suite.trace.mesh import Position
-
-USER, LIBRARY, PADDLE = range(3)
-
-
-class Line(NamedTuple):
-    """A place in the code. Of several, the least is the one that the reader can best act on."""
-
-    owner: int
-    """USER, LIBRARY or PADDLE."""
-    file: str
-    number: int
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.number}"
 
 
 @dataclass

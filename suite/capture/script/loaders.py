@@ -12,18 +12,17 @@ import pickle
 import queue
 import select
 import signal
-import sys
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import paddle
 from paddle.io.dataloader import dataloader_iter, fetcher
 
-from suite.capture import callers, layers
+from suite import callers
+from suite.capture import layers
 from suite.capture.clock import Clock
 from suite.capture.script import generators
 from suite.capture.script.observations import holders
@@ -83,12 +82,8 @@ class Names:
     def of(self, loader: Any) -> LoaderId:
         """Call it from the tap on `__iter__`."""
         if loader not in self._ids:
-            frame, lines = sys._getframe(), list[str]()
-            while frame and len(lines) < 2:
-                if not frame.f_globals.get("__name__", "").startswith("suite."):
-                    lines.append(f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}")
-                frame = frame.f_back  # type: ignore[assignment]
-            site = " ".join(lines)
+            frames = (each for each in callers.outwards() if callers.owner_of(each) != callers.SUITE)
+            site = " ".join(map(callers.place, itertools.islice(frames, 2)))
             self._ids[loader] = LoaderId(site, sum(each.site == site for each in self.in_order))
             self.in_order.append(self._ids[loader])
         return self._ids[loader]

@@ -22,7 +22,8 @@ import paddle
 import paddle.distributed as dist
 from paddle import nn
 
-from suite.capture import callers, layers
+from suite import callers
+from suite.capture import layers
 from suite.capture.clock import Clock
 from suite.capture.script import generators
 from suite.capture.taps import Taps

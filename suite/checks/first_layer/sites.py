@@ -6,8 +6,9 @@ import difflib
 import re
 from collections.abc import Iterable
 
+from suite.callers import PADDLE, Line
 from suite.checks.first_layer.gaps import Pair
-from suite.trace.activations import PADDLE, Call, Line, Recording, Sublayer
+from suite.trace.activations import Call, Recording, Sublayer
 from suite.trace.site import Phase, Site
 
 MOST_LINES, WIDEST = 60, 200

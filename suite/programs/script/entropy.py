@@ -24,7 +24,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from suite.capture import callers
+from suite import callers
 from suite.capture.script import generators
 from suite.patches import Function, Patches
 from suite.programs.script import syntax
@@ -115,7 +115,7 @@ class Entropy:
     def draw(self, frame: FrameType) -> int:
         """Each library has its own order of calls, and a generator that it makes on import is not worth a word."""
         library = re.search(r"(?:site|dist)-packages/(\w+)", frame.f_code.co_filename)
-        if (place := callers.place(frame)) not in self._told and not (library and _importing(frame)):
+        if (place := callers.place(frame)) not in self._told and not (library and _importing()):
             self._told.add(place)
             os.write(self._pinned.fileno(), f"{place}\n".encode())
         return self._next(library[1] if library else "")
@@ -153,7 +153,5 @@ class Entropy:
         return run(process, *arguments, **options)
 
 
-def _importing(frame: FrameType | None) -> bool:
-    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
-        frame = frame.f_back
-    return frame is not None
+def _importing() -> bool:
+    return any(each.f_code.co_filename.startswith("<frozen importlib") for each in callers.outwards())

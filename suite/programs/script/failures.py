@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from suite.capture import callers
+from suite import callers
 from suite.programs.script import syntax
 
 OUTCOME = re.compile(r"(?i)fail|err|status|code|succe|passed|problem|bad|broken|(^|_)(ok|rc|ret)$")

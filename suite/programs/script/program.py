@@ -132,9 +132,7 @@ class ScriptProgram(Program):
     def run_alone(self, reference: Channel, leave: Callable[[], NoReturn], watched: tuple[int, ...]) -> NoReturn:
         """As a copy, which the reference steers."""
         os.environ.update(ALONE)
-        StaticCopy(reference, leave, watched, self.case.tree).run(
-            lambda rank: self._execute(self.alone, Entropy(self.case.seed, rank))
-        )
+        StaticCopy(reference, leave, watched).run(lambda rank: self._execute(self.alone, Entropy(self.case.seed, rank)))
 
     def _execute(self, arguments: list[str], entropy: Entropy) -> None:
         # The ranks that it would start are running.

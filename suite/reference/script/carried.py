@@ -15,7 +15,8 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from suite.capture import callers, layers
+from suite import callers
+from suite.capture import layers
 from suite.capture.script.observations import holders
 from suite.trace.arrays import Named
 from suite.trace.digests import quick
@@ -48,7 +49,7 @@ def write(given: Named) -> None:
 
 def _held() -> Iterator[tuple[str, Any]]:
     """Breadth first, so that each goes by its shortest name."""
-    frames = [each for each in callers.stack() if not each.f_globals.get("__name__", "").startswith("paddle.")]
+    frames = [each for each in callers.stack() if callers.owner_of(each) != callers.PADDLE]
     waiting = deque[tuple[str, Any]]((each.f_code.co_name, dict(each.f_locals)) for each in reversed(frames))
     seen: dict[int, Any] = {}
     while waiting and len(seen) < MOST_VISITED:

@@ -23,7 +23,6 @@ from suite.reference.script import alone, carried
 from suite.reference.script.feeding import Feeding
 from suite.reference.script.intakes import SourcePlayer
 from suite.reference.script.protocol import ARGUMENTS, Anchor, CannotRepeatError, Feed, Own, Repeated, Shapes
-from suite.schema.case import Tree
 from suite.trace import stream
 from suite.trace.activations import Recording
 from suite.trace.arrays import Named, distance, norm
@@ -35,7 +34,7 @@ SAME_INPUT = 1e-4
 
 
 class Copy(taps.TapListener):
-    def __init__(self, channel: Channel, leave: Callable[[], NoReturn], watched: tuple[int, ...], tree: Tree) -> None:
+    def __init__(self, channel: Channel, leave: Callable[[], NoReturn], watched: tuple[int, ...]) -> None:
         super().__init__()
         self._channel, self._leave = channel, leave
         self._holdings, self._cutter = Holdings(self.inventory), Cutter(self.inventory, self._close)
@@ -43,7 +42,7 @@ class Copy(taps.TapListener):
         self._sources = SourcePlayer(self._fed, lambda: self._result.altered, self._carry)
         self._carried = carried.Carried()
         self._has_trained, self._steps = False, itertools.count()
-        self._sublayers = SublayerTap(watched, tree, self._recorded, self.inventory)
+        self._sublayers = SublayerTap(watched, self._recorded, self.inventory)
         self._next_step()
 
     def _next_step(self) -> None:
@@ -75,8 +74,8 @@ class Copy(taps.TapListener):
         self._cutter.close_if_updated()
         self.give_up(f"alone, the script ends before it has taken the run's steps. {ARGUMENTS}")
 
-    def give_up(self, why: str) -> NoReturn:
-        self._send(CannotRepeatError(why))
+    def give_up(self, why: str | CannotRepeatError) -> NoReturn:
+        self._send(CannotRepeatError(why) if isinstance(why, str) else why)
         self._leave()
 
     def _send(self, message: Any) -> None:

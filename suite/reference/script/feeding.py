@@ -17,15 +17,16 @@ from suite.capture.script import generators
 from suite.capture.script.loaders import Frozen, Names, is_batch, tap_queues
 from suite.capture.taps import Taps
 from suite.reference.script.global_batch import GlobalBatch
-from suite.reference.script.protocol import CannotRepeatError, Feed
-from suite.schema.record import UNJOINED
+from suite.reference.script.protocol import CannotRepeatError, Feed, UnjoinedError
 from suite.trace import nests
 from suite.trace.arrays import Array
 from suite.trace.steps import LoadedBatch, LoaderId
 
 
 class Feeding:
-    def __init__(self, feed: Callable[[], Feed], give_up: Callable[[str], None], at_batch: Callable[[], None]) -> None:
+    def __init__(
+        self, feed: Callable[[], Feed], give_up: Callable[[CannotRepeatError], None], at_batch: Callable[[], None]
+    ) -> None:
         self._feed, self._give_up, self._at_batch, self._names = feed, give_up, at_batch, Names()
         self._taken: Counter[LoaderId] = Counter()
         self._ends: dict[LoaderId, Any] = {}
@@ -80,7 +81,7 @@ class Feeding:
                 raise StopIteration
             batch = nests.mapped(Frozen.thawed, _joined(parts, loader, self.whole))
         except CannotRepeatError as error:
-            self._give_up(str(error))
+            self._give_up(error)
             raise
         generators.restore(parts[0].generators)
         return batch
@@ -136,7 +137,7 @@ def _joined(parts: list[LoadedBatch], loader: Any, whole: GlobalBatch) -> Any:
     try:
         return _stacked(batches)
     except (ValueError, KeyError, TypeError):
-        raise CannotRepeatError(UNJOINED) from None
+        raise UnjoinedError("the ranks' batches cannot be joined into one global batch") from None
 
 
 def _collated(loader: Any, seed: int | None, samples: list[bytes]) -> Any:

@@ -11,7 +11,7 @@ from suite.reference.script import matching
 from suite.reference.script.measuring import Measuring
 from suite.reference.script.protocol import CannotRepeatError
 from suite.reference.script.repetition import Outcome, RankSteps, Repetition
-from suite.schema.record import Comparison, Effect, Note
+from suite.schema.record import Cause, Comparison, Effect, Note
 from suite.trace.arrays import Named
 from suite.trace.steps import Snapshot
 
@@ -85,7 +85,7 @@ class Modes:
         except CannotRepeatError as error:
             if (crossing or error.by_machine) and not plain:
                 why = f"the script calls {crossing}, and" if crossing else "on the global batch,"
-                self._unverified(step, f"{why} {error}", PASSES)
+                self._unverified(step, f"{why} {error}", PASSES, error.cause)
             found = None
         if found and not self._is_met(found[1][0]):
             # A doubt counts if the global batch is called for, or else if both have one.
@@ -111,8 +111,8 @@ class Modes:
         for way in self._ways:
             way.repetition.close()
 
-    def _unverified(self, step: RankSteps, why: str, checks: tuple[str, ...]) -> None:
-        self._connections.note(Note(Effect.UNVERIFIED, why, checks, step.now.step or 0))
+    def _unverified(self, step: RankSteps, why: str, checks: tuple[str, ...], cause: Cause = "") -> None:
+        self._connections.note(Note(Effect.UNVERIFIED, why, checks, step.now.step or 0, cause=cause))
 
     def _first_step(self, step: RankSteps) -> tuple[Measuring, Passes]:
         """Also settles the layout: the first under which a copy gives the run's loss, or else the only likely one."""

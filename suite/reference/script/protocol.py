@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from suite.schema.record import Note
+from suite.schema.record import Cause, Note
 from suite.trace.activations import Recording
 from suite.trace.arrays import Array, Named, Tensors
 from suite.trace.steps import CallSite, ForwardPass, Intake, LoadedBatch, LoaderId, ProgramRun, Snapshot
@@ -18,6 +18,11 @@ class CannotRepeatError(Exception):
     by_machine = False
     """The script is not the cause: its copy was given too little room or time."""
     log = ""
+    cause: Cause = ""
+
+
+class UnjoinedError(CannotRepeatError):
+    cause = "unjoined"
 
 
 @dataclass(frozen=True)

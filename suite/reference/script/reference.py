@@ -66,7 +66,7 @@ class ScriptReference(Reference):
         self.close()
         checks = tuple(check for check in PASSES if check != "buffers" or self._run.buffers)
         checks += ("replicas", "data", "reduction") if isinstance(error, CutByHandError) else ()
-        self._gave_up = Note(Effect.UNVERIFIED, str(error), checks, self._run.now.step or 0, error.log)
+        self._gave_up = Note(Effect.UNVERIFIED, str(error), checks, self._run.now.step or 0, error.log, error.cause)
         self._connections.note(self._gave_up)
 
     def _repeated(self, step: RankSteps) -> tuple[list[Comparison], list[Note]]:

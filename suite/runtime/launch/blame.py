@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from suite import callers
 from suite.runtime.launch import parting
 from suite.runtime.launch.worker import LOST, Worker
 from suite.schema.messages import STREAMING, Progress
 from suite.schema.record import BEFORE_TRAINING, Failure
 from suite.trace.collective_calls import CollectiveCall
 
-MACHINERY = re.compile(r"/lib/python3[^/]*/|/suite/(?!models/)")
 REMEDIES = {
     "memory": "Give the run more memory, or make its model or batch smaller",
     "disk": "Make room on the disk, or point TMPDIR at a larger one",
@@ -64,9 +64,8 @@ def at_a_collective(failure: Failure, ranks: list[Worker], calls: dict[int, list
 
 
 def _whereabouts(rank: Worker) -> str:
-    frames = re.findall(r'File "(/.*?)", line (\d+)', rank.stack.rpartition("Current thread")[2])
-    own = [f"{Path(file).name}:{line}" for file, line in frames if not MACHINERY.search(file)]
-    return f" and is at {own[0]}" if own else "" if rank.stack else " and has ended"
+    line = callers.line_in(rank.stack.rpartition("Current thread")[2])
+    return f" and is at {Path(line.file).name}:{line.number}" if line else "" if rank.stack else " and has ended"
 
 
 def _who(worker: Worker) -> tuple[str, int | None]:

@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+from suite import callers
 from suite.devices.kinds import VIRTUAL
 from suite.devices.virtual import errors
 from suite.runtime.sandbox import entering
@@ -26,7 +27,6 @@ from suite.trace.channel import Address, Channel
 from suite.vcs import git
 
 PEER_GONE = re.compile(r"Connection (closed|reset) by peer|Timed out waiting|Broken pipe|Socket (closed|unexpectedly)")
-OURS = str(Path(__file__).parents[2])
 
 
 def main() -> NoReturn:
@@ -109,14 +109,14 @@ def _enter(task: Task) -> None:
             os.environ[name] = ":".join(git.relocated(os.environ[name].split(":"), Path(tree.home), Path(tree.root)))
     sys.path[:0] = dict.fromkeys([tree.workdir, tree.root, f"{tree.root}/src"])
     mount("suite.models", Path(tree.models))
+    callers.name_from(tree.root, tree.models)
 
 
 def _traceback(error: BaseException) -> str:
     """From the first frame that is neither the suite's nor Python's own, if there is one."""
     report = traceback.TracebackException.from_exception(error)
-    machinery = (OURS, "<frozen", str(Path(os.__file__).parent))
-    theirs = [frame for frame in report.stack if not frame.filename.startswith(OURS) or "/models/" in frame.filename]
-    users = [n for n, f in enumerate(theirs) if not f.filename.startswith(machinery) and "/paddle/" not in f.filename]
+    theirs = [frame for frame in report.stack if callers.owner(frame.filename) != callers.SUITE]
+    users = [number for number, frame in enumerate(theirs) if callers.owner(frame.filename) <= callers.LIBRARY]
     if users:
         report.stack = traceback.StackSummary.from_list(theirs[users[0] :])
     return "".join(report.format())

@@ -70,7 +70,7 @@ class Assignment:
 
     def connections(self) -> Connections:
         case, setup, send = self.task.case, self.task.setup, self.control.send
-        sublayers = SublayerTap(self.task.watched, case.tree, send) if self.task.watched else None
+        sublayers = SublayerTap(self.task.watched, send) if self.task.watched else None
         branches = functools.cache(lambda: helpers.summon(case, send, self.alive))
         tolerance = Tolerance(case.precision, setup.arithmetic)
         return Connections(
@@ -111,7 +111,7 @@ def rank(given: Assignment) -> None:
             given.control.send(message)
         return
     if task.verifying:
-        FlightRecorder(case.tree, given.scratch, given.rank).install()
+        FlightRecorder(given.scratch, given.rank).install()
     program = loading.load(case, task.pool)
     reporter = Reporter(task, given.rank, given.control, given.scratch, given.leave)
     if case.fault:

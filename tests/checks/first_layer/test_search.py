@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from suite import checks
+from suite.callers import PADDLE, USER, Line
 from suite.checks.first_layer import Pair, Search
 from suite.schema.record import Arithmetic, Diagnosis, Setup
 from suite.schema.verdict import Finding
-from suite.trace.activations import PADDLE, USER, Call, Crossing, Line, Recording, Sublayer
+from suite.trace.activations import Call, Crossing, Recording, Sublayer
 from suite.trace.marginals import Marginals
 from suite.trace.mesh import Position
 from suite.trace.site import Site
