@@ -15,7 +15,7 @@ world_size: 2
 device: auto # auto, cpu, gpu, virtual, xpu, or the name of a custom device
 precision: fp32 # fp32, fp64, fp16 or bf16
 amp_level: O1 # under fp16 or bf16; O2 casts the weights too, and keeps float32 masters
-steps: 10
+steps: 10 # or all, for a script that is to run to its own end
 seed: 0
 batch_size: 8 # global
 accumulate: 1 # forward and backward passes per update
@@ -36,6 +36,7 @@ baseline:
 
 verify:
   steps: null # how many steps stream tensors to the reference; all if null
+  every: null # after those, compare the ranks at every so many steps, and at the last; at each if null
   reference: auto # auto, per_shard, global_batch or none
   device: shared # the reference's: shared with the ranks, own, or cpu
   resume: false

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from suite.schema.baseline import Baseline
-from suite.schema.case import Case
+from suite.schema.case import ALL, MOST_STEPS, Case
 from suite.schema.record import Record
 
 Policy = dict[str, Any]
@@ -25,6 +25,7 @@ DEFAULTS: Policy = {
     "timing.steps": 30,
     "timing.threshold": 0.05,
     "timing.warmup": 3,
+    "verify.every": None,
     "verify.reference": "auto",
     "verify.resume": False,
     "verify.resume_world_size": None,
@@ -124,6 +125,8 @@ def _looseness(case: Case, key: str, value: Any) -> float:
             return not value
         case "verify.steps", None | int() if value is None or value > 0:
             return -min(value or case.steps, case.steps)
+        case "verify.every", None | int() if value is None or value > 0:
+            return min(value or 1, case.steps)
         case "timing.steps" | "timing.budget", int() | float() if 0 < value < 1e100:
             return -value
         case "timing.threshold" | "timing.warmup" | "memory.threshold" | "timeout", int() | float() if (
@@ -148,12 +151,13 @@ def _said(case: Case, key: str) -> str:
         "timing.steps": "times fewer steps, so a later slowdown is not seen",
         "timing.threshold": f"lets a step slow down by {share}",
         "timing.warmup": "leaves more of the first steps untimed",
+        "verify.every": f"compares the ranks' tensors only once in {shown} steps after verify.steps",
         "verify.reference": "turns off every check against the reference, and drift's comparison of tensors"
         if value == "none"
         else "does not hold the ranks to the global batch",
         "verify.resume": "turns resume off",
         "verify.resume_world_size": "does not resume on another number of ranks",
-        "verify.steps": f"checks tensors at only {shown} of {case.steps} steps",
+        "verify.steps": f"checks tensors at only {shown} of {ALL if case.steps == MOST_STEPS else case.steps} steps",
     }[key]
     return f"{key}={shown} {meaning}"
 

@@ -12,7 +12,7 @@ from typing import Any
 from suite.config import schema
 from suite.config.resizing import resized
 from suite.errors import UsageError
-from suite.schema.case import Case, Component, Launcher, Plan, Settings, Tree, flatten
+from suite.schema.case import ALL, MOST_STEPS, Case, Component, Launcher, Plan, Settings, Tree, flatten
 from suite.trace.mesh import DATA_AXES, MODEL_AXES, Mesh
 
 SCRIPT = "suite.programs.script.Script"
@@ -23,8 +23,10 @@ def build(values: dict[str, Any], choices: dict[str, Any], typed: list[str], tre
     model, strategy, fault, _ = (schema.typed(dict, values.pop(group, {}), group) for group in schema.GROUPS)
     if "world_size" in strategy:
         values["world_size"] = strategy.pop("world_size")
-    values = dataclasses.asdict(schema.typed(Settings, values))
+    to_end = _runs_to_end(values.get("steps"), model)
+    values = dataclasses.asdict(schema.typed(Settings, values | ({"steps": 1} if to_end else {})))
     schema.check_ranges(dict(flatten(values)))
+    values["steps"] = MOST_STEPS if to_end else values["steps"]
     values["verify"]["resume"] |= values["verify"]["resume_world_size"] is not None
     _check_script(model)
     _resolve_paths(values, model, tree, home)
@@ -48,6 +50,7 @@ def build(values: dict[str, Any], choices: dict[str, Any], typed: list[str], tre
         environment={name: str(value) for name, value in environment.items()},
         tree=tree,
         overrides=typed,
+        to_end=to_end,
     )
     _check_mesh(case)
     _check_batch(case)
@@ -67,6 +70,14 @@ def _component(group: str, choices: dict[str, Any], values: dict[str, Any]) -> C
         cause = " Is its `# @package` line above its keys?" if group in values else ""
         raise UsageError(f"{group}/{name}.yaml has no _target_.{cause}")
     return Component(name, target, values)
+
+
+def _runs_to_end(steps: Any, model: dict[str, Any]) -> bool:
+    if steps == ALL and model.get("_target_") != SCRIPT:
+        raise UsageError("steps=all needs a script or a command: a model has no end of its own. Give a number.")
+    if steps not in (ALL, None) and not str(steps).removeprefix("-").isdecimal():
+        raise UsageError(f"steps={steps} is neither a whole number nor all.")
+    return steps == ALL
 
 
 def _check_script(model: dict[str, Any]) -> None:

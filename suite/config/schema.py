@@ -42,6 +42,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "optimizer.decay": (1e-3, 1),
     "verify.resume_world_size": (1, 1024),
     "verify.steps": (1, 100_000),
+    "verify.every": (1, 100_000),
     "timing.threshold": (0, 100),
     "timing.budget": (1, 86_400),
     "timing.steps": (2, 10_000),
@@ -64,7 +65,7 @@ def _writable(kind: Any, *extra: Any) -> Any:
     if not dataclasses.is_dataclass(kind):
         return kind
     name = f"{getattr(kind, '__name__', '')}Config"
-    hints = typing.get_type_hints(kind)
+    hints = typing.get_type_hints(kind) | ({"steps": Any} if kind is Settings else {})  # a number, or `all`
     # A key's default stands in where the config is that of an older commit, which lacks the key.
     fields = [
         (f.name, _writable(hints[f.name]), dataclasses.field(default=f.default)) for f in dataclasses.fields(kind)

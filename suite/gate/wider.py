@@ -46,7 +46,7 @@ def _launched(precision: str, ours: Version, machine: Machine) -> Wider:
 
 def widened(precision: str, ours: Version, machine: Machine) -> Version:
     case, setup = ours.case, ours.inspected.setup
-    case = replace(case, steps=case.verified_steps, verify=replace(case.verify, resume=False))
+    case = replace(case, verify=replace(case.verify, resume=False)).first(case.verified_steps)
     if case.fault and case.fault.options["step"] >= case.steps:
         case = replace(case, fault=None)
     if not setup.traits.script:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from rich import progress
 
 from suite.report import terminal, wording
-from suite.schema.case import Case
+from suite.schema.case import MOST_STEPS, Case
 from suite.schema.record import Build
 from suite.schema.verdict import CaseVerdict
 
@@ -48,7 +48,7 @@ class Display:
     def launched(self, case: Case, purpose: str) -> None:
         """Without a live line, each launch of a user's code is printed. Quick ones are, after a silence."""
         text = wording.line(f"{case.title}: {purpose}")
-        self._live.reset(self._task, total=case.steps, description=text)
+        self._live.reset(self._task, total=None if case.steps == MOST_STEPS else case.steps, description=text)
         self._launches[text] += 1
         quick = case.built_in or (purpose == "timing" and self._launches[text] > 1)
         if not self._console.is_terminal and (not quick or time.monotonic() - self._printed > SILENCE):

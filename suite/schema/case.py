@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from suite.redaction import concealed
@@ -14,6 +14,10 @@ from suite.trace.mesh import Mesh
 
 OTHER_LAUNCHES = "reference_args", "resume_args"
 """A script's arguments for launches whose numbers no baseline holds."""
+ALL, MOST_STEPS = "all", 10_000_000
+"""`steps=all`, and the count that stands for it until the script has ended."""
+SHORT = 100
+"""A run of more steps is a long one."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Verify:
     resume: bool
     resume_world_size: int | None = None
     device: str = "shared"
+    every: int | None = None
 
 
 @dataclass(frozen=True)
@@ -170,6 +175,8 @@ class Case(Settings):
     overrides: list[str]
     """As the user would type them."""
     started: Started | None = None
+    to_end: bool = False
+    """`steps=all`. In a record, `steps` is then the most that any rank took."""
 
     @property
     def title(self) -> str:
@@ -208,6 +215,20 @@ class Case(Settings):
         return min(self.steps, self.verify.steps or self.steps)
 
     @property
+    def is_long(self) -> bool:
+        """Whether it is logged as it goes, stopped by a red check, and compared by its curve."""
+        return self.to_end or self.steps > SHORT or ((self.verify.every or 1) > 1 and self.verified_steps < self.steps)
+
+    @property
+    def detailed_steps(self) -> int:
+        """Those that are watched in full, and that a record lists. A resumed run may be compared with any step."""
+        return self.verified_steps if self.is_long and not self.verify.resume else self.steps
+
+    def first(self, steps: int) -> Case:
+        """The case cut short."""
+        return replace(self, steps=min(steps, self.steps), to_end=False, verify=replace(self.verify, every=None))
+
+    @property
     def on_host(self) -> bool:
         """Whether the device is the host's own processor. A process that has touched any other cannot fork."""
         return self.device in ("cpu", "virtual")
@@ -233,7 +254,7 @@ class Case(Settings):
 
     def numerics(self) -> dict[str, Any]:
         """The settings on which a baseline must match. A null one is left out, so a new key need not void any."""
-        scalars = "world_size", "device", "precision", "steps", "seed", "batch_size", "accumulate", "loss_factor"
+        scalars = "world_size", "device", "precision", "seed", "batch_size", "accumulate", "loss_factor"
         mesh = {
             key: value for key, value in (self.mesh.axes | {"micro_batches": self.micro_batches}).items() if value > 1
         }
@@ -244,6 +265,7 @@ class Case(Settings):
             "strategy": {"name": self.strategy.name, **self.strategy.options, **mesh},
             "data": self.data.name,
             "optimizer": asdict(self.optimizer),
+            "steps": ALL if self.to_end else self.steps,
             "recompute": self.recompute or None,
             "amp_level": self.amp_level if self.master_weights else None,
             **{key: getattr(self, key) for key in scalars},

@@ -93,6 +93,7 @@ def test_ranks_that_get_the_same_input_cannot_show_a_missing_exchange():
         ("timing.steps=2", "timing.steps=40"),
         ("timing.warmup=100", "timing.warmup=3"),
         ("verify.steps=1", "verify.steps=null"),
+        ("verify.every=5", "verify.every=null"),
         ("verify.reference=none", "verify.reference=auto"),
         ("verify.reference=per_shard", "verify.reference=global_batch"),
         ("verify.resume=false", "verify.resume=true"),

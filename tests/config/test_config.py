@@ -49,6 +49,8 @@ def test_two_versions_each_keep_their_search_path(tmp_path):
         ("steps=-1", "steps=-1"),
         ("steps=1000000", "100000"),
         ("steps=many", "steps"),
+        ("steps=all", "needs a script"),
+        ("verify.every=0", "verify.every"),
         ("steps=1.5", "steps"),
         ("steps=null", "steps"),
         ("timeout=nan", "timeout"),
