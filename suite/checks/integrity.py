@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from suite.checks.common import complete, count, ranks, thinned
-from suite.schema.record import Effect, Record, Step
+from suite.schema.record import Effect, Record, Resumed, Step
 from suite.schema.verdict import Finding
 
 RATES_DIFFER = "the ranks' learning rates differ"
@@ -103,23 +103,35 @@ def resume(record: Record) -> list[Finding]:
     size = record.case.verify.resume_world_size
     where = f" on {count(size, 'rank')}" if size else ""
     restart = f"restarted{where} from the checkpoint before step {resumed.step}"
+    restart += " of the miniature" if resumed.in_miniature else ""
     if failure := resumed.failure:
         message = f"{restart}, {failure.message}"
         if not failure.is_regression:
             return [Finding("resume", "inconclusive", message)]
         return [Finding("resume", "fail", message, resumed.step, failure.rank, log=failure.log or None)]
     failures = [
-        Finding("resume", "fail", f"{restart}, the {_label(kind, name)} differs: state lost?", step, rank, name or None)
+        Finding("resume", "fail", f"{restart}, {_astray(resumed, kind, name)}", step, rank, name or None)
         for step, rank, kind, name in resumed.differences
     ]
-    same = (
-        "it holds the same weights, optimizer state and learning rate"
-        if resumed.on_loading
-        else "the run went on with the same bits"
-    )
-    if size and not failures:
-        return [Finding("resume", "pass", f"{restart}, the run loaded the same bits, and kept its data and schedule")]
+    if resumed.on_loading:
+        same = "it holds the same weights, optimizer state and learning rate"
+    elif resumed.until is not None:
+        same = f"its next save, before step {resumed.until}, is the unbroken run's"
+    else:
+        same = "the run " + (
+            "loaded the same bits, and kept its data and schedule" if size else "went on with the same bits"
+        )
     return failures or [Finding("resume", "pass", f"{restart}, {same}")]
+
+
+def _astray(resumed: Resumed, kind: str, name: str) -> str:
+    if kind == "save":
+        return (
+            f"it does not save before step {resumed.until}, as the unbroken run does: a count of steps or epochs lost?"
+        )
+    if kind == "saved number":
+        return f"its next save has {name} = {resumed.values[name]}: a count lost, or an epoch repeated?"
+    return f"the {_label(kind, name)} differs: state lost?"
 
 
 def _label(kind: str, name: str) -> str:

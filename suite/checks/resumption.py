@@ -1,37 +1,173 @@
-"""Which step a resumed script has gone back to, and what it has failed to restore."""
+"""Which update a resumed script has gone back to, and where it then differs from the unbroken one."""
 
 from __future__ import annotations
 
-from suite.schema.record import Effect, Note, Resumed
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
-Digests = dict[tuple[str, str], str]
-"""By kind and name."""
+from suite.schema.messages import Marked, Marks, Save
+from suite.schema.record import Resumed
+
+Updates = list[list[Marked]]
+"""Of one launch, by update and rank. If the script ended by itself, that is the last."""
+Difference = tuple[int, int, str, str]
 RARELY_RESTORED = {
     "buffer": "its buffers",
     "random state": "its random state",
     "place in the data": "its place in the data",
+    "loss scale": "its loss scale",
 }
+ORDER = {"saved number": -1, "weight": 0, "learning rate": 2, "saved tensor": 3}
 MOST_LISTED = 20
 
 
-def compare(
-    unbroken: dict[int, list[Digests]], resumed: list[Digests], saved_before: int | None
-) -> tuple[Resumed, list[Note]]:
-    """Digests are by rank, and for the unbroken run by step too. `saved_before` is the step after its last save."""
+def saves(launch: Updates) -> list[int]:
+    """The updates that follow a checkpoint. One from before training restores nothing."""
+    return [update for update, ranks in enumerate(launch) if update and any(each.saved.tensors for each in ranks)]
 
-    def differences(step: int) -> list[tuple[int, int, str, str]]:
-        found = []
-        for rank, (then, now) in enumerate(zip(unbroken[step], resumed, strict=True)):
-            # At its very end, the unbroken run may have had no rate, and no batch, left to show.
-            wanted = [key for key in then | now if key in then or key[0] == "weight"]
-            found += [(step, rank, *key) for key in wanted if then.get(key) != now.get(key)]
-        return found
 
-    by_step = {step: differences(step) for step in unbroken if step > 0}
-    matching = [step for step, found in by_step.items() if not any(each[2] == "weight" for each in found)]
-    step = min(matching, key=lambda each: len(by_step[each])) if matching else saved_before or max(by_step)
-    order = {"weight": 0, "learning rate": 2}
-    lost = sorted((each for each in by_step[step] if each[2] not in RARELY_RESTORED), key=lambda d: order.get(d[2], 1))
-    spared = [words for kind, words in RARELY_RESTORED.items() if any(each[2] == kind for each in by_step[step])]
-    notes = [Note(Effect.REMARK, f"The resumed script does not restore {', nor '.join(spared)}.")] if spared else []
-    return Resumed(step, lost[:MOST_LISTED], on_loading=True), [] if lost else notes
+def differences(then: list[Marked], now: list[Marked]) -> list[Difference]:
+    """At its very end, a script may have had no rate, and no batch, left to show."""
+    found = []
+    for rank, (old, new) in enumerate(zip(then, now, strict=True)):
+        keys = (key for key in old.marks | new.marks if key[0] == "weight" or (key in old.marks and key in new.marks))
+        found += [(old.step, rank, *key) for key in keys if old.marks.get(key) != new.marks.get(key)]
+    return [each for each in found if each[2] != "schedule"]
+
+
+def lost(found: list[Difference]) -> list[Difference]:
+    kept = (each for each in found if each[2] not in RARELY_RESTORED)
+    return sorted(kept, key=lambda each: ORDER.get(each[2], 1))[:MOST_LISTED]
+
+
+def spared(found: list[Difference]) -> list[str]:
+    """Other ranks are expected to take up the first one's buffers."""
+    kinds = {kind for _, rank, kind, _ in found if rank == 0 or kind != "buffer"}
+    return [words for kind, words in RARELY_RESTORED.items() if kind in kinds]
+
+
+def landing(by_update: dict[int, list[Difference]], saved: list[int]) -> int | None:
+    """The update whose weights the resumed script holds."""
+    matching = [update for update, found in by_update.items() if all(each[2] != "weight" for each in found)]
+    return min(matching, key=lambda each: (each not in saved, len(lost(by_update[each]))), default=None)
+
+
+def on_other_ranks(then: list[Marked], now: list[Marked]) -> list[Difference]:
+    """Whole tensors must be the same. A rate may follow from the number of ranks, and a schedule need only go on."""
+    ratio, old, found = len(now) / len(then), _whole(then, 0), dict[tuple[str, str], int]()
+    for rank in range(len(now)):
+        new = _whole(now, rank)
+        for key in (key for key in old if key in new or key[0] == "weight"):
+            if key[0] == "learning rate":
+                rates = (float(old[key]) * ratio**power for power in (0, 0.5, 1, -1))
+                same = ("schedule", key[1]) in old or any(math.isclose(r, float(new[key]), rel_tol=1e-5) for r in rates)
+            else:
+                same = key[0] in RARELY_RESTORED or old[key] == new.get(key)
+            if not same:
+                found.setdefault(key, rank)
+    return [(then[0].step, rank, *key) for key, rank in found.items()]
+
+
+def _whole(ranks: list[Marked], own: int) -> Marks:
+    """As one rank sees each tensor: its own part, and the rest from those that hold it."""
+    parts: dict[tuple[str, str], dict[str, str]] = {}
+    for rank in ranks[own], *ranks:
+        for key, mark in rank.marks.items():
+            part, _, value = mark.rpartition(" ") if mark.startswith("(") else ("", "", mark)
+            parts.setdefault(key, {}).setdefault(part, value)
+    return {
+        key: each.get("") or each.get("()") or str(sum(map(int, each.values())) % 2**64) for key, each in parts.items()
+    }
+
+
+def cues(then: list[Marked], now: list[Marked]) -> tuple[dict[str, int], ...]:
+    """By rank and track, how many batches the unbroken script had taken before those that the resumed one needs."""
+    return tuple(
+        {track: count - new.taken.get(track, 0) for track, count in old.taken.items()}
+        for old, new in zip(then, now, strict=True)
+    )
+
+
+@dataclass(frozen=True)
+class NextSave:
+    """What one rank's next checkpoint must be."""
+
+    first: Save
+    again: Save
+    """The first, in another unbroken launch. What differs between the two, such as a date, says nothing."""
+    wanted: Save
+
+    def numbers(self, found: Save, counters_only: bool) -> Iterator[tuple[str, str]]:
+        """Each that is wrong, with both values. One that never moves is a setting, which resuming may change."""
+        for key, wanted in self.wanted.numbers.items():
+            before = self.first.numbers.get(key)
+            moves = (before != wanted or "best" in key[1].lower()) and self.again.numbers.get(key) == before
+            wrong = repr(got := found.numbers.get(key, wanted)) != repr(wanted) and got != wanted
+            if moves and wrong and (isinstance(wanted, int) or not counters_only):
+                yield _name(key), f"{got:.9g}, where the unbroken run saved {wanted:.9g}"
+        for file, counts in self.wanted.names.items():
+            columns = zip(self.first.names.get(file, ()), counts, found.names.get(file, ()), strict=False)
+            for before, wanted, got in columns if self.again.names.get(file) == self.first.names.get(file) else ():
+                if before < wanted and got < wanted:  # a time in the name only grows
+                    yield f"number in the name {file}", f"{got}, where the unbroken run's has {wanted}"
+
+    def tensors(self, found: Save) -> Iterator[str]:
+        """By their bits alone, since Paddle's names for an optimizer's state depend on the order of construction."""
+        held, files = set(found.tensors.values()), {file for file, _ in found.tensors}
+        for key, wanted in self.wanted.tensors.items():
+            if wanted not in held and key[0] in files and self.again.tensors.get(key) == self.first.tensors.get(key):
+                yield _name(key)
+
+    def epochs_repeated(self, found: Save) -> Iterator[tuple[str, str]]:
+        """On another number of ranks, epochs are the only count that must agree, and only in that they go on."""
+        for key, wanted in self.wanted.numbers.items():
+            before, got = self.first.numbers.get(key, wanted), found.numbers.get(key, wanted)
+            if "epoch" in key[1].lower() and isinstance(wanted, int) and got <= before < wanted:
+                yield _name(key), f"{got:g}, where it had loaded {before:g}"
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """The unbroken launch from one save to the next."""
+
+    unbroken: Updates
+    wanted: list[NextSave]
+    same: Resumed
+    on_loading: list[Difference]
+
+    def was_fed(self, resumed: Updates) -> bool:
+        """Up to the first update that differs: a model's inputs may depend on its weights."""
+        for then, now in zip(self.unbroken[:-1], resumed, strict=False):
+            found = differences(then, now)
+            if lost(found):
+                break
+            if any(kind in ("place in the data", "random state") for _, _, kind, _ in found):
+                return False
+        return True
+
+    def judged(
+        self, resumed: Updates, counters_only: bool = False, also_wrong_in: Resumed | None = None
+    ) -> Resumed | None:
+        """None if it made no save there. A number that was right without the tape is right."""
+        last, step = len(self.unbroken) - 1, self.unbroken[-1][0].step
+        if len(resumed) <= last or not any(each.saved.tensors for each in resumed[last]):
+            return None
+        # A rank that has taken up the first one's batch norm statistics evaluates, and saves, with those.
+        borrowed = {rank for _, rank, kind, _ in self.on_loading if kind == "buffer" and rank}
+        found: list[Difference] = []
+        values: dict[str, str] = {}
+        for rank, (wanted, got) in enumerate(zip(self.wanted, resumed[last], strict=True)):
+            for name, said in wanted.numbers(got.saved, counters_only or bool(borrowed)):
+                if also_wrong_in is None or name in also_wrong_in.values:
+                    found.append((step, rank, "saved number", name))
+                    values.setdefault(name, said)
+            if not counters_only and rank not in borrowed:
+                found += [(step, rank, "saved tensor", name) for name in wanted.tensors(got.saved)]
+        parted = (lost(differences(*pair)) for pair in zip(self.unbroken, resumed, strict=False))
+        found += [] if counters_only else next(filter(None, parted), [])
+        return replace(self.same, differences=lost(found), values=values)
+
+
+def _name(key: tuple[str, str]) -> str:
+    return " in ".join(filter(None, reversed(key))) or "value"

@@ -8,14 +8,15 @@ from dataclasses import replace
 
 from suite.checks import resumption
 from suite.checks.common import complete
+from suite.checks.resumption import Difference
 from suite.config.resizing import resized
 from suite.errors import UsageError
+from suite.gate.resume_script import NotResumableError, Resumer
 from suite.gate.verify import Finished, launched
 from suite.gate.version import Machine, inspect
 from suite.runtime.launch.recorder import Recorder
 from suite.schema.record import Effect, Note, Record, Resumed
 
-Difference = tuple[int, int, str, str]
 MOST = resumption.MOST_LISTED
 
 
@@ -24,7 +25,7 @@ def resumed(record: Record, unbroken: Finished | None, machine: Machine) -> Reco
         return record
     if any(unbroken.recorder.checkpoints.values()):
         return (_on_other_ranks if record.case.verify.resume_world_size else _of_model)(record, unbroken, machine)
-    if unbroken.recorder.marks and not record.noted(Effect.UNVERIFIED, "resume"):
+    if record.setup.traits.script and not record.noted(Effect.UNVERIFIED, "resume"):
         return _of_script(record, unbroken, machine)
     return record
 
@@ -49,21 +50,14 @@ def _of_model(record: Record, unbroken: Finished, machine: Machine) -> Record:
 
 
 def _of_script(record: Record, unbroken: Finished, machine: Machine) -> Record:
-    """The script loads its own checkpoint, whichever step that is from, and is stopped after one update."""
-    ranks = range(record.case.world_size)
-    whole = {step: marks for step, marks in sorted(unbroken.recorder.marks.items()) if len(marks) == len(ranks)}
-    saves = {step: sum(mark.saves for mark in marks.values()) for step, marks in whole.items()}
-    saved_before = min(step for step, count in saves.items() if count == max(saves.values()))
-    if not saved_before and not (machine.sandboxes and machine.sandboxes.writes.written):
-        return _unverified(record, "the script saved no checkpoint. Raise steps, or have it save sooner")
-    again = launched(unbroken.version, machine, "resumed", ["rank"])
-    if again.launch.failure:
-        return replace(record, resumed=Resumed(saved_before, failure=again.launch.failure))
-    if len(first := again.recorder.marks[0]) < len(ranks):
-        return _unverified(record, "with model.resume_args the script took no step. Leave it some to take")
-    then = {step: [marks[rank].digests for rank in ranks] for step, marks in whole.items()}
-    found, notes = resumption.compare(then, [first[rank].digests for rank in ranks], saved_before)
-    return replace(record, resumed=found, notes=[*record.notes, *notes])
+    try:
+        resumer = Resumer(unbroken.version, machine)
+        if not (resumer.saves or (machine.sandboxes and machine.sandboxes.writes.written)):
+            return _unverified(record, "the script saved no checkpoint. Raise steps, or have it save sooner")
+        found = resumer.resumed()
+    except NotResumableError as error:
+        return _unverified(record, str(error))
+    return replace(record, resumed=found, notes=[*record.notes, *(Note(Effect.REMARK, r) for r in resumer.remarks)])
 
 
 def _on_other_ranks(record: Record, unbroken: Finished, machine: Machine) -> Record:

@@ -221,7 +221,7 @@ class Case(Settings):
 
     @property
     def detailed_steps(self) -> int:
-        """Those that are watched in full, and that a record lists. A resumed run may be compared with any step."""
+        """Those that are watched in full, and that a record lists. A resumed model may be compared with any step."""
         return self.verified_steps if self.is_long and not self.verify.resume else self.steps
 
     def first(self, steps: int) -> Case:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +15,7 @@ from suite.trace.mesh import Position
 Role = Literal["rank", "reference", "perturbed", "mirrored", "inspector", "copy", "helper", "updater"]
 REPEATING: tuple[Role, ...] = "reference", "perturbed", "mirrored", "copy", "helper", "updater"
 """The roles that run where `verify.device` says."""
-Mode = Literal["verified", "resumed", "timed", "profiled", "diagnosis"]
+Mode = Literal["verified", "saving", "resumed", "timed", "profiled", "diagnosis"]
 WORKER_VARIABLE = "SUITE_WORKER"
 STREAMING = 1_000_000
 """The stage of a rank that waits for the reference."""
@@ -47,6 +48,18 @@ class Hello:
 
 
 @dataclass(frozen=True)
+class Leg:
+    """How far a script goes in a launch for `resume`: it is stopped after this update, or the first of this step."""
+
+    update: float = math.inf
+    step: float = math.inf
+    records: bool = False
+    """Its batches and random state."""
+    cues: tuple[dict[str, int], ...] = ()
+    """By rank and track, where the recording that it is given begins to play."""
+
+
+@dataclass(frozen=True)
 class Task:
     case: Case
     setup: Setup = Setup()
@@ -54,6 +67,8 @@ class Task:
     mode: Mode = "verified"
     reference: Address | None = None
     checkpoint: bytes | None = None
+    """For a script, which loads its own, the unbroken launch's batches and random state."""
+    leg: Leg | None = None
     caches: bool = False
     """The model writes files when it is built or draws samples."""
     watched: tuple[int, ...] = ()
@@ -68,7 +83,7 @@ class Task:
     @property
     def verifying(self) -> bool:
         """Whether tensors are captured, from kernels and dropout masks that can be repeated."""
-        return self.mode in ("verified", "resumed")
+        return self.mode in ("verified", "saving", "resumed")
 
 
 @dataclass(frozen=True)
@@ -163,12 +178,29 @@ class Inquiry:
 
 
 @dataclass(frozen=True)
+class Save:
+    """What a script saved between two updates, by file and key. A file's name has `#` for each number."""
+
+    tensors: dict[tuple[str, str], str] = field(default_factory=dict)
+    numbers: dict[tuple[str, str], float] = field(default_factory=dict)
+    names: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    """The numbers in each file's name."""
+
+
+Marks = dict[tuple[str, str], str]
+"""Digests, by kind and name."""
+
+
+@dataclass(frozen=True)
 class Marked:
-    """Digests, by kind and name, of what a script held as an update began, and how often it had saved by then."""
+    """What a script held as an update began, or as it ended, and what it had saved since the last."""
 
     step: int
-    digests: dict[tuple[str, str], str]
-    saves: int
+    marks: Marks
+    saved: Save = field(default_factory=Save)
+    taken: dict[str, int] = field(default_factory=dict)
+    """How many batches so far, by track."""
+    ended: bool = False
 
 
 @dataclass(frozen=True)

@@ -320,7 +320,12 @@ class Resumed:
     """Step, rank, kind and tensor, at the first step that differs from the unbroken run."""
     failure: Failure | None = None
     on_loading: bool = False
-    """Only what it loaded was compared, as for a script, and not the steps that follow."""
+    """Only what it loaded was compared, as for a script that does not save again."""
+    until: int | None = None
+    """The step before which a script saved again."""
+    values: dict[str, str] = field(default_factory=dict)
+    """For each number in that save that differs, both values."""
+    in_miniature: bool = False
 
 
 @dataclass(frozen=True)

@@ -31,10 +31,10 @@ def tap_seeds(patches: Patches, chosen: Callable[[Any], Any]) -> None:
         patches.around(owner, name)(functools.partial(seed, 0))
     patches.around(random.Random, "seed")(functools.partial(seed, 1))
     for name in "RandomState", "PCG64", "MT19937":
-        patches.set(np.random, name, _stand_in(getattr(np.random, name), functools.partial(seed, 1)))
+        patches.set(np.random, name, stand_in(getattr(np.random, name), functools.partial(seed, 1)))
 
 
-def _stand_in(kind: Any, around: Function) -> type:
+def stand_in(kind: Any, around: Function) -> type:
     """For a class of NumPy's, whose constructor cannot be patched. It accepts that one's instances as its own."""
 
     class Meta(type(kind)):  # type: ignore[misc]

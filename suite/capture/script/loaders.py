@@ -89,6 +89,24 @@ class Names:
         return self._ids[loader]
 
 
+class Batches:
+    """Stands for a loader's iterator."""
+
+    def __init__(self, loader: Any, take: Callable[[], Any]) -> None:
+        self._loader, self._take = loader, take
+
+    def __iter__(self) -> Batches:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._loader)
+
+    def __next__(self) -> Any:
+        return self._take()
+
+    next = __next__
+
+
 def tap_queues(taps: Taps, take: Callable[[LoaderId, functools.partial[Any]], Any]) -> None:
     """A batch that a thread has fetched belongs to the step in which the script takes it from a queue or a future."""
 

@@ -28,6 +28,10 @@ _MEASURES_THE_MACHINE = re.compile(
 )
 
 
+def measures_the_machine(name: str) -> bool:
+    return bool(_MEASURES_THE_MACHINE.search(name.lower()))
+
+
 def holders(nest: Any) -> Iterator[Any]:
     """The tensors and arrays whose values can be read."""
     for leaf in nests.leaves(nest):
@@ -75,7 +79,7 @@ class Observations:
         return label if self._counts[label] == 1 else f"{label} #{self._counts[label]}"
 
     def _logged(self, name: Any, value: Any) -> None:
-        if not _MEASURES_THE_MACHINE.search(str(name).lower()):
+        if not measures_the_machine(str(name)):
             self.add(self._numbered(f"metric {name}"), value)
 
     def _saved(self, obj: Any, path: Any, *rest: Any, **options: Any) -> None:
@@ -85,7 +89,7 @@ class Observations:
         label = self._numbered(f"saved {ending if ending[1:].isalpha() else 'unnamed'} file of rank {self._rank}")
         self.add(label, list(arrays(obj)))
         for key, number in _numbers(obj):
-            if not _MEASURES_THE_MACHINE.search(key.lower()):
+            if not measures_the_machine(key):
                 self.add(f"{label}: {key}", number)
 
     def evaluating(self, layer: paddle.nn.Layer) -> contextlib.AbstractContextManager[None]:

@@ -12,7 +12,9 @@ from paddle.distributed.fleet import auto
 from suite.capture import groups
 from suite.capture.static import pir
 from suite.patches import Function, Patches
+from suite.trace.arrays import Tensors
 from suite.trace.placements import Placements
+from suite.trace.steps import Local
 
 
 class Partition:
@@ -28,6 +30,14 @@ class Partition:
             if mode == "train":
                 self._read(list(_annotated(engine)))
             initialise(engine, mode, *rest, **options)
+
+    def placed(self, tensors: Tensors) -> Local:
+        """What has its weight's shape lies as that does."""
+        local, shapes = Local(), {key.name: array.shape for key, array in tensors.items() if not key.slot}
+        for key, array in tensors.items():
+            alike = array.shape == shapes[key.name] and "pow" not in key.slot
+            local.add(key, array, self.placements.get(key.name, ()) if alike else ())
+        return local
 
     def _read(self, tensors: list[tuple[Any, Any, bool]]) -> None:
         rank, size = dist.get_rank(), dist.get_world_size()

@@ -14,10 +14,9 @@ from suite.capture.script.steps import ScriptWatch
 from suite.capture.static.executor import Run
 from suite.capture.static.graph import kept
 from suite.capture.static.partition import Partition
-from suite.schema.messages import Marked
 from suite.schema.record import Effect, Note
-from suite.trace.arrays import Tensors, keyed
-from suite.trace.digests import digest, quick
+from suite.trace.arrays import keyed
+from suite.trace.digests import digest
 from suite.trace.kinds import Kind
 from suite.trace.steps import Local, ProgramRun, ScriptStep
 
@@ -49,27 +48,8 @@ class StaticWatch(ScriptWatch):
             self._check_world()
             self.begin(self.taken)
 
-    @property
-    def within_step(self) -> bool:
-        return bool(self._step.runs)
-
     def held(self) -> Local:
-        return self._placed(self.latest.held()) if self.latest else super().held()
-
-    def _placed(self, tensors: Tensors) -> Local:
-        """What has its weight's shape lies as that does."""
-        local, shapes = Local(), {key.name: array.shape for key, array in tensors.items() if not key.slot}
-        for key, array in tensors.items():
-            alike = array.shape == shapes[key.name] and "pow" not in key.slot
-            local.add(key, array, self.partition.placements.get(key.name, ()) if alike else ())
-        return local
-
-    def resume_point(self, run: Run, begins: bool) -> Marked:
-        """What a resumed script must hold too, as a step begins or as the script ends."""
-        held = run.held() | keyed(Kind.LEARNING_RATE, run.rates() if begins else {})
-        digests = {(key.label, key.name): quick(array) for key, array in held.items()}
-        digests |= {("place in the data", ""): digest(*map(np.array, run.feed.values()))} if begins else {}
-        return Marked(self.taken, digests, self.step_inputs.observations.saves)
+        return self.partition.placed(self.latest.held()) if self.latest else super().held()
 
     @contextlib.contextmanager
     def evaluating(self, run: Run) -> Iterator[None]:
@@ -100,8 +80,8 @@ class StaticWatch(ScriptWatch):
         step, graph = self._step, run.graph
         if not step.runs:
             held = run.held()
-            self._start = self._placed({k._replace(kind=Kind.START): a for k, a in held.items() if not k.slot})
-            self.result.tensors |= self._placed(
+            self._start = self.partition.placed({k._replace(kind=Kind.START): a for k, a in held.items() if not k.slot})
+            self.result.tensors |= self.partition.placed(
                 {key._replace(old=True): array for key, array in held.items() if key.kind is not Kind.BUFFER}
             )
         fed = {name: np.array(value) for name, value in run.feed.items() if name in graph.fed}
@@ -125,7 +105,7 @@ class StaticWatch(ScriptWatch):
         result, step, losses = self.result, self._step, self._run_losses
         result.loss = sum(losses) / len(losses) if losses else None
         result.inputs = digest(*(each.fed[name] for each in step.runs for name in sorted(each.fed)))
-        result.tensors |= self._placed(keyed(Kind.GRADIENT, run.gradients()))
+        result.tensors |= self.partition.placed(keyed(Kind.GRADIENT, run.gradients()))
         result.tensors |= Local(keyed(Kind.LEARNING_RATE, run.rates()))
         step.observed = self.step_inputs.observations.take_step()
         result.script, result.beside = step, self._start

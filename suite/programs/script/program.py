@@ -18,11 +18,13 @@ from suite.programs import user_file
 from suite.programs.program import Program
 from suite.programs.script import flags
 from suite.programs.script.entropy import Entropy
+from suite.programs.script.resuming import ResumeRun
 from suite.programs.script.running import ScriptRun
 from suite.reference.base import Connections
 from suite.reference.script.reference import ScriptReference
 from suite.reference.script.static import StaticCopy
 from suite.schema.case import Case
+from suite.schema.messages import Leg
 from suite.schema.record import Effect, Method, Note, Setup, Traits
 from suite.trace.channel import Channel
 
@@ -101,7 +103,13 @@ class ScriptProgram(Program):
         return Setup(Method(mode, perturbs=False, draws="recorded"), traits=traits, shims=SHIMS)
 
     def run(self, reporter: Reporter) -> None:
-        script, mode = ScriptRun(reporter), reporter.task.mode
+        if reporter.task.leg:
+            self._run_leg(reporter, reporter.task.leg)
+        else:
+            self._run_watched(reporter)
+
+    def _run_watched(self, reporter: Reporter) -> None:
+        script = ScriptRun(reporter)
         script.install()
         if self.resuming is None:
             reporter.note(
@@ -112,11 +120,7 @@ class ScriptProgram(Program):
         if self.case.world_size == 1:
             reporter.note(Note(Effect.NOT_APPLICABLE, "one rank exchanges nothing", ("reduction",)))
         try:
-            try:
-                self._execute((self.resuming or []) if mode == "resumed" else self.arguments, script.entropy)
-            except SystemExit as leaving:
-                if leaving.code:
-                    raise
+            self._execute(self.arguments, script.entropy)
             if script.watching:
                 script.watch.cutter.close_if_updated()
         except BaseException as error:
@@ -128,6 +132,13 @@ class ScriptProgram(Program):
         if reporter.verifying and script.watching:
             script.ending.fell_short(script.watch.taken, script.inventory)
         script.conclude()
+
+    def _run_leg(self, reporter: Reporter, leg: Leg) -> None:
+        script = ResumeRun(reporter, leg)
+        script.install()
+        arguments = (self.resuming or []) if reporter.task.mode == "resumed" else self.arguments
+        self._execute(arguments, Entropy(self.case.seed, reporter.rank))
+        script.ended()
 
     def run_alone(self, reference: Channel, leave: Callable[[], NoReturn], watched: tuple[int, ...]) -> NoReturn:
         """As a copy, which the reference steers."""
@@ -142,10 +153,14 @@ class ScriptProgram(Program):
         if self.directory:
             os.environ["PWD"] = str(Path(self.case.tree.root, self.directory))
             os.chdir(os.environ["PWD"])
-        if isinstance(self.main, str):
-            user_file.run_module(self.main, arguments)
-        else:
-            user_file.run_as_main(self.main, arguments)
+        try:
+            if isinstance(self.main, str):
+                user_file.run_module(self.main, arguments)
+            else:
+                user_file.run_as_main(self.main, arguments)
+        except SystemExit as leaving:
+            if leaving.code:
+                raise
 
     def reference(self, connections: Connections) -> ScriptReference:
         return ScriptReference(connections)

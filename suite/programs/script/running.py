@@ -6,7 +6,7 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import paddle
@@ -16,7 +16,6 @@ from suite.capture.holdings import Pairs
 from suite.capture.inventory import Inventory
 from suite.capture.reporter import Reporter
 from suite.capture.script.inputs import trains
-from suite.capture.script.resume_points import Marks
 from suite.capture.static import executor
 from suite.capture.static.steps import StaticWatch
 from suite.capture.taps import Taps
@@ -142,19 +141,16 @@ class Ending:
 
 class ScriptRun(taps.TapListener):
     """Passes the steps on to the watch. A verified script then runs on until it would train again, since the evaluation
-    or the checkpoint that follows its last step belongs to that step. A resumed one is stopped after its first update.
+    or the checkpoint that follows its last step belongs to that step.
     """
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter, self.ending = reporter, Ending(reporter)
         self.watch = StaticWatch(reporter, self._finished)
         self.inventory, self._step_inputs = self.watch.inventory, self.watch.step_inputs
-        marking = reporter.case.verify.resume and reporter.verifying
-        self._marks = Marks(self.inventory, self.watch.holdings, self._step_inputs) if marking else None
-        self.watching = reporter.task.mode != "resumed"
+        self.watching = True
         weighing = reporter.case.on_host and reporter.task.mode == "verified"
         self._guard = MemoryGuard(reporter.case, self.watch, self.ending.cannot_watch) if weighing else None
-        self._updates = 0
         self.entropy = Entropy(reporter.case.seed, reporter.rank)
 
     def install(self) -> None:
@@ -180,16 +176,9 @@ class ScriptRun(taps.TapListener):
                 self._reporter.note(Note(Effect.REMARK, PINNED.format(place)))
             self.watch.sublayers.finish(self.inventory.named_networks, self._reporter.position, 1.0)
             self._reporter.concluded(ScriptStep(observed=self._step_inputs.observations.take_step()))
-            if self._marks and not self.ending.stopped and self.watch.latest:
-                self._reporter.control.send(self.watch.resume_point(self.watch.latest, begins=False))
-            elif self._marks and not self.ending.stopped:
-                self._marks.holding()
-                self._reporter.control.send(self._marks.take(self._updates))
 
     def run(self, run: executor.Run) -> taps.Scope:
         """Of a static program."""
-        if run.graph.updates and self._marks and not (self.watch.within_step or self.ending.stopped):
-            self._reporter.control.send(self.watch.resume_point(run, begins=True))
         if run.graph.updates and self.watching:
             return self.watch.training(run)
         if run.graph.updates or self.ending.stopped:
@@ -208,7 +197,7 @@ class ScriptRun(taps.TapListener):
         if self.watching:
             return self.watch.forward(layer, inputs)
         # A pipeline's stages wait for each other, so they can stop only where all of them get to.
-        if self.ending.stopped or (trains(layer) and not self._marks and groups.mesh()["pp"] == 1):
+        if self.ending.stopped or (trains(layer) and groups.mesh()["pp"] == 1):
             self.ending.enough()
         self._reporter.progress()
         self.ending.renew()
@@ -227,29 +216,13 @@ class ScriptRun(taps.TapListener):
         self._step_inputs.backward(False)
         return contextlib.nullcontext()
 
-    @contextlib.contextmanager
-    def update(self, optimizer: Any, scaler: Any) -> Iterator[None]:
-        watching = self.watching
-        if not (watching or self._marks) or self.ending.stopped:
+    def update(self, optimizer: Any, scaler: Any) -> taps.Scope:
+        if not self.watching or self.ending.stopped:
             self.ending.enough()
-        with self.watch.update(optimizer, scaler) if watching else contextlib.nullcontext():
-            yield
-            if self._marks:
-                self._reporter.control.send(self._marks.take(self._updates))
-                self._updates += 1
-        if not watching:
-            self.ending.enough()
+        return self.watch.update(optimizer, scaler)
 
-    @contextlib.contextmanager
-    def receive(self, optimizer: Any, pairs: Pairs) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            if self.watching:
-                stack.enter_context(self.watch.receive(optimizer, pairs))
-            elif self._marks:
-                self.watch.holdings.gradients(pairs)  # it tells which weights the optimizer's state belongs to
-            if self._marks:
-                stack.enter_context(self._marks.receiving(optimizer, self.watch.rate_name(optimizer)))
-            yield
+    def receive(self, optimizer: Any, pairs: Pairs) -> taps.Scope:
+        return self.watch.receive(optimizer, pairs) if self.watching else contextlib.nullcontext()
 
     def clipped(self, optimizer: Any, pairs: Pairs) -> None:
         if self.watching:

@@ -66,11 +66,7 @@ class Copy(taps.TapListener):
         self._feeding.install(installed, self._load_draws)
         self._sources.install(installed)
         alone.install(installed.patches)
-        try:
-            script(self._fed().rank)
-        except SystemExit as leaving:
-            if leaving.code:
-                raise
+        script(self._fed().rank)
         self._cutter.close_if_updated()
         self.give_up(f"alone, the script ends before it has taken the run's steps. {ARGUMENTS}")
 

@@ -14,7 +14,7 @@ import numpy as np
 import paddle
 
 from suite.capture.script import generators
-from suite.capture.script.loaders import Frozen, Names, is_batch, tap_queues
+from suite.capture.script.loaders import Batches, Frozen, Names, is_batch, tap_queues
 from suite.capture.taps import Taps
 from suite.reference.script.global_batch import GlobalBatch
 from suite.reference.script.protocol import CannotRepeatError, Feed, UnjoinedError
@@ -44,7 +44,13 @@ class Feeding:
                 return iterate(loader)
             if not self._names.in_order:
                 at_first_batch()
-            return _Batches(self, loader, self._names.of(loader), iterate)
+            name, own = self._names.of(loader), functools.cache(lambda: iterate(loader))
+
+            def take() -> Any:
+                """A loader that fed no training, such as an evaluation's, reads its own data."""
+                return self.next_batch(theirs, loader) if (theirs := self.counterpart(name)) else next(own())
+
+            return Batches(loader, take)
 
     def _from_queue(self, name: LoaderId, get: functools.partial[Any]) -> Any:
         """Its own thread goes on, since only that knows how the script marks the end of an epoch."""
@@ -93,29 +99,6 @@ class Feeding:
             if count := len(list(filter(None, given))):
                 rounds.append(1 + (taken[name] - len(given)) / count)
         return min(rounds) if min(rounds) < 1 else max(rounds)
-
-
-class _Batches:
-    """Stands for a loader's iterator. One that fed no training, such as an evaluation's, reads its own data."""
-
-    def __init__(self, feeding: Feeding, loader: Any, name: LoaderId, iterate: Any) -> None:
-        self._feeding, self._loader, self._name, self._iterate = feeding, loader, name, iterate
-        self._own: Any = None
-
-    def __iter__(self) -> _Batches:
-        return self
-
-    def __len__(self) -> int:
-        return len(self._loader)
-
-    def __next__(self) -> Any:
-        if name := self._feeding.counterpart(self._name):
-            return self._feeding.next_batch(name, self._loader)
-        if self._own is None:
-            self._own = self._iterate(self._loader)
-        return next(self._own)
-
-    next = __next__
 
 
 def _joined(parts: list[LoadedBatch], loader: Any, whole: GlobalBatch) -> Any:

@@ -39,8 +39,8 @@ class Recorder:
         self.lost: dict[int, list[tuple[str, str]]] = {}
         self.digests: defaultdict[int, dict[int, Digests]] = defaultdict(dict)
         """By step and rank: those not yet complete, and those that `resume` needs."""
-        self.marks: defaultdict[int, dict[int, Marked]] = defaultdict(dict)
-        """A script's, by step and rank, for `resume`."""
+        self.marks: list[list[Marked]] = [[] for _ in ranks]
+        """A script's, by rank and update, for `resume`."""
         self.waiting = 0
         """Timed ranks that wait for their turn."""
         self._positions = [Position() for _ in ranks]
@@ -82,7 +82,7 @@ class Recorder:
             case Rewrite():
                 self._rewrites.setdefault(message.option, message)
             case Marked():
-                self.marks[message.step][worker.rank] = message
+                self.marks[worker.rank].append(message)
             case Lost():
                 self.lost[worker.rank] = message.tensors
             case Checkpoint():

@@ -6,6 +6,8 @@ import contextlib
 import itertools
 import os
 import re
+import shutil
+import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -46,6 +48,8 @@ class Sandboxes:
         self.last_wrote = False
         """Whether anything was written in the sandbox that was left last."""
         self._verified: Sandbox | None = None
+        self._saved: Sandbox | None = None
+        self._left = store / "left"
         self._before = Sandbox(store, store / "before", self._home)
         self._before.origin.parent.mkdir()
         self._before.origin.symlink_to(self._home)
@@ -59,8 +63,10 @@ class Sandboxes:
         """A job's first verified launch is the candidate's, and only its writes may be real."""
         if mode == "verified" and self._verified is None:
             chosen = self._for_candidate(case)
+        elif mode == "saving":
+            chosen = self._to_resume_from(case)
         else:
-            chosen = self._using(self._as_left() if mode == "resumed" else self._of(case))
+            chosen = self._using(self._as_left() if mode == "resumed" and self._saved else self._of(case))
         with chosen as sandbox:
             yield sandbox
             self.writes.unshared |= case.nodes > 1 and 0 < len(sandbox.logged("entered")) < case.world_size
@@ -144,15 +150,23 @@ class Sandboxes:
                 copies.hide(sandbox, name)
         return copies.with_neighbours(sandbox)
 
+    @contextlib.contextmanager
+    def _to_resume_from(self, case: Case) -> Iterator[Sandbox]:
+        with self._using(self._of(case)) as sandbox:
+            yield sandbox
+            shutil.rmtree(self._left, ignore_errors=True)
+            self._left.mkdir()
+            for part in sandbox.folder.iterdir():
+                if not part.name.startswith((mounts.HOLDER, mounts.WORK)):
+                    part.rename(self._left / part.name)
+            self._saved = sandbox
+
     def _as_left(self) -> Sandbox:
-        """By the candidate's verified launch."""
-        if self._verified and self._discard:
-            for holder in self._verified.folder.glob(f"{mounts.HOLDER}*"):
-                holder.unlink()
-            return self._verified
-        sandbox = self._new()
-        self._snapshot(sandbox)
-        return copies.with_neighbours(sandbox)
+        """By the last launch that saved, and in the same place, since a checkpoint may hold absolute paths."""
+        assert self._saved
+        # Unlike shutil, cp copies the device files with which an overlay marks a deletion.
+        subprocess.run(["cp", "-a", "--reflink=auto", "-T", self._left, self._saved.folder], check=True)
+        return self._saved
 
 
 def _existed(before: Sandbox, name: str, found: Survey) -> bool:

@@ -17,7 +17,7 @@ from suite.runtime.sandbox.sandbox import Sandbox
 
 NEW_MOUNTS, NEW_USERS = 0x20000, 0x10000000
 BIND, RECURSIVE, PRIVATE = 0x1000, 0x4000, 0x40000
-HOLDER = "holder-"
+HOLDER, WORK = "holder-", "work"
 
 
 def enter(sandbox: Sandbox) -> bool:
@@ -76,7 +76,7 @@ def _overlay(sandbox: Sandbox) -> bool:
         for key, folder in (
             ("lowerdir", sandbox.home),
             ("upperdir", sandbox.upper),
-            ("workdir", sandbox.folder / "work"),
+            ("workdir", sandbox.folder / WORK),
         ):
             folder.mkdir(exist_ok=True)
             descriptor = os.open(folder, os.O_PATH)  # a path might hold a comma or a colon

@@ -165,7 +165,8 @@ def inspector(given: Assignment) -> None:
         program = given.program_alone()
         if case.fault:
             components.build("fault", case.fault).admit(program)
-        if case.verify.resume_world_size and not (program.reshards and hasattr(paddle.distributed, "ShardedWeight")):
+        reshards = program.reshards and hasattr(paddle.distributed, "ShardedWeight")
+        if case.verify.resume_world_size and not (reshards or isinstance(program, ScriptProgram)):
             raise UnsupportedError("verify.resume_world_size needs a built-in eager strategy, and Paddle 3.2 or later.")
         setup = program.inspect()
         if not case.on_host:  # a static or fused kernel need not match the eager one

@@ -89,6 +89,7 @@ def test_a_script_sees_its_writes_as_if_they_were_real(site):
     seen = site.launch(HABITS + SHOW, first="import numpy, sqlite3, tarfile")
     assert (contents(site.outside), contents(site.user)) == before
     assert site.launch(SHOW, "timed") == site.for_real(SHOW)
+    site.launch(HABITS, "saving", first="import numpy, sqlite3, tarfile")
     assert seen.endswith(site.launch(SHOW, "resumed"))
     assert writes.deleted == {f"{site.outside}/out/step_{step}/model" for step in (100, 200)}
     written = {
@@ -121,6 +122,7 @@ def test_only_the_verified_launch_is_real_if_writes_are_kept(site):
     before, writes = site.for_real(SHOW), site.job(discard=False)
     left = site.launch(prune + SHOW)
     assert site.for_real(SHOW) == left != before
+    assert site.launch(prune + SHOW, "saving") == left
     assert site.launch(SHOW + "os.remove(OUTSIDE / 'a.txt')", "resumed") == left
     for mode, other in ("verified", True), ("timed", False):
         assert site.launch(SHOW + prune, mode, other) == before

@@ -39,7 +39,9 @@ def test_no_launch_sees_what_another_wrote_but_one_that_resumes(site, discard):
         left = site.launch(VANDAL + LISTING)
         assert site.run(helper, LISTING + VANDAL) == before
     assert site.for_real(LISTING) == (before if discard else left) and left != before
-    assert site.launch(LISTING + "Path('resumed.txt').touch()", "resumed") == left
+    site.launch(VANDAL, "saving")
+    for _ in range(2):
+        assert site.launch(LISTING + "Path('resumed.txt').touch()", "resumed") == left
     for mode, other in ("verified", True), ("timed", True), ("verified", False), ("timed", False):
         assert site.launch(LISTING + VANDAL, mode, other) == before
     assert site.for_real(LISTING) == (before if discard else left)
