@@ -39,6 +39,7 @@ verify:
   every: null # after those, compare the ranks at every so many steps, and at the last; at each if null
   reference: auto # auto, per_shard, global_batch or none
   device: shared # the reference's: shared with the ranks, own, or cpu
+  epochs: 3 # how many short epochs a script's miniature runs; 0 for none
   resume: false
   resume_world_size: null # resume on this many ranks, through Paddle's distributed checkpoints
 

@@ -66,6 +66,8 @@ class Project:
             shutil.copy(empty_store, self.path / "mlruns" / "mlflow.db")
         self.prefix = []
         """A command that starts `suite`, such as one that enters a namespace."""
+        self.miniature = False
+        """Scripts get theirs only where a test asks for it, here or by `verify.epochs`: it doubles their time."""
         self._outs = 0
 
     def start(self, *arguments, **environment):
@@ -74,6 +76,7 @@ class Project:
         named = [each.removeprefix("out=") for each in map(str, arguments) if each.startswith("out=")]
         out = self.path / (named[0] if named else f"outputs/{self._outs}")
         extra = [f"out={out}"] if arguments[:1] in (("run",), ("gate",)) and not named else []
+        extra += ["verify.epochs=0"] * self._is_spared_the_miniature(arguments)
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         variables = self.environment | {name: str(value) for name, value in environment.items()}
         own = arguments.index("--") if "--" in arguments else len(arguments)
@@ -81,6 +84,13 @@ class Project:
         process = subprocess.Popen(command, cwd=self.path, env=variables, **pipes)
         process.out = out
         return process
+
+    def _is_spared_the_miniature(self, arguments):
+        if self.miniature or arguments[:1] not in (("run",), ("gate",)):
+            return False
+        rows = self.path / "suite_conf/matrix/rows.yaml"
+        said = " ".join([*map(str, arguments), rows.read_text() if "matrix=rows" in arguments else ""])
+        return ("model=script" in said or "--" in arguments) and "verify.epochs" not in said
 
     @staticmethod
     def finish(process, timeout=3600):

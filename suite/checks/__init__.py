@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from suite.checks import against_reference, data, drift, integrity, memory, step_time, straggler
+from suite.checks import against_reference, data, drift, integrity, memory, miniature, step_time, straggler
 from suite.schema.baseline import Baseline
 from suite.schema.record import Effect, Record
 from suite.schema.verdict import Finding
@@ -15,6 +15,21 @@ MOST_PER_CHECK = 200
 
 def judge(record: Record, baseline: Baseline | None) -> list[Finding]:
     """Every check's findings. Failures come first, by step; within a step, a cause comes before its effects."""
+    findings = of_training(record)
+    if small := record.miniature:
+        findings = miniature.joined(findings, small, of_training(small))
+    by_check = [
+        integrity.resume(record),
+        _unless_unverified(record, drift.check(record, baseline)),
+        step_time.check(record, baseline),
+        memory.check(record, baseline),
+        straggler.check(record, baseline),
+    ]
+    return _diagnosed(record, baseline, sorted([*findings, *_listed(record, by_check)], key=_importance))
+
+
+def of_training(record: Record) -> list[Finding]:
+    """The checks that judge one launch by itself: the verified one, or a script's miniature."""
     replicas = _unless_unverified(record, integrity.replicas(record))
     at_start = any(divergence.step < 0 for divergence in record.divergences)
     by_rate = replicas[0].message.startswith(integrity.RATES_DIFFER)
@@ -29,14 +44,12 @@ def judge(record: Record, baseline: Baseline | None) -> list[Finding]:
         [] if at_start or by_rate else replicas,
         against_reference.check(record, "inference"),
         integrity.rewrite(record),
-        integrity.resume(record),
-        _unless_unverified(record, drift.check(record, baseline)),
-        step_time.check(record, baseline),
-        memory.check(record, baseline),
-        straggler.check(record, baseline),
     ]
-    findings = [_storable(finding) for found in by_check for finding in _explained(record, found)[:MOST_PER_CHECK]]
-    return _diagnosed(record, baseline, sorted(findings, key=_importance))
+    return _listed(record, by_check)
+
+
+def _listed(record: Record, by_check: list[list[Finding]]) -> list[Finding]:
+    return [_storable(finding) for found in by_check for finding in _explained(record, found)[:MOST_PER_CHECK]]
 
 
 def _diagnosed(record: Record, baseline: Baseline | None, findings: list[Finding]) -> list[Finding]:
@@ -68,8 +81,8 @@ def _explained(record: Record, found: list[Finding]) -> list[Finding]:
 
 def _importance(finding: Finding) -> tuple[int, float]:
     if finding.status == "fail":
-        return 0, math.inf if finding.step is None else finding.step
-    return 1, 0
+        return finding.miniature, math.inf if finding.step is None else finding.step
+    return 2, 0
 
 
 def _storable(finding: Finding) -> Finding:

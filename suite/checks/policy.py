@@ -26,6 +26,7 @@ DEFAULTS: Policy = {
     "timing.threshold": 0.05,
     "timing.warmup": 3,
     "verify.every": None,
+    "verify.epochs": 3,
     "verify.reference": "auto",
     "verify.resume": False,
     "verify.resume_world_size": None,
@@ -127,6 +128,8 @@ def _looseness(case: Case, key: str, value: Any) -> float:
             return -min(value or case.steps, case.steps)
         case "verify.every", None | int() if value is None or value > 0:
             return min(value or 1, case.steps)
+        case "verify.epochs", int():
+            return -value if case.is_script else 0
         case "timing.steps" | "timing.budget", int() | float() if 0 < value < 1e100:
             return -value
         case "timing.threshold" | "timing.warmup" | "memory.threshold" | "timeout", int() | float() if (
@@ -152,6 +155,7 @@ def _said(case: Case, key: str) -> str:
         "timing.threshold": f"lets a step slow down by {share}",
         "timing.warmup": "leaves more of the first steps untimed",
         "verify.every": f"compares the ranks' tensors only once in {shown} steps after verify.steps",
+        "verify.epochs": "follows fewer epochs" if value else "leaves later epochs, evaluations and saves unchecked",
         "verify.reference": "turns off every check against the reference, and drift's comparison of tensors"
         if value == "none"
         else "does not hold the ranks to the global batch",

@@ -12,10 +12,8 @@ from typing import Any
 from suite.config import schema
 from suite.config.resizing import resized
 from suite.errors import UsageError
-from suite.schema.case import ALL, MOST_STEPS, Case, Component, Launcher, Plan, Settings, Tree, flatten
+from suite.schema.case import ALL, MOST_STEPS, SCRIPT, Case, Component, Launcher, Plan, Settings, Tree, flatten
 from suite.trace.mesh import DATA_AXES, MODEL_AXES, Mesh
-
-SCRIPT = "suite.programs.script.Script"
 
 
 def build(values: dict[str, Any], choices: dict[str, Any], typed: list[str], tree: Tree, home: Tree) -> Case:
@@ -150,7 +148,7 @@ def _check_network(launcher: Launcher) -> None:
 
 
 def _check_batch(case: Case) -> None:
-    if case.model.target == SCRIPT:  # it has a batch size of its own
+    if case.is_script:  # it has a batch size of its own
         return
     needed = case.mesh.shards * case.passes
     shares = f"{case.mesh.shards} data-parallel ranks" + (f" x {case.passes} micro-batches" if case.passes > 1 else "")

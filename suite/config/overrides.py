@@ -14,7 +14,7 @@ from hydra.errors import HydraException
 from suite.config.schema import GROUPS, MOST_CASES
 from suite.errors import UsageError
 
-ARGUMENTS = "model.args", "model.reference_args", "model.resume_args"
+ARGUMENTS = "model.args", "model.reference_args", "model.resume_args", "model.miniature_args"
 VERBATIM = {"data.root", "baseline.dir", "out", "model.command", *ARGUMENTS, "hydra.run.dir", "hydra.sweep.dir"}
 SWEEPABLE = {"python", "against", "against_python", "model.file"}
 """Verbatim too, but a sweep splits them at commas."""

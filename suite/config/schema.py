@@ -40,6 +40,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "optimizer.clip": (1e-12, 1e12),
     "optimizer.warmup": (0, 1e9),
     "optimizer.decay": (1e-3, 1),
+    "verify.epochs": (0, 100),
     "verify.resume_world_size": (1, 1024),
     "verify.steps": (1, 100_000),
     "verify.every": (1, 100_000),

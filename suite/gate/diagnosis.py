@@ -120,7 +120,7 @@ def _to_explain(record: Record, baseline: Baseline | None) -> list[Finding]:
     """The failures of one check at the first red step. A later step's would be effects of what is already named."""
     if "Layer.__call__" not in record.patches.get("capture", ()) or record.noted(Effect.NOT_APPLICABLE, "diagnosis"):
         return []  # a static program calls no layers
-    failures = [each for each in checks.judge(record, baseline) if each.status == "fail"]
+    failures = [each for each in checks.judge(record, baseline) if each.status == "fail" and not each.miniature]
     first = [each for each in failures if each.step is not None and each.step == failures[0].step]
     check = next((each.check for each in first if each.check in DIAGNOSED), None)
     if first and first[0].check == "completion":

@@ -13,7 +13,7 @@ from suite.checks import baselines, outcome, policy
 from suite.checks.common import complete
 from suite.checks.drift import packing
 from suite.errors import CannotJudgeError, UnsupportedError, UsageError
-from suite.gate import alike, diagnosis, repeats, resume, timing, verify, wider, writes
+from suite.gate import alike, diagnosis, miniature, repeats, resume, timing, verify, wider, writes
 from suite.gate.choice import Sources
 from suite.gate.version import Machine, Onlooker
 from suite.redaction import redacted
@@ -87,13 +87,14 @@ class Stages:
         self._job, self._machine, self._tracker, self._claims = job, machine, tracker, claims
         self._ours, self._other = job.sources.ours, job.sources.runnable_other
         self._verified: verify.Finished | None = None
+        self._miniature: verify.Finished | None = None
         self._baseline: Baseline | None = None
 
     def run(self, on_verified: Callable[[], None]) -> Result:
         record = self._verify()
         on_verified()
         self._job.folder.save(replace(record, stopped="The job did not finish."))  # kept, whatever happens next
-        verifying = self._resume, self._align, self._widen
+        verifying = self._align, self._widen, self._follow, self._resume
         stages = *verifying, self._choose_baseline, self._perturb, self._repeat, self._time
         for stage in (*stages, self._diagnose):
             try:
@@ -129,6 +130,12 @@ class Stages:
     def _widen(self, record: Record) -> Record:
         """Launch in a wider precision, if rounding could hide a fault."""
         return wider.settle(record, alike.version(record, self._ours), self._machine)
+
+    def _follow(self, record: Record) -> Record:
+        """Launch a script in miniature, through its later epochs."""
+        machine = self._machine.doing("following its epochs", logs="miniature-")
+        record, self._miniature = miniature.followed(record, self._ours, machine)
+        return record
 
     def _choose_baseline(self, record: Record) -> Record:
         """A file, the other version, or a promoted run. The report draws its curve beside an unfinished run's too."""

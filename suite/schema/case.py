@@ -12,10 +12,11 @@ from suite.redaction import concealed
 from suite.trace.formats import HALF
 from suite.trace.mesh import Mesh
 
-OTHER_LAUNCHES = "reference_args", "resume_args"
+OTHER_LAUNCHES = "reference_args", "resume_args", "miniature_args"
 """A script's arguments for launches whose numbers no baseline holds."""
 ALL, MOST_STEPS = "all", 10_000_000
 """`steps=all`, and the count that stands for it until the script has ended."""
+SCRIPT = "suite.programs.script.Script"
 SHORT = 100
 """A run of more steps is a long one."""
 
@@ -45,6 +46,7 @@ class Verify:
     resume_world_size: int | None = None
     device: str = "shared"
     every: int | None = None
+    epochs: int = 3
 
 
 @dataclass(frozen=True)
@@ -186,6 +188,10 @@ class Case(Settings):
     def built_in(self) -> bool:
         """Whether the model is one of the suite's own, which read and write no files."""
         return self.model.target.startswith("suite.models.")
+
+    @property
+    def is_script(self) -> bool:
+        return self.model.target == SCRIPT
 
     @property
     def nodes(self) -> int:

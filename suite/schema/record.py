@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from suite.schema.case import Case, fingerprint
+from suite.schema.course import Course, Shortening
 from suite.schema.migrations import FORMAT
 from suite.trace.mesh import Position
 from suite.trace.site import Site
@@ -75,6 +76,8 @@ class Setup:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     """What the program has that was not run."""
+    shortening: Shortening | None = None
+    """Set in a script's miniature."""
 
 
 class Effect(enum.Enum):
@@ -168,6 +171,7 @@ class Rank:
     position: Position = Position()
     steps: list[Step] = field(default_factory=list)
     finished: bool = False
+    course: Course = field(default_factory=Course)
 
 
 @dataclass(frozen=True)
@@ -403,6 +407,8 @@ class Record:
     streamed: int = 0
     """Bytes that the reference received."""
     diagnosis: Diagnosis | None = None
+    miniature: Record | None = None
+    """Of a script's launch with short data sets. Its case has as many steps as that took."""
     format: int = FORMAT
 
     @property

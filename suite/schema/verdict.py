@@ -41,6 +41,9 @@ class Finding:
     layer: str | None = None
     """The first sublayer that differs, by its name in the one-rank model. The case's first failure carries it."""
     site: Site | None = None
+    miniature: bool = False
+    """It was found in a script's miniature, whose steps and epochs `step` and `epoch` then count, from 0."""
+    epoch: int | None = None
 
     @property
     def correctness(self) -> bool:

@@ -165,7 +165,7 @@ class Loaders:
                 at_first_batch()
             if (name := self.names.of(loader)) not in self._uses:
                 with self._clock.paused():
-                    self._uses[name] = _LoaderState(*_fingerprint(loader.dataset))
+                    self._uses[name] = _LoaderState(*fingerprint(loader.dataset))
             self._uses[name].epoch += 1
             self._uses[name].just_evaluated = False  # a look at one batch, for a summary say, is no evaluation
             iterator = iterate(loader)
@@ -260,7 +260,7 @@ def _with_receipt(alike: bool, fetch: Any, source: Any, indices: Any, *rest: Any
     return None if batch is None else [batch, Receipt(numbers, samples, seed)]
 
 
-def _fingerprint(data_set: Any) -> tuple[str, int]:
+def fingerprint(data_set: Any) -> tuple[str, int]:
     """Of a few samples, augmented alike on every rank, and the length. A child reads them, so that no state moves."""
     if isinstance(data_set, paddle.io.IterableDataset) or not hasattr(data_set, "__len__"):
         return "", 0

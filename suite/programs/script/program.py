@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import paddle.distributed as dist
 
 from suite.capture.reporter import Reporter
+from suite.capture.script.shortening import Shortener
 from suite.errors import UnsupportedError, UsageError
 from suite.patches import Patches
 from suite.programs import user_file
@@ -24,7 +25,8 @@ from suite.reference.base import Connections
 from suite.reference.script.reference import ScriptReference
 from suite.reference.script.static import StaticCopy
 from suite.schema.case import Case
-from suite.schema.messages import Leg
+from suite.schema.course import Shortening
+from suite.schema.messages import Leg, Task
 from suite.schema.record import Effect, Method, Note, Setup, Traits
 from suite.trace.channel import Channel
 
@@ -66,6 +68,7 @@ class Script:
         args: Arguments = None,
         reference_args: Arguments = None,
         resume_args: Arguments = None,
+        miniature_args: Arguments = None,
         command: str | None = None,
         module: str | None = None,
         directory: str | None = None,
@@ -74,10 +77,11 @@ class Script:
         self._file, self._module, self._directory, self._arguments = file, module, directory, _split(args)
         self._alone = self._arguments if reference_args is None else _split(reference_args)
         self._resuming = None if resume_args is None else _split(resume_args)
+        self._further = _split(miniature_args)
 
     def program(self, case: Case) -> Program:
         main = self._module or user_file.locate(case, self._file or "")
-        return ScriptProgram(case, main, self._directory, self._arguments, self._alone, self._resuming)
+        return ScriptProgram(case, main, self._directory, self._arguments, self._alone, self._resuming, self._further)
 
 
 @dataclass
@@ -89,6 +93,8 @@ class ScriptProgram(Program):
     arguments: list[str]
     alone: list[str]
     resuming: list[str] | None
+    further: list[str]
+    """The miniature's, which follow the others."""
 
     def inspect(self) -> Setup:
         case = self.case
@@ -109,7 +115,7 @@ class ScriptProgram(Program):
             self._run_watched(reporter)
 
     def _run_watched(self, reporter: Reporter) -> None:
-        script = ScriptRun(reporter)
+        script, plan = ScriptRun(reporter), reporter.task.setup.shortening
         script.install()
         if self.resuming is None:
             reporter.note(
@@ -120,7 +126,7 @@ class ScriptProgram(Program):
         if self.case.world_size == 1:
             reporter.note(Note(Effect.NOT_APPLICABLE, "one rank exchanges nothing", ("reduction",)))
         try:
-            self._execute(self.arguments, script.entropy)
+            self._execute(self.arguments, script.entropy, plan)
             if script.watching:
                 script.watch.cutter.close_if_updated()
         except BaseException as error:
@@ -130,22 +136,30 @@ class ScriptProgram(Program):
                 script.ending.raised(error)
                 raise
         if reporter.verifying and script.watching:
-            script.ending.fell_short(script.watch.taken, script.inventory)
+            if not (plan and script.watch.taken):  # a miniature may end by itself
+                script.ending.fell_short(script.watch.taken, script.inventory)
+            script.watching = False
         script.conclude()
 
     def _run_leg(self, reporter: Reporter, leg: Leg) -> None:
         script = ResumeRun(reporter, leg)
         script.install()
         arguments = (self.resuming or []) if reporter.task.mode == "resumed" else self.arguments
-        self._execute(arguments, Entropy(self.case.seed, reporter.rank))
+        if plan := reporter.task.setup.shortening:
+            Shortener(plan, reporter.rank).install()
+        self._execute(arguments, Entropy(self.case.seed, reporter.rank), plan)
         script.ended()
 
-    def run_alone(self, reference: Channel, leave: Callable[[], NoReturn], watched: tuple[int, ...]) -> NoReturn:
+    def run_alone(self, reference: Channel, leave: Callable[[], NoReturn], task: Task) -> NoReturn:
         """As a copy, which the reference steers."""
         os.environ.update(ALONE)
-        StaticCopy(reference, leave, watched).run(lambda rank: self._execute(self.alone, Entropy(self.case.seed, rank)))
+        if plan := task.setup.shortening:
+            Shortener(plan, 0).install()
+        copy = StaticCopy(reference, leave, task.watched)
+        copy.run(lambda rank: self._execute(self.alone, Entropy(self.case.seed, rank), plan))
 
-    def _execute(self, arguments: list[str], entropy: Entropy) -> None:
+    def _execute(self, arguments: list[str], entropy: Entropy, plan: Shortening | None) -> None:
+        arguments = [*arguments, *self.further] if plan else arguments
         # The ranks that it would start are running.
         Patches("start-up").set(dist, "spawn", lambda func, args=(), *_, **__: func(*args))
         entropy.install(Patches("pinned seeds"))

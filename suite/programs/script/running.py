@@ -15,6 +15,7 @@ from suite.capture import groups, layers, taps
 from suite.capture.holdings import Pairs
 from suite.capture.inventory import Inventory
 from suite.capture.reporter import Reporter
+from suite.capture.script.epochs import Epochs
 from suite.capture.script.inputs import trains
 from suite.capture.static import executor
 from suite.capture.static.steps import StaticWatch
@@ -151,6 +152,7 @@ class ScriptRun(taps.TapListener):
         self.watching = True
         weighing = reporter.case.on_host and reporter.task.mode == "verified"
         self._guard = MemoryGuard(reporter.case, self.watch, self.ending.cannot_watch) if weighing else None
+        self.epochs = Epochs(reporter, lambda: self.watch.taken, lambda: self._step_inputs.observations.saves)
         self.entropy = Entropy(reporter.case.seed, reporter.rank)
 
     def install(self) -> None:
@@ -159,6 +161,8 @@ class ScriptRun(taps.TapListener):
         self.watch.partition.install(installed.patches)
         if self._reporter.task.mode == "verified":
             self.ending.look_out(installed, self.inventory)
+        if self._reporter.verifying or self._reporter.task.setup.shortening:
+            self.epochs.install(installed.patches)
         if self._guard:
             self._guard.install(installed)
 
@@ -172,6 +176,7 @@ class ScriptRun(taps.TapListener):
         """Report what the script has done since its last step."""
         if self._reporter.task.mode == "verified" and not self.watching:
             self.ending.note_later_failure()
+            self.epochs.conclude()
             for place in self.entropy.places():
                 self._reporter.note(Note(Effect.REMARK, PINNED.format(place)))
             self.watch.sublayers.finish(self.inventory.named_networks, self._reporter.position, 1.0)
@@ -179,6 +184,9 @@ class ScriptRun(taps.TapListener):
 
     def run(self, run: executor.Run) -> taps.Scope:
         """Of a static program."""
+        self.epochs.forward(training := bool(run.graph.updates or run.graph.backward))
+        if training:
+            self.epochs.backward(self.watching)
         if run.graph.updates and self.watching:
             return self.watch.training(run)
         if run.graph.updates or self.ending.stopped:
@@ -194,6 +202,7 @@ class ScriptRun(taps.TapListener):
     def forward(self, layer: Any, inputs: Any) -> taps.Scope:
         if self.watching and paddle.is_grad_enabled():
             self.watch.cutter.close_if_updated()
+        self.epochs.forward(trains(layer))
         if self.watching:
             return self.watch.forward(layer, inputs)
         # A pipeline's stages wait for each other, so they can stop only where all of them get to.
@@ -209,6 +218,7 @@ class ScriptRun(taps.TapListener):
     def backward(self, roots: Any, seeded: bool) -> taps.Scope:
         if self._guard:
             self._guard.backward()
+        self.epochs.backward(self.watching)
         if self.watching:
             return self.watch.backward(roots, seeded)
         if self.ending.stopped:

@@ -13,6 +13,7 @@ from suite.checks.retention import Retention
 from suite.runtime.launch.launch import Launch
 from suite.runtime.launch.worker import Worker
 from suite.schema.case import fingerprint
+from suite.schema.course import Course
 from suite.schema.messages import (
     Called,
     Checkpoint,
@@ -44,6 +45,7 @@ class Recorder:
         self.waiting = 0
         """Timed ranks that wait for their turn."""
         self._positions = [Position() for _ in ranks]
+        self._courses = [Course() for _ in ranks]
         self._step_digests: list[str] = []
         self._folded = self._drew = False
         self._divergences: list[Divergence] = []
@@ -60,6 +62,8 @@ class Recorder:
         match message:
             case Step():
                 self.steps[worker.rank].append(message)
+            case Course():
+                self._courses[worker.rank] = message
             case Turn():
                 self.waiting += 1
             case Digests():
@@ -69,7 +73,7 @@ class Recorder:
                 self._compared += message.step is not None
                 self._streamed += message.streamed
                 if message.sketches:  # what follows the last step counts as part of it
-                    step = self._task.case.steps - 1 if message.step is None else message.step
+                    step = max(map(len, self.steps)) - 1 if message.step is None else message.step
                     self._sketches[step] = self._sketches.get(step, {}) | message.sketches
             case PerturbedStep():
                 self._perturbed[message.step].append(message)
@@ -114,14 +118,17 @@ class Recorder:
 
     def ranks(self, launch: Launch) -> list[Rank]:
         finished = [bool(worker.ended and not worker.ended.error) for worker in launch.ranks]
-        return [Rank(*fields) for fields in zip(self._positions, self.steps, finished, strict=True)]
+        return [Rank(*fields) for fields in zip(self._positions, self.steps, finished, self._courses, strict=True)]
 
     def record(self, launch: Launch, build: Build, settings: dict[str, Any]) -> Record:
         setup = self._task.setup
         if setup.traits.shims_on_offer:
             setup = replace(setup, shims=tuple(filter(self._called.__contains__, setup.shims)))
+        case = self._task.case
+        if setup.shortening and not launch.failure:  # a miniature may end by itself
+            case = replace(case, steps=max(1, *map(len, self.steps)))
         record = Record(
-            self._task.case,
+            case,
             build,
             setup,
             settings,

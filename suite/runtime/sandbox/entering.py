@@ -108,7 +108,7 @@ def moved(case: Case, root: Path | None) -> Case:
 def _split(key: str, value: Any) -> Any:
     """A script's arguments may be one line, in which a path may be quoted."""
     with contextlib.suppress(ValueError):
-        if key in ("args", "reference_args", "resume_args") and isinstance(value, str) and "/" in value:
+        if key.rpartition("_")[2] == "args" and isinstance(value, str) and "/" in value:
             return shlex.split(value)
     return value
 

@@ -138,7 +138,7 @@ def copy(given: Assignment) -> None:
     assert isinstance(program, ScriptProgram)
     shims.apply(given.task.setup.shims)
     with contextlib.closing(Channel.connect(given.task.reference)) as channel:  # the reference then asks what happened
-        program.run_alone(channel, given.leave, given.task.watched)
+        program.run_alone(channel, given.leave, given.task)
 
 
 def helper(given: Assignment) -> None:

@@ -16,7 +16,7 @@ from suite.schema.verdict import CaseVerdict, Finding
 UPSTREAM_LIMIT = 1e-5
 """Paddle's harness passes a run whose mean losses are this close to one process's."""
 PLANTED = "steps=2", "timing.enabled=false"
-SCRIPT = "model=script", f"model.file={Path(__file__).with_name('scripts') / 'tagger.py'}", *PLANTED
+SCRIPT = "model=script", f"model.file={Path(__file__).with_name('scripts') / 'tagger.py'}", "verify.epochs=0", *PLANTED
 LEAST_SHARE = 0.95
 """Of the faults that are planted in layers, and of those in operators, how many must be traced there."""
 Answer = Literal["caught", "MISSED", "LATE", "FALSE ALARM", "MISNAMED", "undecided", "not run", "ERROR"]
