@@ -18,23 +18,35 @@ def made() -> dict[str, list[str]]:
     return {purpose: sorted(targets) for purpose, targets in _made.items()}
 
 
+def _restore(owner: Any, name: str, original: Any) -> None:
+    if original is _ABSENT:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, original)
+
+
 class Patches:
     """Changes made for one purpose. They last until the end of a `with` block or, without one, of the process."""
 
     def __init__(self, purpose: str) -> None:
         self._purpose = purpose
         self._originals: list[tuple[Any, str, Any]] = []
+        self._wrappers: set[int] = set()
+        self.lifted = False
 
     def __enter__(self) -> Patches:
         return self
 
     def __exit__(self, *exception: object) -> None:
         while self._originals:
-            owner, name, original = self._originals.pop()
-            if original is _ABSENT:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, original)
+            _restore(*self._originals.pop())
+
+    def lift(self) -> None:
+        """Take the wrappers away in mid-run. One that was imported by name, or wrapped in turn, lets calls through."""
+        self.lifted = True
+        for owner, name, original in reversed(self._originals):
+            if id(vars(owner).get(name)) in self._wrappers:
+                _restore(owner, name, original)
 
     def set(self, owner: Any, name: str, value: Any) -> None:
         self._originals.append((owner, name, vars(owner).get(name, _ABSENT)))
@@ -50,8 +62,9 @@ class Patches:
 
             @functools.wraps(original)
             def replacement(*arguments: Any, **options: Any) -> Any:
-                return wrapper(original, *arguments, **options)
+                return original(*arguments, **options) if self.lifted else wrapper(original, *arguments, **options)
 
+            self._wrappers.add(id(replacement))
             self.set(owner, name, replacement)
             return wrapper
 

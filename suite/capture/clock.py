@@ -15,19 +15,24 @@ class Clock:
     def __init__(self, case: Case, on_phase: Callable[[], None] | None, profiling: bool) -> None:
         """Unless `profiling`, the launch is only timed, and the device is synchronised just around the whole step."""
         self._case, self._on_phase, self._profiling = case, on_phase, profiling
+        self._queue: Callable[[], float] = local.queued
         self.start()
+
+    def lighten(self) -> None:
+        """For the late steps of a long run, of which only the length is kept."""
+        self._profiling, self._queue = False, float
 
     def start(self) -> None:
         self.phases: defaultdict[str, float] = defaultdict(float)
         self._paused, self._exchange, self._last_gradient = 0.0, 0.0, 0.0
         self.watches_gradients = False
-        self._queued = local.queued()
+        self._queued = self._queue()
         local.synchronize(self._case)
         self._started = perf_counter()
 
     def stop(self) -> tuple[float, float]:
         """Seconds of the step, and how many of them passed in the queue for a core."""
-        return self.elapsed(), local.queued() - self._queued
+        return self.elapsed(), self._queue() - self._queued
 
     def elapsed(self) -> float:
         local.synchronize(self._case)

@@ -14,8 +14,9 @@ import numpy as np
 from suite import patches
 from suite.capture import borrowing
 from suite.capture.clock import Clock
+from suite.capture.late import Ticker
 from suite.devices import local
-from suite.schema.messages import STREAMING, Checkpoint, Digests, Patched, Progress, Task, Turn
+from suite.schema.messages import STREAMING, Afterwards, Checkpoint, Digests, Patched, Progress, Task, Turn
 from suite.schema.record import BEFORE_TRAINING, Note, Step
 from suite.trace.arrays import Named, is_finite, keyed
 from suite.trace.channel import Channel
@@ -68,6 +69,9 @@ class Reporter:
         self._held: Callable[[], Local] = Local
         self._outbox = Outbox(task.reference, rank) if task.reference else None
         self._stages, self._started, self._notes = itertools.count(), 0.0, set[Note]()
+        self.ticker = Ticker(self.case, control, lambda: self._held(), self._digests) if task.is_long else None
+        self.late = False
+        """Whether a long run has taken its detailed steps, and only `ticker` reports."""
 
     def _steps(self) -> range:
         if self.task.mode == "timed":
@@ -80,7 +84,9 @@ class Reporter:
         self.position, self._held = position, borrowing.allowed()(held)
 
     def progress(self) -> None:
-        self.control.send(Progress(self.step, next(self._stages)))
+        if not self.late or time.time() - self._started > min(1.0, self.case.timeout / 20):  # else its ticks do
+            self._started = time.time() if self.late else self._started
+            self.control.send(Progress(self.step, next(self._stages)))
 
     def note(self, note: Note) -> None:
         if self.verifying and note not in self._notes:
@@ -105,6 +111,10 @@ class Reporter:
 
     def end(self, result: StepResult) -> None:
         seconds, queued = self.clock.stop()
+        if self.ticker:
+            self.ticker.tick(self.step, seconds, result)
+        if self.late:
+            return
         peak, allocated = local.memory(self.case)
         tensors = self._held() | result.tensors if self.verifying else Local()
         non_finite = [key for key, array in tensors.arrays.items() if not is_finite(array)]
@@ -129,6 +139,9 @@ class Reporter:
         self.control.send(step)
         if self.verifying:
             self._send(self.step, tensors, result)
+        if self.ticker and self.step + 1 == self.case.detailed_steps < self.case.steps:
+            self.late, self.profiling = True, False
+            self.clock.lighten()
 
     def evaluated(self, results: Named) -> None:
         """On the test batch, after training. A name's last word says what it is: `prediction`, `loss` or `accuracy`."""
@@ -137,6 +150,9 @@ class Reporter:
 
     def concluded(self, script: Any) -> None:
         """What a script did after its last step."""
+        if self.ticker:
+            self.ticker.check()
+            self.control.send(Afterwards(script.observed))
         self._send(None, Local(), StepResult(script=script))
 
     def close(self) -> None:
@@ -151,9 +167,7 @@ class Reporter:
     def _send(self, step: int | None, tensors: Local, result: StepResult) -> None:
         held = _standing_for(tensors)
         if step is not None:
-            claims = {(key.label, key.name): (self._replica(key, each), each.digest) for key, each in held.items()}
-            folded = any(map(is_folded, tensors.arrays.values()))
-            self.control.send(Digests(step, self.position, claims, folded, bool(result.draws)))
+            self.control.send(replace(self._digests(step, tensors, held), drew=bool(result.draws)))
         if step == BEFORE_TRAINING and not self.streams_start:
             return
         verified = step is None or step < self.case.verified_steps
@@ -168,6 +182,11 @@ class Reporter:
                 tensors.arrays,
             )
             self.control.send(Progress(self.step + 1, -1))
+
+    def _digests(self, step: int, tensors: Local, held: dict[Key, Held] | None = None) -> Digests:
+        held = held or _standing_for(tensors)
+        claims = {(key.label, key.name): (self._replica(key, each), each.digest) for key, each in held.items()}
+        return Digests(step, self.position, claims, any(map(is_folded, tensors.arrays.values())))
 
     def _replica(self, key: Key, held: Held) -> str | None:
         """Ranks that give the same answer for a tensor must hold the same bits."""

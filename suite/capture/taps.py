@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -85,6 +86,16 @@ class Taps(Hooks):
         self.patches = Patches("capture")
         self._inside: set[str] = set()
         self._tapped: set[tuple[Any, str, str]] = set()
+
+    def beside(self) -> Taps:
+        """More taps on the same events, which can be lifted while these stay."""
+        other = copy.copy(self)
+        other.patches = Patches("capture")
+        return other
+
+    @property
+    def listening(self) -> bool:
+        return not self.patches.lifted and super().listening
 
     def is_in(self, *events: str) -> bool:
         return not self._inside.isdisjoint(events)

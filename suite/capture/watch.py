@@ -41,10 +41,13 @@ class Watch(taps.TapListener):
         self.collective = ""
         """The first that the model or its loss called by itself, with its file and line."""
         self._scoring = False
+        self.lasting = self._detailed = taps.Taps()
+        """The first are the taps that a long run keeps after its detailed steps."""
 
     def install(self, listener: taps.TapListener | None = None) -> taps.Taps:
         """`listener` hears the taps in this watch's place, and passes on what it will."""
-        installed = taps.install(listener or self)
+        self.lasting = taps.install(listener or self)
+        installed = self._detailed = self.lasting.beside()
         if self.verifying:
             collectives.watch(installed.patches, self._called)
         if self.reporter.task.reference and self.reporter.task.setup.reference.draws == "recorded":
@@ -52,13 +55,17 @@ class Watch(taps.TapListener):
         return installed
 
     def begin(self, step: int) -> None:
-        self.reporter.follow(groups.position(), self.held)
+        if not self.reporter.late:
+            self.reporter.follow(groups.position(), self.held)
         self.reporter.begin(step)
 
     def end(self) -> None:
         result, self.result = self.result, StepResult()
         result.draws = self.draws.take()
         self.reporter.end(result)
+        if self.reporter.late and self.verifying:
+            self.verifying = False
+            self._detailed.patches.lift()
         self.sublayers.finish(self.inventory.named_networks, self.reporter.position, result.loss_scale)
         self.sublayers.start(self.reporter.step + 1)
 
@@ -135,7 +142,7 @@ class Watch(taps.TapListener):
                         )
 
     def _read_rate(self, optimizer: Any) -> None:
-        if self.verifying and (name := self.rate_name(optimizer)) is not None:
+        if self.reporter.verifying and (name := self.rate_name(optimizer)) is not None:
             self.result.tensors.add(Key(Kind.LEARNING_RATE, name), np.array(float(optimizer.get_lr())))
 
     def rate_name(self, optimizer: Any) -> str | None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from suite.checks import drift, memory, policy, step_time, straggler
-from suite.checks.drift import bits, kinds, packing
+from suite.checks.drift import bits, kinds, long_runs, packing
 from suite.schema import migrations
 from suite.schema.baseline import Baseline, Slowdown
 from suite.schema.record import Absence, Record, Summary
@@ -63,9 +63,9 @@ def borrowed(record: Record, baseline: Baseline | None) -> Record | None:
     """The record with what the baseline's perturbed runs measured, if that is all that its own would measure."""
     if baseline is None or baseline.settings != record.settings:
         return None
-    ours, steps = record.trace, record.case.steps
+    ours, steps = record.trace, record.case.detailed_steps
     measured = len(baseline.single_losses) == len(baseline.trace.loss_envelope) == steps
-    if not measured or not bits.same(ours, baseline.trace):
+    if not measured or not bits.same(long_runs.cut(ours, steps), long_runs.cut(baseline.trace, steps)):
         return None
     theirs = packing.unpack(baseline, ours).summaries
     summaries: dict[str, list[Summary]] = {}

@@ -37,6 +37,7 @@ def thinned(failures: list[Finding]) -> list[Finding]:
 
 
 def complete(record: Record) -> bool:
-    expected = list(range(record.case.steps))
-    whole = all(rank.finished and [step.step for step in rank.steps] == expected for rank in record.ranks)
+    expected = list(range(len(record.ranks[0].steps) if record.ranks else 0))
+    listed = all([step.step for step in rank.steps] == expected for rank in record.ranks)
+    whole = listed and all(rank.finished and rank.taken == record.case.steps for rank in record.ranks)
     return whole and record.failure is None and len(record.ranks) == record.case.world_size

@@ -16,11 +16,13 @@ def completion(record: Record) -> list[Finding]:
         return [Finding("completion", "inconclusive", note.text)]
     if complete(record):
         return [Finding("completion", "pass", f"every rank took {count(record.case.steps, 'step')}")]
-    reported = [_first_missing(rank.steps) for rank in record.ranks] or [0]
+    reported = [_first_missing(rank.steps) + rank.late for rank in record.ranks] or [0]
     failure = record.failure
+    if record.case.to_end and (uneven := _ended_apart(record, reported)):
+        return [uneven]
     rank = failure.rank if failure else reported.index(min(reported))
     missing = min(reported) if rank is None else reported[rank]
-    step = missing if missing < record.case.steps else None
+    step = missing if missing < record.case.steps or record.case.to_end else None
     if failure is None:
         message = f"rank {rank} reported {missing} of {count(record.case.steps, 'step')}"
         return [Finding("completion", "fail", message, step, rank)]
@@ -29,20 +31,33 @@ def completion(record: Record) -> list[Finding]:
     return [Finding("completion", "fail", failure.message, step, rank, log=failure.log or None)]
 
 
+def _ended_apart(record: Record, reported: list[int]) -> Finding | None:
+    """The ranks that go on take more steps, or wait for the one that has ended."""
+    ended, failure = [number for number, rank in enumerate(record.ranks) if rank.finished], record.failure
+    first, hung = min(ended, key=reported.__getitem__, default=None), failure and failure.kind == "hung"
+    if first is None or not (reported[first] < max(reported) or (hung and len(ended) < len(reported))):
+        return None
+    others = [number for number, taken in enumerate(reported) if taken > reported[first] or number not in ended]
+    message = f"rank {first} ended after {count(reported[first], 'step')}, and {ranks(record, others)} went on"
+    message += f": {failure.message}" if failure and failure.is_regression else ""
+    return Finding("completion", "fail", message, reported[first], first, log=failure.log or None if failure else None)
+
+
 def _first_missing(steps: list[Step]) -> int:
     return next((number for number, step in enumerate(steps) if step.step != number), len(steps))
 
 
 def finite(record: Record) -> list[Finding]:
-    steps = record.by_step()
-    skipped = {by_rank[0].step for by_rank in steps if all(step.overflow for step in by_rank)}
+    listed = [{step.step: step for step in [*rank.steps, *rank.later]} for rank in record.ranks]
+    steps = {number for own in listed[:1] for number in own if all(number in each for each in listed)}
+    skipped = {number for number in steps if all(each[number].overflow for each in listed)}
     losses, tensors = [], []
     for number, rank in enumerate(record.ranks):
         who = ranks(record, [number])
-        for step in rank.steps:
+        for step in [*rank.steps, *rank.later]:
             if step.loss is not None and not math.isfinite(step.loss):
                 losses.append(Finding("finite", "fail", f"the loss is {step.loss} on {who}", step.step, number))
-            if step.overflow and step.step not in skipped and step.step < len(steps):
+            if step.overflow and step.step not in skipped and step.step in steps:
                 message = f"{who} skipped its update after an overflow, and other ranks did not"
                 losses.append(Finding("finite", "fail", message, step.step, number))
             for kind, name in sorted(step.non_finite, key=lambda tensor: tensor[0] != "gradient"):
@@ -71,6 +86,8 @@ def replicas(record: Record) -> list[Finding]:
             message = f"{RATES_DIFFER}: {message}. Is the scheduler stepped on every rank alike?"
         if divergence.step < 0:
             message += " before step 0: initial weights not broadcast?"
+        if divergence.since is not None:
+            message += f": it happened in steps {divergence.since} to {divergence.step}"
         failures.append(
             Finding("replicas", "fail", message, max(divergence.step, 0), odd[0], divergence.tensor or None)
         )

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from suite.checks.common import complete
 from suite.schema.baseline import Baseline
-from suite.schema.record import Rank, Record
+from suite.schema.record import Rank, Record, Step
 from suite.schema.verdict import Finding
 
 MIB = 2**20
@@ -18,10 +18,14 @@ SETTLING, LEAST_STEPS = 2, 8
 
 def growth(rank: Rank) -> float:
     """Bytes that three steps in four add at least. A cache that fills, or one large allocation, gives zero."""
-    if len(rank.steps) < LEAST_STEPS:
+    if len(steps := _measured(rank)) < LEAST_STEPS:
         return 0.0
-    rises = sorted(later.held - earlier.held for earlier, later in itertools.pairwise(rank.steps[SETTLING:]))
-    return float(max(0, rises[len(rises) // 4]))
+    rises = sorted((b.held - a.held) / (b.step - a.step) for a, b in itertools.pairwise(steps[SETTLING:]))
+    return max(0.0, rises[len(rises) // 4])
+
+
+def _measured(rank: Rank) -> list[Step]:
+    return rank.later if len(rank.later) >= LEAST_STEPS else [*rank.steps, *rank.later]
 
 
 def check(record: Record, baseline: Baseline | None) -> list[Finding]:
@@ -30,7 +34,7 @@ def check(record: Record, baseline: Baseline | None) -> list[Finding]:
     alike = baseline and baseline.hardware == record.hardware and baseline.forked in (None, record.case.forks)
     comparable = baseline if alike else None
     findings = [_peak(record, comparable)] if comparable else []
-    findings += [_growth(record, baseline)] if record.case.steps >= LEAST_STEPS else []
+    findings += [_growth(record, baseline)] if len(_measured(record.ranks[0])) >= LEAST_STEPS else []
     why = f"there is no baseline from this hardware and launcher, and growth needs {LEAST_STEPS} steps"
     return findings or [Finding("memory", "skipped", why, brief=_size(record.peak_memory()))]
 
@@ -39,7 +43,7 @@ def _peak(record: Record, baseline: Baseline) -> Finding:
     peak, then = record.peak_memory(), baseline.peak_memory
     limit = max(then * (1 + record.case.memory.threshold), then + LEAST_PEAK_RISE)
     limit += baseline.lighter_by - record.lighter_by
-    rank = max(range(len(record.ranks)), key=lambda number: record.ranks[number].steps[-1].peak)
+    rank = max(range(len(record.ranks)), key=lambda number: _measured(record.ranks[number])[-1].peak)
     message = f"peak {_size(peak)}, against {_size(then)} in the baseline"
     passed = Finding("memory", "pass", message, rank=rank, observed=peak, limit=limit, brief=_size(peak))
     return replace(passed, status="fail", brief=f"{_size(peak)}, bigger") if peak > limit else passed

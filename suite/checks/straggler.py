@@ -58,7 +58,7 @@ def suspect(ranks: list[Rank], baseline: Baseline | None) -> Delay | None:
 
 
 def _inapplicable(record: Record) -> str:
-    if record.case.world_size == 1 or record.case.steps < 3 or not complete(record):
+    if record.case.world_size == 1 or record.case.detailed_steps < 3 or not complete(record):
         return "it needs two ranks and three finished steps"
     if any(step.own is None for rank in record.ranks for step in rank.steps):
         return "under this strategy, a rank's own time cannot be told from its waiting"

@@ -22,7 +22,7 @@ def settle(record: Record, ours: Version, machine: Machine) -> Record:
         return record
     method = replace(record.setup.reference, collates_alike=True)
     settled = replace(record, setup=replace(record.setup, reference=method))
-    again, _ = verify.verified(version(settled, ours), machine)
+    again, _ = verify.verified(version(settled, ours).first(record.case.verified_steps), machine)
     if not complete(again):
         return record
     checks = {*note.checks, *(each for each in ("update", "reduction") if record.noted(Effect.UNVERIFIED, each))}

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from suite import checks
+from suite.checks.drift import long_runs
 from suite.checks.drift.bits import first_difference
 from suite.checks.first_layer import AGREES, Found, Pair, Search, gaps, operators
 from suite.checks.limits import Tolerance
@@ -23,6 +24,7 @@ from suite.runtime.launch.scratch import scratch
 from suite.runtime.launch.worker import Worker
 from suite.schema import storage
 from suite.schema.baseline import Baseline
+from suite.schema.case import SHORT
 from suite.schema.messages import Compared, Digests, Role
 from suite.schema.record import Diagnosis, Effect, Record
 from suite.schema.verdict import Finding
@@ -74,8 +76,8 @@ def diagnosed(
         if failures[0].check == "drift":
             assert baseline
             with scratch() as root:
-                other = other or _recorded_by(baseline, ours, machine, root)
-                onset = first_difference(record.trace, baseline.trace)
+                other = other or recorded_by(baseline, ours, machine, root)
+                onset = _onset(record, baseline)
                 found = repeat.against_version(ours, other, onset) if other else None
         elif failures[0].check == "finite":
             found = repeat.alone(ours)
@@ -86,7 +88,7 @@ def diagnosed(
             )
         else:
             found = repeat.against_reference(alike.version(record, ours))
-            if found and other and baseline and first_difference(record.trace, baseline.trace) == repeat.step:
+            if found and other and baseline and _onset(record, baseline) == repeat.step:
                 found = repeat.with_operator(found, repeat.step, ours, other)
     if found is None:
         return record
@@ -94,6 +96,10 @@ def diagnosed(
     compared_with = baseline.origin.name if baseline and failures[0].check == "drift" else None
     site = replace(site, changes=redacted(site.changes))
     return replace(record, diagnosis=Diagnosis(repeat.step, layer, site, compared_with))
+
+
+def _onset(record: Record, baseline: Baseline) -> int | None:
+    return first_difference(*(each.trace for each in long_runs.early(record, baseline)))
 
 
 @contextlib.contextmanager
@@ -106,7 +112,7 @@ def _logged(machine: Machine) -> Iterator[None]:
             machine.save_log(LOG, redacted(traceback.format_exc()))
 
 
-def _recorded_by(baseline: Baseline, ours: Version, machine: Machine, root: Path) -> Version | None:
+def recorded_by(baseline: Baseline, ours: Version, machine: Machine, root: Path) -> Version | None:
     """A stored baseline has no activations, but its commit can make them again."""
     tree = ours.case.tree
     commit = baseline.origin.commit and git.commit(Path(tree.root), baseline.origin.commit)
@@ -125,6 +131,8 @@ def _to_explain(record: Record, baseline: Baseline | None) -> list[Finding]:
     check = next((each.check for each in first if each.check in DIAGNOSED), None)
     if first and first[0].check == "completion":
         return []
+    if first and (first[0].step or 0) >= max(SHORT, record.case.detailed_steps):
+        return []  # it would take the long run over again
     if check == "drift" and (baseline is None or baseline.spread):
         return []  # code that never repeats itself differs everywhere
     alike = AGAINST_THE_REFERENCE if check in AGAINST_THE_REFERENCE else (check,)

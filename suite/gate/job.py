@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import IO, Any
 
 from suite.checks import baselines, outcome, policy
 from suite.checks.common import complete
 from suite.checks.drift import packing
 from suite.errors import CannotJudgeError, UnsupportedError, UsageError
-from suite.gate import alike, diagnosis, miniature, repeats, resume, timing, verify, wider, writes
+from suite.gate import alike, diagnosis, long_runs, miniature, repeats, resume, timing, verify, wider, writes
 from suite.gate.choice import Sources
 from suite.gate.version import Machine, Onlooker
 from suite.redaction import redacted
@@ -67,9 +68,10 @@ def run(
         with (
             claims.devices(job.case.device, visible, job.case.devices_wanted(len(visible))) as devices,
             writes.kept_apart(job.case, job.folder.path.parents[1]) as sandboxes,
+            long_runs.metrics_file(job.case, job.folder) as metrics,
         ):
             machine = Machine(servers, devices, sandboxes, job.folder.save_log, onlooker)
-            result = Stages(job, machine, tracker, claims).run(on_verified)
+            result = Stages(job, machine, tracker, claims).run(on_verified, metrics)
     except UnsupportedError as error:
         verdict = job.verdict("unsupported", reason=str(error))
         lost = f"{verdict.title} has a baseline, and is now unsupported."
@@ -90,12 +92,12 @@ class Stages:
         self._miniature: verify.Finished | None = None
         self._baseline: Baseline | None = None
 
-    def run(self, on_verified: Callable[[], None]) -> Result:
-        record = self._verify()
+    def run(self, on_verified: Callable[[], None], metrics: IO[str] | None = None) -> Result:
+        record = self._verify(metrics)
         on_verified()
         self._job.folder.save(replace(record, stopped="The job did not finish."))  # kept, whatever happens next
         verifying = self._align, self._widen, self._follow, self._resume
-        stages = *verifying, self._choose_baseline, self._perturb, self._repeat, self._time
+        stages = *verifying, self._choose_baseline, self._perturb, self._repeat, self._perturb_whole, self._time
         for stage in (*stages, self._diagnose):
             try:
                 interrupt.check()
@@ -110,10 +112,12 @@ class Stages:
                 break
         return self._result(writes.recorded(record, self._machine.sandboxes))
 
-    def _verify(self) -> Record:
+    def _verify(self, metrics: IO[str] | None) -> Record:
         """Train on the ranks, while the reference repeats each step."""
+        launch = functools.partial(long_runs.verified, metrics=metrics) if metrics else verify.verified
         with self._claims.cores(alone=False):
-            record, self._verified = verify.verified(self._ours, self._machine.doing("verifying", logs=""))
+            record, self._verified = launch(self._ours, self._machine.doing("verifying", logs=""))
+        self._ours = replace(self._ours, case=record.case) if record.case.to_end else self._ours
         _require_supported(record.failure)
         return self._job.sources.noted_in(record)
 
@@ -153,7 +157,15 @@ class Stages:
     def _repeat(self, record: Record) -> Record:
         """Launch again, to tell a change from code that never gives the same numbers twice."""
         machine = self._machine.doing("checking that it repeats itself")
-        record, self._baseline = repeats.settle(record, self._baseline, self._ours, self._other, machine)
+        is_long = record.trace.curve or (self._baseline and self._baseline.trace.curve)
+        settle = long_runs.repeated if is_long else repeats.settle
+        record, self._baseline = settle(record, self._baseline, self._ours, self._other, machine)
+        return record
+
+    def _perturb_whole(self, record: Record) -> Record:
+        """Measure how far rounding alone moves a long run's curve, if that has to be known."""
+        machine = self._machine.doing("training whole runs that round differently")
+        record, self._baseline = long_runs.with_spread(record, self._baseline, self._ours, self._other, machine)
         return record
 
     def _time(self, record: Record) -> Record:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import shlex
+import threading
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,6 +28,8 @@ SWEEPS = "sweeps"
 PENDING = "pending.json"
 """The verdict of a sweep that the store does not yet hold in full."""
 NO_RESULT = "The case left no result."
+FIRST_PAUSE, LONGEST_PAUSE = 1.0, 5.0
+"""Seconds between two uploads of a long run's metrics."""
 
 
 def _parent(store: Store, sweep: Path, started: float | None = None) -> str:
@@ -48,12 +53,55 @@ def upload_case(tracker: Tracker, folder: CaseFolder) -> None:
     tracker.submit(work)
 
 
+@contextlib.contextmanager
+def following(tracker: Tracker, folders: list[CaseFolder]) -> Iterator[None]:
+    """Meanwhile, the metrics of long runs go to the store."""
+    over = threading.Event()
+
+    def work(store: Store) -> None:
+        from suite.store import upload
+
+        for folder in folders:
+            if folder.metrics.exists():
+                upload.upload_metrics(store, _parent(store, folder.path.parent), folder)
+
+    def follow(pause: float) -> None:
+        while not over.wait(pause) and not tracker.submit(work).exception():
+            pause = min(LONGEST_PAUSE, 1.1 * pause)
+
+    if folders:
+        threading.Thread(target=follow, args=[FIRST_PAUSE], daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+
+
+def close_killed(tracker: Tracker, sweep: Path) -> int:
+    """Long runs whose jobs died with no result. Return how many."""
+
+    def work(store: Store) -> int:
+        from suite.store import upload
+
+        found = 0
+        for folder in map(CaseFolder, sweep.glob("[0-9]*")):
+            with contextlib.suppress(FileNotFoundError, BlockingIOError), folder.metrics.open("r+") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if not folder.result():
+                    upload.close_killed(store, folder)
+                    found += 1
+        return found
+
+    return tracker.do(work)
+
+
 def finish(tracker: Tracker, sweep: Path, out: Path, planned: Verdict) -> Verdict:
     """`planned` holds what was known before any training, and a stand-in for each case that left no result."""
     folders = [CaseFolder.of(sweep, number) for number in range(len(planned.cases))]
     parent = None
     with contextlib.suppress(CannotJudgeError):
         parent = tracker.do(lambda store: _parent(store, sweep))  # after every upload
+        close_killed(tracker, sweep)
     results = [folder.result() for folder in folders]
     cases = [result.verdict if result else blank for result, blank in zip(results, planned.cases, strict=True)]
     found = [*planned.problems, interrupt.reason(), *(result.problem for result in results if result)]

@@ -44,7 +44,10 @@ def run(
         jobs = prepare.jobs(request, others, servers, sweep)
         sweep.mkdir(parents=True)
         publish.open_sweep(tracker, sweep)
-        with progress.running(jobs[0].sources.ours.build, [each.verdict("error") for each in jobs]):
+        with (
+            progress.running(jobs[0].sources.ours.build, [each.verdict("error") for each in jobs]),
+            publish.following(tracker, [each.folder for each in jobs if each.case.is_long]),
+        ):
             launcher.launch(request.composer, jobs, servers, tracker, progress)
     servers.close()
     _tidy(sweep)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import IO
 
 from suite.checks.common import complete
 from suite.errors import CannotJudgeError
@@ -33,7 +34,12 @@ def launched(
     return Finished(version, *machine.run(task, roles, lambda: Recorder(task), checkpoints=checkpoints))
 
 
-def verified(version: Version, machine: Machine) -> tuple[Record, Finished | None]:
+def verified(
+    version: Version,
+    machine: Machine,
+    metrics: IO[str] | None = None,
+    until: Callable[[Recorder], bool] = lambda _: False,
+) -> tuple[Record, Finished | None]:
     """The ranks, with the reference beside them. No launch is made of a model that could not even be built."""
     if failure := version.failure:
         message = failure.message.replace("the inspector", "building the model")
@@ -41,7 +47,8 @@ def verified(version: Version, machine: Machine) -> tuple[Record, Finished | Non
         machine.save_log("rank0", failure.log)
         ranks = [Rank()] * version.case.world_size
         return Record(version.case, version.build, version.inspected.setup, version.settings, ranks, failure), None
-    finished = launched(version, machine, "verified", _roles(version))
+    task = version.task("verified")
+    finished = Finished(version, *machine.run(task, _roles(version), lambda: Recorder(task, metrics), until))
     return finished.record(), finished
 
 

@@ -15,7 +15,7 @@ from suite.runtime.launch.servers import Servers
 from suite.runtime.launch.worker import Worker
 from suite.runtime.sandbox.keeper import Sandboxes
 from suite.schema.case import Case
-from suite.schema.messages import Inspected, Mode, Role, Task
+from suite.schema.messages import Inspected, Mode, Role, Task, Tick
 from suite.schema.record import Build, Failure, Step
 
 ATTEMPTS = 3
@@ -32,13 +32,18 @@ class Version:
     """The model's own code failed while it was inspected."""
     caches: bool = False
     """That code wrote files."""
+    whole: Case | None = None
+    """The case before it was cut short. Its length settles which samples are drawn."""
+
+    def first(self, steps: int) -> Version:
+        return replace(self, case=self.case.first(steps), whole=self.whole or self.case)
 
     @property
     def hardware(self) -> str:
         return self.build.hardware(self.case.device)
 
     def task(self, mode: Mode) -> Task:
-        pool = pools.pool(self.case, self.inspected.input_shape)
+        pool = pools.pool(self.whole or self.case, self.inspected.input_shape)
         task = Task(self.case, self.inspected.setup, pool, mode, caches=self.caches)
         return replace(task, spreads_updates=self.inspected.workload and self.case.nodes > 1)
 
@@ -72,7 +77,7 @@ class Machine:
     def launch(self, task: Task, roles: Sequence[Role], listen: Listen) -> Launch:
         def shown(worker: Worker, message: Any) -> None:
             listen(worker, message)
-            if self.onlooker and isinstance(message, Step) and worker.rank == 0:
+            if self.onlooker and isinstance(message, Step | Tick) and worker.rank == 0:
                 self.onlooker.stepped(message.step)
 
         if self.onlooker:

@@ -12,7 +12,9 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from suite.checks import charted
+from suite.checks.drift.curves import of as of_trace
 from suite.schema.baseline import Baseline
+from suite.schema.case import SHORT
 from suite.schema.record import Record
 from suite.schema.verdict import Finding
 
@@ -76,20 +78,28 @@ def styled(settings: Mapping[str, object]) -> Iterator[None]:
 
 def of(record: Record, baseline: Baseline | None, drift: list[charted.Measured], red_step: int | None) -> list[Chart]:
     """The baseline's losses lie beneath the run's, and show round them where the two agree."""
+    early = red_step if (red_step or 0) < max(SHORT, record.case.detailed_steps) else None
     sides = [("baseline, ", "baseline", baseline.trace.losses)] if baseline else []
     losses = [
         Curve(f"{name}rank {rank}", RANKS[rank % len(RANKS)], line, dict(enumerate(values)))
         for name, line, by_rank in [*sides, ("", "run", record.trace.losses)]
         for rank, values in list(by_rank.items())[: len(RANKS)]
     ]
-    found = [by_step("Loss", losses, red_step)] if losses else []
+    found = [by_step("Loss", losses, early)] if losses else []
+    if (own := record.trace.curve) and own.steps > SHORT:  # the chart above shows only its first steps
+        runs = [("baseline", "baseline", of_trace(baseline.trace))] if baseline else []
+        means = [
+            Curve(name, RANKS[0], line, {block * each.width: loss for block, loss in enumerate(each.losses)})
+            for name, line, each in [*runs, ("this run", "run", own)]
+        ]
+        found.insert(0, by_step("Smoothed loss", means, red_step))
     worst = charted.worst_by_step([each for each in drift if each.kind == "loss"])
     if any(each.error for each in worst.values()):  # a change that fails is often too small to see in the loss itself
         curves = [
             Curve("limit", GREY, "limit", {step: each.limit for step, each in worst.items()}),
             Curve("worst rank", RANKS[0], "run", {step: each.error for step, each in worst.items()}),
         ]
-        found.append(by_step("Difference from the baseline's loss", curves, red_step, log=True))
+        found.append(by_step("Difference from the baseline's loss", curves, early, log=True))
     return found
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from suite.schema.case import Case
 from suite.schema.record import Comparison, Setup
@@ -80,6 +80,14 @@ class Task:
     spreads_updates: bool = False
     """Each node checks the updates of its own share of the weights."""
 
+    perturbation: int = 0
+    """If not zero, the seed from which the ranks are made to round differently."""
+
+    @property
+    def is_long(self) -> bool:
+        """Whether the ranks report each step as a `Tick`, and only the case's detailed steps in full."""
+        return self.case.is_long and self.mode == "verified" and not (self.watched or self.setup.shortening)
+
     @property
     def verifying(self) -> bool:
         """Whether tensors are captured, from kernels and dropout masks that can be repeated."""
@@ -118,6 +126,38 @@ class Digests:
     """Some were large enough to be folded before they were hashed."""
     drew: bool = False
     """The rank recorded random draws for the reference."""
+
+
+class Tick(NamedTuple):
+    """One step of a long run on one rank."""
+
+    step: int
+    ended: float
+    """By the rank's wall clock."""
+    seconds: float
+    loss: float | None
+    terms: int
+    overflow: bool
+    numbers: dict[str, tuple[float, ...]]
+    """Sketches of its learning rates, and of what a script evaluated, logged or saved."""
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What a rank holds after a late step of a long run. Its digests follow."""
+
+    step: int
+    peak: int
+    held: int
+    non_finite: tuple[tuple[str, str], ...]
+    sketches: dict[str, tuple[float, ...]]
+
+
+@dataclass(frozen=True)
+class Afterwards:
+    """Sketches of what a script did after the last step of a long run."""
+
+    numbers: dict[str, tuple[float, ...]]
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ from suite.trace.site import Site
 
 BEFORE_TRAINING = -1
 """The step number of what is measured before step 0."""
+AFTERWARDS = " after the last step"
+"""Ends the label of what a script did then."""
 
 
 @dataclass(frozen=True)
@@ -172,14 +174,23 @@ class Rank:
     steps: list[Step] = field(default_factory=list)
     finished: bool = False
     course: Course = field(default_factory=Course)
+    late: int = 0
+    """How many steps of a long run it took after those."""
+    later: list[Step] = field(default_factory=list)
+    """A few of them, evenly spaced, and the first that went wrong. Memory is zero where it was not measured."""
+
+    @property
+    def taken(self) -> int:
+        return len(self.steps) + self.late
 
 
 @dataclass(frozen=True)
 class Failure:
     """Why a launch ended early."""
 
-    kind: Literal["crashed", "hung", "left", "killed", "starved", "unsupported"]
-    """`killed` is the whole command, from outside. `starved` is a process for which the machine had no room."""
+    kind: Literal["crashed", "hung", "left", "killed", "starved", "unsupported", "stopped"]
+    """`killed` is the whole command, from outside. `starved` is a process for which the machine had no room.
+    `stopped` is a long run in which a check had failed."""
     role: str
     rank: int | None
     message: str
@@ -188,7 +199,7 @@ class Failure:
     @property
     def is_regression(self) -> bool:
         """Not where the machine, or one of the suite's own processes, is what broke."""
-        return self.role == "rank" and self.kind not in ("killed", "starved")
+        return self.role == "rank" and self.kind not in ("killed", "starved", "stopped")
 
 
 @dataclass(frozen=True)
@@ -240,6 +251,8 @@ class Divergence:
     kind: str
     tensor: str
     groups: tuple[tuple[int, ...], ...]
+    since: int | None = None
+    """The step after the one at which they were last compared, where that is not this one."""
 
 
 @dataclass(frozen=True)
@@ -262,6 +275,34 @@ class Summary(NamedTuple):
     """The relative distance to which a perturbed run strayed."""
 
 
+class Scatter(NamedTuple):
+    """One number at one step, over several launches of the same code."""
+
+    step: int
+    mean: float
+    deviation: float
+
+
+@dataclass(frozen=True)
+class TrainingCurve:
+    """A long run from its first step to its last, in a size that does not depend on how many there are."""
+
+    steps: int
+    width: int
+    """Of a block of steps."""
+    losses: list[float]
+    """Each block's mean."""
+    digests: list[str]
+    """Of every loss up to each block's end."""
+    series: dict[str, list[Scatter]]
+    """The loss, the learning rates, and what a script evaluates, logs and saves: means over a few wide windows."""
+    spread: dict[str, list[Scatter]] = field(default_factory=dict)
+    """The same over its perturbed runs, if they were made."""
+    digest: str = ""
+    held: dict[str, Summary] = field(default_factory=dict)
+    """With `digest`, of the weights and buffers at the end, unless the last step was a detailed one."""
+
+
 @dataclass(frozen=True)
 class Trace:
     """All that `drift` compares."""
@@ -279,14 +320,8 @@ class Trace:
     """Of dropout: any that there are follow from the seed, the ranks' were handed on, or it was off where they are."""
     unwatched: list[str] = field(default_factory=list)
     """The kinds that nobody looked for. That it has no summary of one says nothing about the run."""
-
-
-class Scatter(NamedTuple):
-    """One number at one step, over several launches of the same code."""
-
-    step: int
-    mean: float
-    deviation: float
+    curve: TrainingCurve | None = None
+    """Of a long run, for which all the rest covers only the first steps."""
 
 
 @dataclass(frozen=True)
@@ -442,4 +477,4 @@ class Record:
         return [max(step.seconds for step in steps) for steps in self.by_step()]
 
     def peak_memory(self) -> int:
-        return max((step.peak for rank in self.ranks for step in rank.steps), default=0)
+        return max((step.peak for rank in self.ranks for step in [*rank.steps, *rank.later]), default=0)

@@ -59,6 +59,11 @@ class CaseFolder:
     def config(self) -> Path:
         return self.path / "config.yaml"
 
+    @property
+    def metrics(self) -> Path:
+        """Of a long run, until the store holds them. Beside the folder, since all that is in it becomes an artifact."""
+        return self.path.with_name(f"metrics-{self.path.name}.jsonl")
+
     def save(self, value: Result | Record | Baseline) -> None:
         text, before = storage.as_json(value), self._file(type(value))
         large = isinstance(value, Record) and len(text) > LARGEST_PLAIN

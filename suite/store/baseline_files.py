@@ -15,7 +15,7 @@ from suite.errors import UsageError
 from suite.redaction import MASK
 from suite.schema import storage
 from suite.schema.baseline import Baseline
-from suite.schema.case import fingerprint
+from suite.schema.case import ALL, fingerprint
 from suite.schema.record import Trace
 
 MOST_BYTES = 32 * 2**20
@@ -60,6 +60,8 @@ def _damage(baseline: Baseline) -> str | None:
     except (ArithmeticError, LookupError, ValueError):
         return "its packed summaries cannot be read"
     lengths = {len(trace.digests), *map(len, trace.losses.values())}
+    if (curve := trace.curve) and steps in (ALL, curve.steps) and curve.width > 0 and max(lengths) <= curve.steps:
+        steps, lengths = curve.steps, {curve.steps}
     if type(steps) is not int or lengths != {steps} or not all(0 <= summary.step < steps for summary in summaries):
         return "its trace does not cover its steps"
     times = [baseline.step_time, *baseline.launches, *([baseline.slowdown.ratio] if baseline.slowdown else [])]
@@ -72,7 +74,8 @@ def _damage(baseline: Baseline) -> str | None:
         *trace.loss_envelope,
         *(each.envelope for each in summaries),
     ]
-    sizes += [each.deviation for series in baseline.spread.values() for each in series]
+    spreads = [*baseline.spread.values(), *(curve.spread.values() if curve else ())]
+    sizes += [each.deviation for series in spreads for each in series]
     sizes += [*packing.coarsest(baseline.packed).values(), *baseline.lags]
     if not all(0 <= value < LARGEST for value in sizes):
         return "a memory size, lag or envelope is out of range"
@@ -132,7 +135,7 @@ def _laid_out(value: Any, depth: int = 1) -> str:
 
 
 def _says_the_same(old: Baseline, new: Baseline) -> bool:
-    same_numbers = (old.trace.digests, old.trace.losses) == (new.trace.digests, new.trace.losses)
+    same_numbers = all(getattr(old.trace, part) == getattr(new.trace, part) for part in ("digests", "losses", "curve"))
     nothing_new = new.trace.summaries.keys() <= {*old.trace.summaries, *packing.labels(old.packed)}
     nothing_new &= bool(old.lags) or max(new.lags, default=0) <= straggler.LIMIT * new.step_time
     if old.origin.run_id and old.origin.run_id == new.origin.run_id:

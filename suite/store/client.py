@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
 import os
 import re
 import tempfile
@@ -15,7 +16,7 @@ from typing import Any
 import sqlalchemy
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import RunTag
+from mlflow.entities import Metric, RunTag
 from mlflow.exceptions import MlflowException
 
 from suite.errors import UsageError
@@ -102,6 +103,15 @@ class Store:
 
     def tag(self, run_id: str, tags: dict[str, str]) -> None:
         self.client.log_batch(run_id, tags=[RunTag(key, value) for key, value in tags.items() if value])
+
+    def log(self, run_id: str, points: list[tuple[str, float, int, int]]) -> None:
+        """Many metrics, as name, value, milliseconds and step. MLflow itself notes each name's latest."""
+        latest = {point[0]: point for point in points}
+        plain = [point for point in points if math.isfinite(point[1]) and point is not latest[point[0]]]
+        if self._database and sqlite.add_metrics(self._database, run_id, plain):
+            points = [point for point in points if not math.isfinite(point[1]) or point is latest[point[0]]]
+        for start in range(0, len(points), PAGE):
+            self.client.log_batch(run_id, [Metric(*point) for point in points[start : start + PAGE]])
 
     def if_permitted(self) -> contextlib.AbstractContextManager[None]:
         """For what only helps a reader. A read-only store, or a registry that this user may only read, still serves."""

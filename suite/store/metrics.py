@@ -36,10 +36,13 @@ def of_baseline(baseline: Baseline, prefix: str = "") -> Iterator[Point]:
     """For a baseline that has no run of its own in the store."""
     for rank, losses in baseline.trace.losses.items():
         yield from ((f"{prefix}rank{rank}/loss", loss, step) for step, loss in enumerate(losses))
+    if curve := baseline.trace.curve:
+        yield from ((f"{prefix}loss", loss, block * curve.width) for block, loss in enumerate(curve.losses))
 
 
 def once(record: Record, verdict: CaseVerdict) -> Iterator[Point]:
-    yield from ((f"rank{n}/peak_memory", rank.steps[-1].peak, 0) for n, rank in enumerate(record.ranks) if rank.steps)
+    peaks = {n: step.peak for n, rank in enumerate(record.ranks) for step in [*rank.steps, *rank.later] if step.peak}
+    yield from ((f"rank{n}/peak_memory", peak, 0) for n, peak in peaks.items())
     yield from ((name, value, 0) for name, value in _summary(record, verdict).items() if value is not None)
 
 

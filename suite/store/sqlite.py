@@ -43,6 +43,17 @@ def relocate(database: Path, experiment: str, artifacts: str) -> None:
         )
 
 
+def add_metrics(database: Path, run_id: str, points: list[tuple[str, float, int, int]]) -> bool:
+    """MLflow takes a millisecond over the metrics of one step, which a small model would feel. False if it must."""
+    insert = "INSERT INTO metrics (key, value, timestamp, step, run_uuid, is_nan) VALUES (?, ?, ?, ?, ?, 0)"
+    try:
+        with _connect(database) as store, store:
+            store.executemany(insert, [(*point, run_id) for point in points])
+    except sqlite3.Error:  # the table has changed, or holds some of them
+        return False
+    return True
+
+
 @contextlib.contextmanager
 def _empty() -> Iterator[sqlite3.Connection]:
     """A new store of the installed MLflow. It is kept in the cache, since MLflow takes seconds to make one."""

@@ -22,7 +22,7 @@ from suite.schema.case import flatten
 from suite.schema.record import Record
 from suite.schema.results import CaseFolder, Result
 from suite.schema.verdict import CaseVerdict, Verdict
-from suite.store import baseline_files, links, metrics, promotions
+from suite.store import baseline_files, links, live, metrics, promotions
 from suite.store.client import CURVES, NUMBER, PARENT, Store
 from suite.vcs.repository import Repository
 
@@ -70,6 +70,15 @@ def close_sweep(store: Store, folder: Path, verdict: Verdict, reports: list[Path
     store.client.set_terminated(run_id, "KILLED" if killed else RUN_STATUS[verdict.status], _milliseconds(ended))
 
 
+def upload_metrics(store: Store, parent: str, folder: CaseFolder) -> str | None:
+    """Those of a long run so far. Return its run, which stays `RUNNING` and has no verdict."""
+    return live.send(store, folder, functools.partial(_create_case, store, parent, folder))
+
+
+def _create_case(store: Store, parent: str, folder: CaseFolder, title: str, started: float) -> str:
+    return _create(store, title, {PARENT: parent, "suite.kind": "case", NUMBER: folder.path.name}, started)
+
+
 def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
     """The verdict tag and the status come last, so a run that was cut short is never taken for a result."""
     result = folder.result()
@@ -82,7 +91,8 @@ def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
             store.client.delete_run(left.info.run_id)  # by an upload that was cut short
     record, baseline, verdict = folder.record(), folder.baseline(), result.verdict
     started, ended = _span(folder, result)
-    run_id = _create(store, verdict.title, {PARENT: parent, "suite.kind": "case", NUMBER: folder.path.name}, started)
+    running = upload_metrics(store, parent, folder)
+    run_id = running or _create_case(store, parent, folder, verdict.title, started)
     stored = baseline and store.active(baseline.origin.run_id)
     if baseline and not stored:
         _add_curves(store, run_id, baseline, started)
@@ -105,6 +115,7 @@ def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
         pages["Loss beside the baseline's"] = link
     pages["The sweep's report"] = links.run(store.experiment, parent, REPORT)
     points = _points(record, verdict, baseline, bool(stored), ended) if record else iter(())
+    points = (each for each in points if not (running and live.NAMES.fullmatch(each.key)))
     _log(store, run_id, points, _params(folder, result))
     store.client.log_artifacts(run_id, str(folder.path))
     tags = {
@@ -120,6 +131,16 @@ def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
     elif record and repository and not (stored and description.parts(stored)[0] == "baseline"):
         promotions.refresh(store, repository, baseline_files.name(record.settings))
     folder.save(replace(result, uploaded=True))
+    live.forget(folder)
+
+
+def close_killed(store: Store, folder: CaseFolder) -> None:
+    """A long run that left no result, with the last of its metrics."""
+    parent, ended = open_sweep(store, folder.path.parent), _milliseconds(folder.metrics.stat().st_mtime)
+    for run_id in filter(None, [upload_metrics(store, parent, folder), parent]):
+        if store.run(run_id).info.status == "RUNNING":
+            store.client.set_terminated(run_id, "KILLED", ended)
+    live.forget(folder)
 
 
 def _add_curves(store: Store, case: str, baseline: Baseline, started: float) -> None:

@@ -62,6 +62,13 @@ class Channel:
         except OSError as error:
             raise EOFError from error
 
+    def send_soon(self, message: Any) -> None:
+        """The kernel gathers these for a fifth of a second, so the peer seldom wakes. None is lost in a crash."""
+        try:
+            self.socket.sendall(pickle.dumps(message, protocol=5), socket.MSG_MORE)
+        except OSError as error:
+            raise EOFError from error
+
     def receive(self) -> Any:
         try:
             return pickle.load(self.reader)

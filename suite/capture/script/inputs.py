@@ -47,7 +47,6 @@ class StepInputs:
     def install(self, taps: Taps, at_first_batch: Callable[[], object]) -> None:
         self.loaders.install(taps, at_first_batch)
         self._sources.install(taps)
-        self.observations.install(taps)
         taps.precede(paddle.amp, "auto_cast", self._autocast)
 
     def _autocast(self, enable: bool = True, *given: Any, dtype: str = "float16", **options: Any) -> None:

@@ -184,8 +184,8 @@ class Loaders:
             self._taken(use, *batch)
             return batch[0]
 
-        for kind in ITERATORS:
-            taps.patches.around(kind, "__next__")(take)
+        for kind in ITERATORS:  # never lifted, since workers may go on sending receipts
+            Patches("capture").around(kind, "__next__")(take)
 
     def _from_queue(self, name: LoaderId, get: Callable[[], Any]) -> Any:
         if is_batch(item := get()):

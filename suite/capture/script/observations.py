@@ -96,7 +96,8 @@ class Observations:
         name = type(getattr(layer, "_layers", layer)).__name__
         return output_hook(layer, lambda output: self.add(f"evaluation {name}", output))
 
-    def install(self, taps: Taps) -> None:
+    def install(self, taps: Taps, detailed: Taps) -> None:
+        """A long run lifts the `detailed` taps."""
         self._taps = taps
         taps.precede(paddle, "save", self._saved)
         self._tap_result(paddle.metric, "accuracy", lambda *_, **__: "paddle.metric.accuracy")
@@ -106,7 +107,8 @@ class Observations:
             if kind not in known:
                 known.add(kind)
                 self._tap_result(kind, "accumulate", lambda metric: type(metric).__name__)
-                taps.precede(kind, "update", lambda _, *given, **__: self.add(f"metric {kind.__name__}.update", given))
+                label = f"metric {kind.__name__}.update"
+                detailed.precede(kind, "update", lambda _, *given, **__: self.add(label, given))
             return object.__new__(kind)
 
         taps.patches.set(paddle.metric.Metric, "__new__", staticmethod(new))

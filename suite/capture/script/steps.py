@@ -25,7 +25,9 @@ from suite.schema.record import Effect, Note
 from suite.trace import nests
 from suite.trace.digests import digest
 from suite.trace.kinds import Kind
-from suite.trace.steps import Local
+from suite.trace.steps import Local, ScriptStep
+
+TRAINING = "forward", "backward", "update"
 
 
 class Cutter:
@@ -56,16 +58,16 @@ class Losses:
 
     def __init__(self) -> None:
         self.unscaled: paddle.Tensor | None = None
-        self._values: list[float] = []
+        self.values: list[float] = []
 
     def backward(self, roots: Any) -> None:
         roots, self.unscaled = roots if self.unscaled is None else self.unscaled, None
         if isinstance(roots, paddle.Tensor) and roots.is_dist() and roots._is_initialized():
             roots = groups.local(roots)[0]
-        self._values += [float(array.sum(dtype=np.float64)) for array in arrays(roots)]
+        self.values += [float(array.sum(dtype=np.float64)) for array in arrays(roots)]
 
     def take(self) -> float | None:
-        values, self._values = self._values, []
+        values, self.values = self.values, []
         return sum(values) if values else None
 
 
@@ -83,18 +85,28 @@ class ScriptWatch(Watch):
         self._finished, self._begun, self._losses = finished, False, Losses()
         self._inputs: list[str] = []
         self._last_inputs = self._crossing = ""
+        self._updating, self._latest_optimizers = list[Any](), list[Any]()
+        """Kept alive, so that what the last step left can be read once the script has ended."""
 
     def install(self, listener: taps.TapListener | None = None) -> taps.Taps:
         installed, exchange = super().install(listener), self._exchange
         self._meshes.install(installed.patches)
         if self.verifying:
+            self.step_inputs.observations.install(self.lasting, installed)
             self.step_inputs.install(installed, self.draws.take)  # what is drawn before the first batch is only set-up
             installed.precede(paddle.DataParallel, "forward", lambda own, *_, **__: exchange.passed_through(own))
             installed.precede(paddle.distributed, "all_reduce", lambda tensor, *_, **__: exchange.by_hand(tensor))
             installed.precede(paddle.amp.AmpScaler, "_unscale", lambda *_, **__: exchange.settle())
             for name in "clip_grad_norm_", "clip_grad_value_":
                 installed.precede(nn.utils, name, lambda *_, **__: exchange.clipping())
+        if self.reporter.ticker and self.reporter.case.to_end:
+            self.lasting.precede(paddle.Tensor, "set_value", self._overwriting)
+            self.lasting.precede(paddle.Tensor, "copy_", self._overwriting)
         return installed
+
+    def _overwriting(self, tensor: paddle.Tensor, *arguments: Any, **options: Any) -> None:
+        if self.reporter.ticker and self.inventory.name_of(tensor) and not self.lasting.is_in(*TRAINING):
+            self.reporter.ticker.keep()
 
     def _called(self, collective: str) -> None:
         super()._called(collective)
@@ -115,25 +127,28 @@ class ScriptWatch(Watch):
             with self.clock.paused():
                 given = list(arrays([layers.own_part(leaf) for leaf in nests.leaves(inputs)]))
                 self._inputs += [digest(*given)] if given else []
-        accounted = self.step_inputs.forward(layer, inputs) if self.verifying else contextlib.nullcontext()
+        accounted: taps.Scope = self.step_inputs.forward(layer, inputs) if self.verifying else contextlib.nullcontext()
+        if self.reporter.late and not layer.training:
+            accounted = self.step_inputs.observations.evaluating(layer)
         with accounted, super().forward(layer, inputs):
             yield
 
     def scaled(self, scaler: Any, loss: paddle.Tensor) -> None:
-        self._losses.unscaled = loss if self.verifying else None
+        self._losses.unscaled = loss if self.reporter.verifying else None
         super().scaled(scaler, loss)
 
     @contextlib.contextmanager
     def backward(self, roots: Any, seeded: bool) -> Iterator[None]:
         self._open()
+        if self.reporter.verifying and not (seeded and groups.mesh()["pp"] > 1):
+            with self.clock.paused():
+                self._losses.backward(roots)
         with contextlib.ExitStack() as stack:
             if self.verifying:
                 with self.clock.paused():
                     whole = self.replicates_whole
                     self.step_inputs.step.crossing = self._crossing
                     self.step_inputs.backward(whole and not self._exchange.is_synchronising)
-                    if not (seeded and groups.mesh()["pp"] > 1):
-                        self._losses.backward(roots)
                 if whole:
                     stack.enter_context(self._exchange.backward())
             with super().backward(roots, seeded):
@@ -143,6 +158,7 @@ class ScriptWatch(Watch):
     def update(self, optimizer: Any, scaler: Any) -> Iterator[None]:
         self._open()
         with self.cutter.update(optimizer):
+            self._updating += [optimizer] * self.reporter.case.to_end
             self._hold(optimizer, old=True)
             passes = len(self.step_inputs.step.unexchanged)
             with super().update(optimizer, scaler):
@@ -217,6 +233,11 @@ class ScriptWatch(Watch):
         if self.verifying:
             with self.clock.paused():
                 self._complete()
+        elif self.reporter.late:
+            self.result.loss = self._losses.take()
+            self.result.script = ScriptStep(observed=self.step_inputs.observations.take_step())
+        if self.reporter.case.to_end:
+            self._latest_optimizers, self._updating = self._updating, []
         self.end()
         self.taken, self._begun = self.taken + 1, False
         if self.taken == len(self.reporter.steps):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from suite.capture import groups
+from suite.capture import groups, jitter
 from suite.capture.reporter import Reporter
 from suite.capture.script import generators
 from suite.capture.script.steps import ScriptWatch
@@ -55,7 +55,7 @@ class StaticWatch(ScriptWatch):
     def evaluating(self, run: Run) -> Iterator[None]:
         """Any program that does not train."""
         yield
-        if self.latest and self.verifying and run.fetched:
+        if self.latest and self.reporter.verifying and run.fetched:
             self.step_inputs.observations.add("evaluation program", list(map(np.asarray, run.fetched)))
 
     @contextlib.contextmanager
@@ -73,6 +73,14 @@ class StaticWatch(ScriptWatch):
             with self.clock.paused():
                 self._step.runs[-1].masks.extend(run.read(kept(name)) for name in run.graph.masks)
                 self._run_losses += [] if (loss := run.loss()) is None else [loss]
+        elif self.reporter.late:
+            self._run_losses += [] if (loss := run.loss()) is None else [loss]
+            if run.updated:
+                self._losses.values += [sum(self._run_losses) / len(self._run_losses)] if self._run_losses else []
+                self.result.tensors, self._run_losses = Local(keyed(Kind.LEARNING_RATE, run.rates())), []
+        if (seed := self.reporter.task.perturbation) and not self.taken and run.updated:
+            for name in run.graph.updates:
+                run.write(name, jitter.nudged(run.read(name), name, seed))
         if run.updated:
             self._close()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from suite.checks.common import complete, thinned
-from suite.checks.drift import bits, causes, differences, kinds, packing, spread
+from suite.checks.drift import bits, causes, differences, kinds, long_runs, packing, spread
 from suite.checks.drift.differences import Allowance, Difference, excess, onset
 from suite.schema.baseline import Baseline
 from suite.schema.record import Record
@@ -49,7 +49,13 @@ def _against(record: Record, baseline: Baseline) -> list[Finding]:
     name = baseline.origin.name
     if settings := differing(record.settings, baseline.settings):
         return [_changed(f"changed: settings differ from {name}: {', '.join(settings)}")]
-    first = bits.first_difference(record.trace, baseline.trace)
+    found = _step_by_step(*long_runs.early(record, baseline))
+    is_long = record.trace.curve or baseline.trace.curve
+    return long_runs.late(record, baseline, found[0]) if is_long and found[0].status == "pass" else found
+
+
+def _step_by_step(record: Record, baseline: Baseline) -> list[Finding]:
+    name, first = baseline.origin.name, bits.first_difference(record.trace, baseline.trace)
     compared = _measure(record, baseline, undigested_only=bits.same(record.trace, baseline.trace))
     if any(each.excess > 1 for each in compared):
         failures = causes.findings(record, baseline, compared)
@@ -74,12 +80,14 @@ def differing(new: dict[str, object], old: dict[str, object]) -> list[str]:
 
 def measured(record: Record, baseline: Baseline) -> list[Finding]:
     """Every loss and tensor at every step that both sides have, within its limit or not."""
+    record, baseline = long_runs.early(record, baseline)
     every = (each for each in _measure(record, baseline, undigested_only=False) if each.observed is not None)
     return [causes.finding(each) for each in every]
 
 
 def uncompared(record: Record, baseline: Baseline) -> str:
     """What a pass could not vouch for, because one side has no summary of it."""
+    record, baseline = long_runs.early(record, baseline)
     new, old = record.trace, baseline.trace
     same_bits = bits.same(new, old)
     if not same_bits and not (new.summaries and (old.summaries or baseline.packed)):

@@ -14,7 +14,9 @@ def comparable(one: Trace, other: Trace) -> bool:
 
 def first_difference(new: Trace, old: Trace) -> int | None:
     """The first step at which a loss has other bits, or a tensor is known to."""
-    series: list[tuple[Sequence[object], Sequence[object]]] = [(new.digests, old.digests)] * comparable(new, old)
+    shared = min(len(new.digests), len(old.digests)) or None  # a long run has them only for its verified steps
+    series: list[tuple[Sequence[object], Sequence[object]]] = [(new.digests[:shared], old.digests[:shared])]
+    series *= comparable(new, old)
     series += [(new.losses.get(rank, []), losses) for rank, losses in old.losses.items()]
     pairs = (enumerate(itertools.zip_longest(ours, theirs)) for ours, theirs in series)
     steps = [step for each in pairs for step, (now, then) in each if now != then]

@@ -135,10 +135,7 @@ class ScriptProgram(Program):
                     reporter.note(Note(Effect.REMARK, error.code, ("completion",)))
                 script.ending.raised(error)
                 raise
-        if reporter.verifying and script.watching:
-            if not (plan and script.watch.taken):  # a miniature may end by itself
-                script.ending.fell_short(script.watch.taken, script.inventory)
-            script.watching = False
+        script.returned()
         script.conclude()
 
     def _run_leg(self, reporter: Reporter, leg: Leg) -> None:

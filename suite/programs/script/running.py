@@ -157,7 +157,7 @@ class ScriptRun(taps.TapListener):
 
     def install(self) -> None:
         installed = self.watch.install(self)
-        executor.install(installed.patches, self.run, self.ending.cannot_watch, self._reporter.verifying)
+        executor.install(self.watch.lasting.patches, self.run, self.ending.cannot_watch, self._reporter.verifying)
         self.watch.partition.install(installed.patches)
         if self._reporter.task.mode == "verified":
             self.ending.look_out(installed, self.inventory)
@@ -171,6 +171,13 @@ class ScriptRun(taps.TapListener):
         if self._reporter.task.mode != "verified":
             self.ending.enough()
         self.ending.be_patient(self.conclude)
+
+    def returned(self) -> None:
+        """The script has ended well. Under `steps=all` and in a miniature, that is where its steps end."""
+        if self.watching and self.watch.taken and (self._reporter.case.to_end or self._reporter.task.setup.shortening):
+            self.watching = False
+        elif self.watching and self._reporter.verifying:
+            self.ending.fell_short(self.watch.taken, self.inventory)
 
     def conclude(self) -> None:
         """Report what the script has done since its last step."""

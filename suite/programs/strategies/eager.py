@@ -125,7 +125,7 @@ class Eager(Strategy):
         watch.draws.take()  # those that built the model
         for step in reporter.steps:
             batches, self.losses = self.workload.shard(step, shard), []
-            inputs = fed(batches) if reporter.verifying else ""
+            inputs = fed(batches) if watch.verifying else ""
             reporter.offer_checkpoint(step, saved.save)
             watch.begin(step)
             yield batches
@@ -146,7 +146,7 @@ class Eager(Strategy):
 
     def loss(self, model: nn.Layer, optimizer: Any, batch: Batch) -> paddle.Tensor:
         """One forward pass, weighted so that the ranks' mean gradient is that of the global batch."""
-        if self.watch.verifying:
+        if self.watch.reporter.verifying:
             self.reseed(batch)
         with self._taps.inside("forward"), self.watch.forward(model, batch.inputs):
             loss = self.forward(model, optimizer, batch)

@@ -109,7 +109,7 @@ class Hybrid(Eager):
         held, inner = kept_in(pipeline, named), self.workload.optimizer_for(pipeline)
         model, optimizer, scaler = self._distributed(pipeline, inner)
         for batches in self.loader(held, model, optimizer, scaler):
-            if self.watch.verifying:
+            if self.watch.reporter.verifying:
                 self.reseed(batches[0])
             with precision.autocast(self.case):
                 model.train_batch(self._feed.load(batches), optimizer, schedule(inner), scaler)

@@ -67,4 +67,4 @@ def started(workload: BoundWorkload, connections: Connections, signs: Iterable[i
 
 def run(workload: BoundWorkload, connections: Connections, signs: Iterable[int]) -> Iterator[PerturbedStep]:
     for perturbed_run in started(workload, connections, signs):
-        yield from map(perturbed_run.take, range(workload.case.steps))
+        yield from map(perturbed_run.take, range(workload.case.detailed_steps))

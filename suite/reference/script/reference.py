@@ -18,12 +18,11 @@ from suite.reference.script.protocol import CannotRepeatError, Repeated
 from suite.reference.script.remarks import Remarks
 from suite.reference.script.repetition import RankSteps
 from suite.schema.messages import Compared
-from suite.schema.record import Comparison, Effect, Note
+from suite.schema.record import AFTERWARDS, Comparison, Effect, Note
 from suite.trace.arrays import differences, norm, sketches
 from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Snapshot
 
-AFTERWARDS = " after the last step"
 SUMMED = "the ranks sum their gradients, which is right only if the loss was divided first, and no copy shows that"
 UNMATCHED = "alone, the script has none of its ranks' buffers. Give them the same names and shapes there"
 EACH_SHARDS = "they are each shard's own, and the script was repeated on all at once"

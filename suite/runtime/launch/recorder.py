@@ -6,16 +6,19 @@ import itertools
 import math
 from collections import defaultdict
 from dataclasses import replace
-from typing import Any
+from typing import IO, Any
 
 from suite.checks.limits import Tolerance
 from suite.checks.retention import Retention
 from suite.runtime.launch.launch import Launch
+from suite.runtime.launch.logbook import Logbook
 from suite.runtime.launch.worker import Worker
 from suite.schema.case import fingerprint
 from suite.schema.course import Course
 from suite.schema.messages import (
+    Afterwards,
     Called,
+    Checked,
     Checkpoint,
     Compared,
     Digests,
@@ -23,17 +26,20 @@ from suite.schema.messages import (
     Marked,
     Patched,
     PerturbedStep,
+    Progress,
     Task,
+    Tick,
     Turn,
 )
-from suite.schema.record import Build, Divergence, Note, Rank, Record, Rewrite, Step, Summary, Trace
+from suite.schema.record import BEFORE_TRAINING, Build, Divergence, Note, Rank, Record, Rewrite, Step, Summary, Trace
 from suite.trace.mesh import Position
 
 Sketches = dict[str, tuple[float, ...]]
 
 
 class Recorder:
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, metrics: IO[str] | None = None) -> None:
+        """A long run's `metrics` are written as they arrive."""
         self._task, ranks = task, range(task.case.world_size)
         self.steps: list[list[Step]] = [[] for _ in ranks]
         self.checkpoints: dict[int, bytes] = {}
@@ -57,9 +63,19 @@ class Recorder:
         self._patches: dict[str, list[str]] = {}
         self._called: set[str] = set()
         self._rewrites: dict[str, Rewrite] = {}
+        self._logbook = Logbook(task.case, metrics) if task.is_long else None
+        self._last_digested = BEFORE_TRAINING
 
     def __call__(self, worker: Worker, message: Any) -> None:
         match message:
+            case Tick() if self._logbook:
+                self._logbook.tick(worker.rank, message)
+                if message.step >= self._task.case.detailed_steps:
+                    worker.position = Progress(message.step + 1, -1)
+            case Checked() if self._logbook:
+                self._logbook.checked(worker.rank, message)
+            case Afterwards() if self._logbook:
+                self._logbook.ranks[worker.rank].afterwards = message.numbers
             case Step():
                 self.steps[worker.rank].append(message)
             case Course():
@@ -73,7 +89,7 @@ class Recorder:
                 self._compared += message.step is not None
                 self._streamed += message.streamed
                 if message.sketches:  # what follows the last step counts as part of it
-                    step = max(map(len, self.steps)) - 1 if message.step is None else message.step
+                    step = self._taken() - 1 if message.step is None else message.step
                     self._sketches[step] = self._sketches.get(step, {}) | message.sketches
             case PerturbedStep():
                 self._perturbed[message.step].append(message)
@@ -102,38 +118,49 @@ class Recorder:
             for (kind, name), (part, value) in by_rank[number].tensors.items():
                 if part is not None:
                     holders[kind, name, part][value].append(number)
+        since, self._last_digested = self._last_digested + 1, digests.step
         for (kind, name, _), groups in holders.items():
             self._replicated += sum(map(len, groups.values())) > 1
             if len(groups) > 1 and len(self._divergences) < 10_000:
                 ordered = sorted(map(tuple, groups.values()), key=len, reverse=True)
-                self._divergences.append(Divergence(digests.step, kind, name, tuple(ordered)))
+                interval = since if self._logbook and since < digests.step else None
+                self._divergences.append(Divergence(digests.step, kind, name, tuple(ordered), interval))
         if digests.step >= 0:
             ranks = [by_rank[number] for number in range(case.world_size)]
             self._folded |= any(each.folded for each in ranks)
             self._drew |= any(each.drew for each in ranks)
             # Without names, so that renaming a layer is no change.
-            self._step_digests.append(fingerprint([sorted(d for _, d in each.tensors.values()) for each in ranks]))
+            digest = fingerprint([sorted(d for _, d in each.tensors.values()) for each in ranks])
+            if self._logbook and digests.step >= case.detailed_steps:
+                self._logbook.digest = digest
+            else:
+                self._step_digests.append(digest)
         if not (case.verify.resume and digests.step >= case.resume_step):
             del self.digests[digests.step]
 
-    def ranks(self, launch: Launch) -> list[Rank]:
-        finished = [bool(worker.ended and not worker.ended.error) for worker in launch.ranks]
-        return [Rank(*fields) for fields in zip(self._positions, self.steps, finished, self._courses, strict=True)]
+    def _taken(self) -> int:
+        return max(1, *([log.taken for log in self._logbook.ranks] if self._logbook else map(len, self.steps)))
 
-    def record(self, launch: Launch, build: Build, settings: dict[str, Any]) -> Record:
+    def ranks(self, launch: Launch | None) -> list[Rank]:
+        finished = {each.rank for each in launch.ranks if each.ended and not each.ended.error} if launch else set()
+        ranks = [Rank(self._positions[n], steps, n in finished, self._courses[n]) for n, steps in enumerate(self.steps)]
+        return self._logbook.completed(ranks) if self._logbook else ranks
+
+    def record(self, launch: Launch | None, build: Build, settings: dict[str, Any]) -> Record:
+        """With no launch, of one that is still going on."""
         setup = self._task.setup
         if setup.traits.shims_on_offer:
             setup = replace(setup, shims=tuple(filter(self._called.__contains__, setup.shims)))
         case = self._task.case
-        if setup.shortening and not launch.failure:  # a miniature may end by itself
-            case = replace(case, steps=max(1, *map(len, self.steps)))
+        if case.to_end or (setup.shortening and launch and not launch.failure):  # a miniature may end by itself
+            case = replace(case, steps=self._taken())
         record = Record(
             case,
             build,
             setup,
             settings,
             self.ranks(launch),
-            launch.failure,
+            launch.failure if launch else None,
             comparisons=self._comparisons.kept,
             compared_steps=self._compared,
             divergences=self._divergences,
@@ -172,6 +199,7 @@ class Recorder:
         reported = {rank: values for rank, values in losses.items() if values}
         inputs = {number: [step.inputs[:8] for step in steps] for number, steps in enumerate(self.steps)}
         trace = Trace(self._step_digests, reported, envelope, dict(summaries), inputs)
+        trace = self._logbook.traced(trace) if self._logbook else trace
         return replace(
             trace, hashing="folded" if self._folded else "whole", masks="recorded" if self._drew else "seeded"
         )

@@ -16,7 +16,7 @@ import numpy as np
 import paddle
 
 from suite import shims
-from suite.capture import collectives
+from suite.capture import collectives, jitter
 from suite.capture.flight_recorder import FlightRecorder
 from suite.capture.reporter import Reporter
 from suite.capture.sublayers import SublayerTap
@@ -112,6 +112,8 @@ def rank(given: Assignment) -> None:
         return
     if task.verifying:
         FlightRecorder(given.scratch, given.rank).install()
+    if task.perturbation:
+        jitter.install(task.perturbation)
     program = loading.load(case, task.pool)
     reporter = Reporter(task, given.rank, given.control, given.scratch, given.leave)
     if case.fault:
