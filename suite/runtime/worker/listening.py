@@ -145,7 +145,10 @@ def _slots(library: LinkMap, function: bytes) -> Iterator[int]:
     nameless = tags.get(DT_RELACOUNT, 0) * ENTRY_BYTES
     for table, size, skipped in (DT_JMPREL, DT_PLTRELSZ, 0), (DT_RELA, DT_RELASZ, nameless):
         entries = ctypes.string_at(at(table) + skipped, tags[size] - skipped) if table in tags else b""
-        for offset, _, symbol, _ in struct.iter_unpack("<QIIq", entries):
-            name = ctypes.c_uint32.from_address(symbols + symbol * ENTRY_BYTES).value
-            if ctypes.string_at(names + name) == function:
-                yield library.base + offset
+        used = memoryview(entries).cast("I")[3::6].tolist()
+        known = memoryview(ctypes.string_at(symbols, (max(used, default=0) + 1) * ENTRY_BYTES))
+        # Paddle's libraries define most of their symbols themselves, and reading every name takes a second.
+        undefined = (symbol for symbol, section in enumerate(known.cast("H")[3::12].tolist()) if not section)
+        wanted = {each for each in undefined if ctypes.string_at(names + known.cast("I")[6 * each]) == function}
+        for entry in (entry for entry, symbol in enumerate(used) if symbol in wanted) if wanted else ():
+            yield library.base + struct.unpack_from("<Q", entries, entry * ENTRY_BYTES)[0]
