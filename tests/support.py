@@ -12,10 +12,13 @@ from pathlib import Path
 
 import psutil
 
+from tests import warm
+
 REPOSITORY = Path(__file__).parents[1]
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 SUITE = str(Path(sys.executable).with_name("suite"))
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+PATIENCE = 3600
 AUTHOR = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
 
 
@@ -68,19 +71,25 @@ class Project:
         """A command that starts `suite`, such as one that enters a namespace."""
         self.miniature = False
         """Scripts get theirs only where a test asks for it, here or by `verify.epochs`: it doubles their time."""
+        self.cold = not empty_store
+        """Whether `suite` starts a new interpreter each time, as it must where it is timed."""
         self._outs = 0
 
-    def start(self, *arguments, **environment):
+    def _command(self, arguments, environment):
         """`run` and `gate` get an `out` folder of their own, unless they name one."""
         self._outs += 1
         named = [each.removeprefix("out=") for each in map(str, arguments) if each.startswith("out=")]
         out = self.path / (named[0] if named else f"outputs/{self._outs}")
         extra = [f"out={out}"] if arguments[:1] in (("run",), ("gate",)) and not named else []
         extra += ["verify.epochs=0"] * self._is_spared_the_miniature(arguments)
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         variables = self.environment | {name: str(value) for name, value in environment.items()}
         own = arguments.index("--") if "--" in arguments else len(arguments)
         command = [*self.prefix, SUITE, *map(str, arguments[:own]), *extra, *map(str, arguments[own:])]
+        return command, variables, out
+
+    def start(self, *arguments, **environment):
+        command, variables, out = self._command(arguments, environment)
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         process = subprocess.Popen(command, cwd=self.path, env=variables, **pipes)
         process.out = out
         return process
@@ -93,7 +102,7 @@ class Project:
         return ("model=script" in said or "--" in arguments) and "verify.epochs" not in said
 
     @staticmethod
-    def finish(process, timeout=3600):
+    def finish(process, timeout=PATIENCE):
         try:
             stdout, stderr = process.communicate(timeout=timeout)
         finally:
@@ -101,7 +110,10 @@ class Project:
         return Done(process.returncode, stdout, stderr, process.out)
 
     def suite(self, *arguments, **environment):
-        return self.finish(self.start(*arguments, **environment))
+        if self.prefix or self.cold or not warm.can_serve(self.environment | environment):
+            return self.finish(self.start(*arguments, **environment))
+        command, variables, out = self._command(arguments, environment)
+        return Done(*warm.run(command, self.path, variables, PATIENCE), out)
 
     def matrix(self, rows, *overrides, **environment):
         """Run the rows as one sweep, and return each row's case, by its name if it has one. Rows must not sweep."""
