@@ -126,10 +126,10 @@ def resume(record: Record) -> list[Finding]:
         if not failure.is_regression:
             return [Finding("resume", "inconclusive", message)]
         return [Finding("resume", "fail", message, resumed.step, failure.rank, log=failure.log or None)]
-    failures = [
-        Finding("resume", "fail", f"{restart}, {_astray(resumed, kind, name)}", step, rank, name or None)
-        for step, rank, kind, name in resumed.differences
-    ]
+    failures = []
+    for step, rank, kind, name in resumed.differences:
+        tensor = name if name and name not in resumed.values else None
+        failures.append(Finding("resume", "fail", f"{restart}, {_astray(resumed, kind, name)}", step, rank, tensor))
     if resumed.on_loading:
         same = "it holds the same weights, optimizer state and learning rate"
     elif resumed.until is not None:

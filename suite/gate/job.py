@@ -123,7 +123,9 @@ class Stages:
 
     def _resume(self, record: Record) -> Record:
         """Start again from a checkpoint, under `verify.resume`."""
-        record = resume.resumed(record, self._verified, self._machine.doing("resuming", logs="resumed-"))
+        record = resume.resumed(
+            record, self._verified, self._miniature, self._machine.doing("resuming", logs="resumed-")
+        )
         _require_supported(record.resumed.failure if record.resumed else None)
         return record
 

@@ -18,15 +18,16 @@ from suite.runtime.launch.recorder import Recorder
 from suite.schema.record import Effect, Note, Record, Resumed
 
 MOST = resumption.MOST_LISTED
+NO_SAVE = "the script saved no checkpoint. Raise steps, or have it save sooner with model.miniature_args"
 
 
-def resumed(record: Record, unbroken: Finished | None, machine: Machine) -> Record:
+def resumed(record: Record, unbroken: Finished | None, miniature: Finished | None, machine: Machine) -> Record:
     if not (unbroken and record.case.verify.resume and complete(record)):
         return record
     if any(unbroken.recorder.checkpoints.values()):
         return (_on_other_ranks if record.case.verify.resume_world_size else _of_model)(record, unbroken, machine)
     if record.setup.traits.script and not record.noted(Effect.UNVERIFIED, "resume"):
-        return _of_script(record, unbroken, machine)
+        return _of_script(record, unbroken, miniature, machine)
     return record
 
 
@@ -49,11 +50,13 @@ def _of_model(record: Record, unbroken: Finished, machine: Machine) -> Record:
     return replace(record, resumed=Resumed(start, found[:MOST], again.launch.failure))
 
 
-def _of_script(record: Record, unbroken: Finished, machine: Machine) -> Record:
+def _of_script(record: Record, unbroken: Finished, miniature: Finished | None, machine: Machine) -> Record:
     try:
         resumer = Resumer(unbroken.version, machine)
+        if not resumer.saves and miniature and record.miniature and complete(record.miniature):
+            resumer = small if (small := Resumer(miniature.version, machine)).saves else resumer
         if not (resumer.saves or (machine.sandboxes and machine.sandboxes.writes.written)):
-            return _unverified(record, "the script saved no checkpoint. Raise steps, or have it save sooner")
+            return _unverified(record, NO_SAVE)
         found = resumer.resumed()
     except NotResumableError as error:
         return _unverified(record, str(error))

@@ -55,12 +55,9 @@ class Resumer:
         return Ran([list(ranks) for ranks in zip(*heard.marks, strict=False)], heard.checkpoints, launch.failure)
 
     def resumed(self) -> Resumed:
-        for save in self.saves[:SAVES_TRIED]:
-            if save < len(self._unbroken.updates) - 1 and (found := self._from(save)):
-                return found
-        found = self._from(None)
-        assert found
-        return found
+        tried = (save for save in self.saves[:SAVES_TRIED] if save < len(self._unbroken.updates) - 1)
+        found = next(filter(None, map(self._from, [*tried, None])))
+        return replace(found, in_miniature=self._version.inspected.setup.shortening is not None)
 
     def _from(self, save: int | None) -> Resumed | None:
         """None if the script does not take up that save."""

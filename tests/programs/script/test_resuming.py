@@ -35,6 +35,7 @@ RIGHT = {
     "saves within an epoch, and begins that again": (row("by_steps"), "its next save"),
     "skips to where it was": (row("by_steps skips"), "its next save"),
     "counts in another file": (row("json numbered"), "its next save"),
+    "saves only in the miniature": (row("long_epochs", more="verify.epochs=3"), "of the miniature, its next save"),
     "saves once": (row("saves_once"), "it holds the same weights"),
     "is not told to save again": (
         'model.args=plain model.resume_args="resume never_saves"',
@@ -54,6 +55,7 @@ WRONG = {
     ),
     "unsaved counter": (row(resuming="forgets_warmup"), 4, "the weight"),
     "epoch in another file": (row("json", "repeats_epoch"), 6, "epoch in saves/progress.json = 0"),
+    "epoch in the miniature": (row("long_epochs", "repeats_epoch", "verify.epochs=3"), 6, "of the miniature, its next"),
     "stops saving": (row(resuming="never_saves"), 6, "does not save before step 6"),
     "optimizer on one rank": (row("", "forgets_optimizer", "verify.resume_world_size=1"), 3, "moment1"),
     "epoch on one rank": (row("", "repeats_epoch", "verify.resume_world_size=1"), 6, "epoch in saves/last.pdparams"),
