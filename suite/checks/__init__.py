@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from suite.checks import against_reference, data, drift, integrity, memory, miniature, step_time, straggler
+from suite.checks import against_reference, data, integrity, memory, miniature, step_time, straggler
+from suite.checks.drift import miniatures
 from suite.schema.baseline import Baseline
 from suite.schema.record import Effect, Record
 from suite.schema.verdict import Finding
@@ -20,12 +21,13 @@ def judge(record: Record, baseline: Baseline | None) -> list[Finding]:
         findings = miniature.joined(findings, small, of_training(small))
     by_check = [
         integrity.resume(record),
-        _unless_unverified(record, drift.check(record, baseline)),
+        _unless_unverified(record, miniatures.check(record, baseline)),
         step_time.check(record, baseline),
         memory.check(record, baseline),
         straggler.check(record, baseline),
     ]
-    return _diagnosed(record, baseline, sorted([*findings, *_listed(record, by_check)], key=_importance))
+    findings = miniature.shortfall(record, baseline, [*findings, *_listed(record, by_check)])
+    return _diagnosed(record, baseline, sorted(findings, key=_importance))
 
 
 def of_training(record: Record) -> list[Finding]:
@@ -54,7 +56,8 @@ def _listed(record: Record, by_check: list[list[Finding]]) -> list[Finding]:
 
 def _diagnosed(record: Record, baseline: Baseline | None, findings: list[Finding]) -> list[Finding]:
     """The first failure carries the first layer that differs, unless that was found against another baseline."""
-    found, first = record.diagnosis, findings[0]
+    first = findings[0]
+    found = (record.miniature if first.miniature and record.miniature else record).diagnosis
     if not found or (first.status, first.step) != ("fail", found.step):
         return findings
     if found.against is not None and (baseline is None or baseline.origin.name != found.against):

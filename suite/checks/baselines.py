@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from suite.checks import drift, memory, policy, step_time, straggler
+from suite.checks import drift, memory, miniature, policy, step_time, straggler
+from suite.checks.common import complete
 from suite.checks.drift import bits, kinds, long_runs, packing
 from suite.schema import migrations
 from suite.schema.baseline import Baseline, Slowdown
@@ -41,7 +42,15 @@ def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Base
         spread=record.spread,
         single_losses=record.single_losses,
         trace=record.trace,
+        reach=replace(reach, text="") if (reach := miniature.reach(record)) and reach.miniature else None,
+        miniature=_of_miniature(record.miniature) if record.miniature and complete(record.miniature) else None,
     )
+
+
+def _of_miniature(small: Record) -> Baseline:
+    """Only `drift` reads it."""
+    found = baseline(small, Origin("run", "the miniature"))
+    return replace(found, settings=small.settings | {"steps": small.case.steps}, lags=[], limits={})
 
 
 def absence(settings: dict[str, Any], known: Iterable[tuple[str, dict[str, Any]]]) -> Absence:

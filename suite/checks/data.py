@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 
@@ -10,6 +11,8 @@ from suite.checks.common import count, ranks, thinned
 from suite.checks.limits import Tolerance
 from suite.schema.record import Record, Step
 from suite.schema.verdict import Finding
+
+LEAST_SAMPLES = 4
 
 
 def check(record: Record) -> list[Finding]:
@@ -24,13 +27,25 @@ def check(record: Record) -> list[Finding]:
     indexed = any(step.samples for by_rank in steps for step in by_rank)
     always = all(len({by_rank[rank].inputs for rank in leaders.values()}) < len(leaders) for by_rank in steps)
     faults = functools.partial(_of_script, by_inputs=always or not indexed) if script else _of_suite
-    if failures := [finding for by_rank in steps for finding in faults(record, by_rank, leaders)]:
+    failures = [finding for by_rank in steps for finding in faults(record, by_rank, leaders)]
+    if failures := _throughout_an_epoch(record, failures) if record.setup.shortening else failures:
         return thinned(failures)
     if len(leaders) == 1 and script:
         return [Finding("data", "pass", "there is one shard")]
     if script:
         return [Finding("data", "pass", f"the ranks' {'samples' if steps[0][0].samples else 'inputs'} differ")]
     return [Finding("data", "pass", "the shards are disjoint and make up the global batch")]
+
+
+def _throughout_an_epoch(record: Record, failures: list[Finding]) -> list[Finding]:
+    """In a short epoch, padding or chance may well give two ranks the same batch."""
+    first, failing = record.ranks[0], {each.step for each in failures}
+    edges = [*(first.course.starts or [0]), len(record.by_step())]
+    for epoch in (first.steps[start:end] for start, end in itertools.pairwise(edges)):
+        telling = len(epoch) > 1 and sum(len(step.samples or range(2)) for step in epoch) >= LEAST_SAMPLES
+        if telling and all(step.step in failing for step in epoch):
+            return [each for each in failures if (each.step or 0) >= epoch[0].step]
+    return []
 
 
 def _same_samples(step: int, rank: int, other: int) -> Finding:

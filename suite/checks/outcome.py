@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from suite import checks
-from suite.checks import drift, policy, straggler
+from suite.checks import drift, miniature, policy, straggler
 from suite.checks.common import complete
+from suite.checks.drift import miniatures
 from suite.schema.baseline import Baseline
 from suite.schema.record import Effect, Record
 from suite.schema.verdict import ADVISORY, RUN_ID, CaseVerdict, Finding, Outcome
@@ -42,6 +43,7 @@ def decide(record: Record, baseline: Baseline | None) -> CaseVerdict:
         unchecked=unchecked(findings),
         accepted=[each.check for each in findings if each.status == "inconclusive" and each.check in case.accept],
         warnings=warnings,
+        followed=miniature.reach(record),
         shims=list(record.setup.shims),
         baseline=baseline.origin if baseline else None,
         loss_gap=checks.loss_gap(record),
@@ -117,9 +119,10 @@ def _warnings(record: Record, baseline: Baseline | None, findings: list[Finding]
     changed = next(each for each in findings if each.check == "drift")
     if baseline and complete(record) and changed.status in ("pass", "skipped"):
         found.append(drift.uncompared(record, baseline) if changed.status == "pass" else changed.message)
+        found.append(miniatures.uncompared(record, baseline) if changed.status == "pass" else "")
     if baseline and changed.status == "inconclusive" and not (record.stopped or record.other_absence):
         found.append(f"drift could not judge this case: {changed.message}. {drift.REMEDY}")
-    return [each for each in found if each]
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def _same_input(record: Record) -> bool:

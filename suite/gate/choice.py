@@ -9,7 +9,7 @@ from pathlib import Path
 from suite.checks import baselines, policy
 from suite.checks.common import complete
 from suite.errors import CannotJudgeError, UsageError
-from suite.gate import verify
+from suite.gate import miniature, verify
 from suite.gate.version import Machine, Version
 from suite.runtime.launch import interrupt
 from suite.schema.baseline import MOVED, Baseline
@@ -58,7 +58,7 @@ class Sources:
             # A slowdown that a file states is accepted by the change that brings the file, and by no later one.
             accepted = file.slowdown.ratio if file.slowdown and file.origin.note == MOVED else 1.0
             return replace(record, timed=Timed(accepted=accepted)), file
-        other = self._other_absence() or self._from_other(machine)
+        other = self._other_absence() or self._from_other(record, machine)
         if isinstance(other, Baseline):
             return record, other
         record = replace(record, other_absence=other, absence=other or Absence("the store cannot be reached"))
@@ -77,11 +77,15 @@ class Sources:
             return Absence.in_other(other.inspected.unsupported) if other.inspected.unsupported else None
         return other
 
-    def _from_other(self, machine: Machine) -> Baseline | Absence | None:
+    def _from_other(self, ours: Record, machine: Machine) -> Baseline | Absence | None:
         other, case = self.other, self.ours.case
         if not isinstance(other, Version):
             return None
-        record = verify.with_perturbed_runs(*verify.verified(other, machine), machine)
+        record, finished = verify.verified(other, machine)
+        record = verify.with_perturbed_runs(record, finished, machine)
+        if finished and case.is_script and not miniature.is_wrong(ours):  # through as many epochs as ours
+            record = replace(record, case=policy.applied(record.case, policy.of(case, ["verify.epochs"])))
+            record, _ = miniature.followed(record, finished, machine.doing(machine.purpose, "other-miniature-"))
         interrupt.check()
         if not complete(record):
             cause = record.failure.message if record.failure else "steps are missing"

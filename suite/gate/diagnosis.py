@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from suite import checks
-from suite.checks.drift import long_runs
+from suite.checks.drift import long_runs, miniatures
 from suite.checks.drift.bits import first_difference
 from suite.checks.first_layer import AGREES, Found, Pair, Search, gaps, operators
 from suite.checks.limits import Tolerance
-from suite.gate import against, alike, reproducer, wider
+from suite.gate import against, alike, miniature, reproducer, wider
 from suite.gate.version import Machine, Version, inspect
 from suite.redaction import redacted
 from suite.runtime.launch.scratch import scratch
@@ -67,7 +67,12 @@ def diagnosed(
     record: Record, baseline: Baseline | None, ours: Version, other: Version | None, machine: Machine, folder: Path
 ) -> Record:
     """The record with its diagnosis, if one can be had. Nothing that goes wrong here touches the verdict."""
-    found = None
+    found, small = None, record.miniature
+    if small and checks.judge(record, baseline)[0].miniature:
+        then = pair[1] if (pair := miniatures.paired(record, baseline)) else None
+        return replace(record, miniature=diagnosed(small, then, ours, other, machine, folder))
+    plan = record.setup.shortening
+    ours = miniature.shortened(ours, plan)
     with _logged(machine):
         failures = _to_explain(record, baseline)
         if not failures:
@@ -78,7 +83,7 @@ def diagnosed(
             with scratch() as root:
                 other = other or recorded_by(baseline, ours, machine, root)
                 onset = _onset(record, baseline)
-                found = repeat.against_version(ours, other, onset) if other else None
+                found = repeat.against_version(ours, miniature.shortened(other, plan), onset) if other else None
         elif failures[0].check == "finite":
             found = repeat.alone(ours)
         elif record.wider.comparisons:  # only that repeat shows the fault, and it is held to float32's limits
@@ -89,7 +94,7 @@ def diagnosed(
         else:
             found = repeat.against_reference(alike.version(record, ours))
             if found and other and baseline and _onset(record, baseline) == repeat.step:
-                found = repeat.with_operator(found, repeat.step, ours, other)
+                found = repeat.with_operator(found, repeat.step, ours, miniature.shortened(other, plan))
     if found is None:
         return record
     layer, site = found
@@ -126,7 +131,7 @@ def _to_explain(record: Record, baseline: Baseline | None) -> list[Finding]:
     """The failures of one check at the first red step. A later step's would be effects of what is already named."""
     if "Layer.__call__" not in record.patches.get("capture", ()) or record.noted(Effect.NOT_APPLICABLE, "diagnosis"):
         return []  # a static program calls no layers
-    failures = [each for each in checks.judge(record, baseline) if each.status == "fail" and not each.miniature]
+    failures = [each for each in checks.judge(record, baseline) if each.status == "fail"]
     first = [each for each in failures if each.step is not None and each.step == failures[0].step]
     check = next((each.check for each in first if each.check in DIAGNOSED), None)
     if first and first[0].check == "completion":

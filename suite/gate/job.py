@@ -140,7 +140,8 @@ class Stages:
     def _follow(self, record: Record) -> Record:
         """Launch a script in miniature, through its later epochs."""
         machine = self._machine.doing("following its epochs", logs="miniature-")
-        record, self._miniature = miniature.followed(record, self._ours, machine)
+        if self._verified:
+            record, self._miniature = miniature.followed(record, self._verified, machine)
         return record
 
     def _choose_baseline(self, record: Record) -> Record:
@@ -161,7 +162,8 @@ class Stages:
         machine = self._machine.doing("checking that it repeats itself")
         is_long = record.trace.curve or (self._baseline and self._baseline.trace.curve)
         settle = long_runs.repeated if is_long else repeats.settle
-        record, self._baseline = settle(record, self._baseline, self._ours, self._other, machine)
+        for each in settle, repeats.settle_miniature:
+            record, self._baseline = each(record, self._baseline, self._ours, self._other, machine)
         return record
 
     def _perturb_whole(self, record: Record) -> Record:

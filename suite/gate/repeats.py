@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from suite.checks import drift, outcome
-from suite.checks.drift import bits, kinds, spread
-from suite.gate import verify
+from suite.checks.common import complete
+from suite.checks.drift import bits, miniatures, spread
+from suite.gate import alike, miniature, verify
 from suite.gate.version import Machine, Version
 from suite.schema.baseline import MOVED, Baseline
 from suite.schema.record import Record, Trace
@@ -18,7 +19,29 @@ def settle(
     """Both, with what is needed of their repeatability. A run that is meant to become a baseline must know its own."""
     if record.trace.loss_envelope or outcome.objection(record):
         return record, baseline  # the suite draws its random numbers, or it is wrong in any case
-    found = drift.check(record, baseline)[0]
+    return _settled(record, baseline, ours, other, machine, record)
+
+
+def settle_miniature(
+    record: Record, baseline: Baseline | None, ours: Version, other: Version | None, machine: Machine
+) -> tuple[Record, Baseline | None]:
+    small, pair = record.miniature, miniatures.paired(record, baseline)
+    if not (small and complete(small)) or outcome.objection(record):
+        return record, baseline
+    plan, (compared, then) = small.setup.shortening, pair or (small, None)
+    versions = miniature.shortened(alike.version(record, ours), plan), other and miniature.shortened(other, plan)
+    small, then = _settled(small, then, *versions, machine, compared)
+    if baseline and baseline.miniature and then:
+        known = replace(baseline.miniature, repeatable=then.repeatable, spread=then.spread)
+        baseline = replace(baseline, miniature=known)
+    return replace(record, miniature=small), baseline
+
+
+def _settled(
+    record: Record, baseline: Baseline | None, ours: Version, other: Version | None, machine: Machine, compared: Record
+) -> tuple[Record, Baseline | None]:
+    """`compared` is as much of the record as the baseline covers."""
+    found = drift.check(compared, baseline)[0]
     if found.brief == "identical":
         return replace(record, repeatable=True), baseline
     owed = (
@@ -29,7 +52,7 @@ def settle(
     if not owed:
         return record, baseline
     # Most code repeats itself, and digests alone can show that.
-    if again := verify.again(ours, machine, summarised=bool(_undigested(record.trace))):
+    if again := verify.again(ours, machine, summarised=bool(bits.undigested(record.trace))):
         if _same(again, record.trace):
             record = replace(record, repeatable=True)
         else:
@@ -67,12 +90,6 @@ def _spread(version: Version, machine: Machine, traces: list[Trace]) -> spread.S
 
 
 def _same(one: Trace, another: Trace) -> bool:
-    ours, theirs = _undigested(one), _undigested(another)
+    ours, theirs = bits.undigested(one), bits.undigested(another)
     beside = all(ours[label] == theirs[label] for label in ours.keys() & theirs.keys())
     return beside and bits.same(one, another)
-
-
-def _undigested(trace: Trace) -> dict[str, str]:
-    """An evaluation can vary while training repeats itself. As text, in which NaN equals NaN."""
-    beside = (label for label in trace.summaries if kinds.split(label)[0] in kinds.BESIDE_TRAINING)
-    return {label: repr(trace.summaries[label]) for label in beside}

@@ -11,7 +11,7 @@ from importlib import resources
 import jinja2
 
 from suite.checks import charted
-from suite.checks.drift import bits
+from suite.checks.drift import bits, miniatures
 from suite.report import charts, grid, remarks, sides, wording
 from suite.schema.results import CaseFolder
 from suite.schema.verdict import CaseVerdict, Verdict
@@ -55,6 +55,8 @@ def _section(number: int, case: CaseVerdict, folder: CaseFolder, plotted: bool) 
     if not (record and plotted):
         return Section(number, case, compared)
     failures = [finding for finding in case.findings if finding.status == "fail"]
+    if failures and failures[0].miniature and record.miniature:
+        record, baseline = miniatures.paired(record, baseline) or (record.miniature, None)
     try:
         moved = baseline is not None and (failures or not bits.same(record.trace, baseline.trace))
         drift = charted.measured("drift", record, baseline) if moved else []

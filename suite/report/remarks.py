@@ -26,7 +26,8 @@ def of(case: CaseVerdict) -> list[str]:
 
 def major(case: CaseVerdict) -> list[str]:
     """Those that make a pass mean less, which no report folds away."""
-    return _lines([*(_not_run(case) if wording.partly_checked(case) else []), *(_usual(case) if _moved(case) else [])])
+    lines = [*(_not_run(case) if wording.partly_checked(case) else []), *(_usual(case) if _moved(case) else [])]
+    return _lines([case.followed.text if case.followed else "", *lines])
 
 
 def minor(case: CaseVerdict) -> list[str]:

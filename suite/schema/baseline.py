@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from suite.schema.case import fingerprint
 from suite.schema.record import Scatter, Trace
-from suite.schema.verdict import Origin
+from suite.schema.verdict import Origin, Reach
 
 RECORDED = "Recorded as the baseline."
 MOVED = "This change moves the baseline."
@@ -84,6 +84,9 @@ class Baseline:
     """The perturbed runs' mean losses, from which an identical run takes its loss gap."""
     trace: Trace = Trace()
     packed: Packed | None = None
+    reach: Reach | None = None
+    miniature: Baseline | None = None
+    """Of a script's launch with short data sets, if that finished."""
 
     @property
     def key(self) -> str:

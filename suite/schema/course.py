@@ -66,6 +66,9 @@ class Shortening:
     """Any other set that is given to a loader keeps its remainder modulo this. With 0 it stays whole."""
     training: list[list[Feeder]] = field(default_factory=list)
     """By rank, those that train, with the length to show and the batches that are left."""
+    steps: int = 0
+    seconds: float = 0
+    """With `steps`, the most that it takes."""
     alone: bool = False
     """The one rank runs as a copy would, on its own data."""
 

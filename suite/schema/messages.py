@@ -117,6 +117,14 @@ class Progress:
 
 
 @dataclass(frozen=True)
+class WentOn:
+    """A script's rank holds exchanged gradients, and at this line goes on without an update."""
+
+    step: int
+    line: str
+
+
+@dataclass(frozen=True)
 class Digests:
     step: int
     position: Position

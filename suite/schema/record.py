@@ -188,9 +188,10 @@ class Rank:
 class Failure:
     """Why a launch ended early."""
 
-    kind: Literal["crashed", "hung", "left", "killed", "starved", "unsupported", "stopped"]
+    kind: Literal["crashed", "hung", "left", "killed", "starved", "unsupported", "stopped", "skipped", "overdue"]
     """`killed` is the whole command, from outside. `starved` is a process for which the machine had no room.
-    `stopped` is a long run in which a check had failed."""
+    `stopped` is a long run in which a check had failed. `skipped` is a rank that left out an update, and `overdue` a
+    miniature that has used up its time."""
     role: str
     rank: int | None
     message: str

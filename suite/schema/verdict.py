@@ -66,6 +66,21 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class Reach:
+    """How far a script's job was followed: in its miniature if it had one, and else in the verified launch."""
+
+    epochs: int
+    evaluations: int
+    saves: int
+    miniature: bool = False
+    whole: bool = False
+    """The miniature took its steps, or the script ended by itself."""
+    repeated: bool = False
+    """Its copies repeated them all."""
+    text: str = ""
+
+
+@dataclass(frozen=True)
 class CaseVerdict:
     model: str
     strategy: str
@@ -98,6 +113,7 @@ class CaseVerdict:
     """The inconclusive checks that `accept` names."""
     remedy: list[str] = field(default_factory=list)
     """How to get a blocked case through on purpose: sentences that end in a colon, each with its lines to type."""
+    followed: Reach | None = None
 
     @classmethod
     def of(cls, case: Case) -> CaseVerdict:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from suite.checks import policy, straggler
-from suite.checks.drift import packing
+from suite.checks.drift import bits, packing
 from suite.errors import UsageError
 from suite.redaction import MASK
 from suite.schema import storage
@@ -81,7 +81,7 @@ def _damage(baseline: Baseline) -> str | None:
         return "a memory size, lag or envelope is out of range"
     if not all(math.isfinite(loss) for losses in [*trace.losses.values(), baseline.single_losses] for loss in losses):
         return "a loss is not finite"
-    return None
+    return _damage(baseline.miniature) if baseline.miniature else None
 
 
 def index(folder: Path) -> list[Entry]:
@@ -134,10 +134,20 @@ def _laid_out(value: Any, depth: int = 1) -> str:
     return f"{ends[0]}\n{lines}\n{' ' * (depth - 1)}{ends[1]}"
 
 
+def _same_numbers(old: Baseline | None, new: Baseline | None) -> bool:
+    """With nothing new among them."""
+    if not (old and new):
+        return old == new
+    same = all(getattr(old.trace, part) == getattr(new.trace, part) for part in ("digests", "losses", "curve"))
+    same &= new.trace.summaries.keys() <= {*old.trace.summaries, *packing.labels(old.packed)}
+    same &= all(repr(old.trace.summaries.get(label)) == text for label, text in bits.undigested(new.trace).items())
+    same &= (old.settings, old.reach) == (new.settings, new.reach)
+    return same and _same_numbers(old.miniature, new.miniature)
+
+
 def _says_the_same(old: Baseline, new: Baseline) -> bool:
-    same_numbers = all(getattr(old.trace, part) == getattr(new.trace, part) for part in ("digests", "losses", "curve"))
-    nothing_new = new.trace.summaries.keys() <= {*old.trace.summaries, *packing.labels(old.packed)}
-    nothing_new &= bool(old.lags) or max(new.lags, default=0) <= straggler.LIMIT * new.step_time
+    same_numbers = _same_numbers(old, new)
+    nothing_new = bool(old.lags) or max(new.lags, default=0) <= straggler.LIMIT * new.step_time
     if old.origin.run_id and old.origin.run_id == new.origin.run_id:
         return same_numbers and nothing_new
     return same_numbers and nothing_new and policy.DEFAULTS | old.limits == new.limits and not new.waived

@@ -67,6 +67,8 @@ def _summary(record: Record, verdict: CaseVerdict) -> dict[str, float | None]:
         worst[name] = max(worst.get(name) or 0.0, 0.0 if limits.is_noise(comparison) else limits.error(comparison))
     drift, timing = verdict.finding("drift"), verdict.finding("step_time")
     times, launches = record.step_times(), [launch.seconds for launch in record.timed.launches]
+    for name in ("epochs", "evaluations", "saves") if verdict.followed else ():
+        worst[f"followed/{name}"] = getattr(verdict.followed, name)
     return worst | {
         "error/drift": drift.observed if drift else None,
         "peak_memory": record.peak_memory() or None,

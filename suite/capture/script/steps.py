@@ -18,6 +18,7 @@ from suite.capture.reporter import Reporter
 from suite.capture.script.exchange import Exchange, comparable
 from suite.capture.script.inputs import StepInputs
 from suite.capture.script.observations import arrays
+from suite.capture.script.omissions import Omissions
 from suite.capture.script.process_meshes import ProcessMeshes
 from suite.capture.watch import Watch
 from suite.errors import UnsupportedError
@@ -83,6 +84,7 @@ class ScriptWatch(Watch):
         self.step_inputs = StepInputs(reporter, self.inventory, self.holdings)
         self._exchange, self._meshes = Exchange(self.inventory, self.clock), ProcessMeshes()
         self._finished, self._begun, self._losses = finished, False, Losses()
+        self._omissions = Omissions(reporter)
         self._inputs: list[str] = []
         self._last_inputs = self._crossing = ""
         self._updating, self._latest_optimizers = list[Any](), list[Any]()
@@ -94,7 +96,8 @@ class ScriptWatch(Watch):
         if self.verifying:
             self.step_inputs.observations.install(self.lasting, installed)
             self.step_inputs.install(installed, self.draws.take)  # what is drawn before the first batch is only set-up
-            installed.precede(paddle.DataParallel, "forward", lambda own, *_, **__: exchange.passed_through(own))
+            installed.precede(paddle.DataParallel, "forward", self._wrapper_called)
+            self._omissions.install(installed)
             installed.precede(paddle.distributed, "all_reduce", lambda tensor, *_, **__: exchange.by_hand(tensor))
             installed.precede(paddle.amp.AmpScaler, "_unscale", lambda *_, **__: exchange.settle())
             for name in "clip_grad_norm_", "clip_grad_value_":
@@ -108,8 +111,13 @@ class ScriptWatch(Watch):
         if self.reporter.ticker and self.inventory.name_of(tensor) and not self.lasting.is_in(*TRAINING):
             self.reporter.ticker.keep()
 
+    def _wrapper_called(self, wrapper: paddle.DataParallel, *arguments: Any, **options: Any) -> None:
+        self._exchange.passed_through(wrapper)
+        self._omissions.wrapper_called(wrapper)
+
     def _called(self, collective: str) -> None:
         super()._called(collective)
+        self._omissions.collective()
         self._crossing = self._crossing or collective
 
     @property
@@ -150,6 +158,7 @@ class ScriptWatch(Watch):
                     self.step_inputs.step.crossing = self._crossing
                     self.step_inputs.backward(whole and not self._exchange.is_synchronising)
                 if whole:
+                    self._omissions.backward()
                     stack.enter_context(self._exchange.backward())
             with super().backward(roots, seeded):
                 yield
@@ -157,6 +166,7 @@ class ScriptWatch(Watch):
     @contextlib.contextmanager
     def update(self, optimizer: Any, scaler: Any) -> Iterator[None]:
         self._open()
+        self._omissions.updated()
         with self.cutter.update(optimizer):
             self._updating += [optimizer] * self.reporter.case.to_end
             self._hold(optimizer, old=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from suite.checks.drift import kinds
 from suite.schema.record import Trace
 
 
@@ -25,3 +26,9 @@ def first_difference(new: Trace, old: Trace) -> int | None:
 
 def same(new: Trace, old: Trace) -> bool:
     return comparable(new, old) and first_difference(new, old) is None
+
+
+def undigested(trace: Trace) -> dict[str, str]:
+    """An evaluation can vary while training repeats itself. As text, in which NaN equals NaN."""
+    beside = (label for label in trace.summaries if kinds.split(label)[0] in kinds.BESIDE_TRAINING)
+    return {label: repr(trace.summaries[label]) for label in beside}

@@ -35,6 +35,7 @@ Cell = tuple[int, ...]
 
 
 def pack(baseline: Baseline) -> Baseline:
+    baseline = replace(baseline, miniature=baseline.miniature and pack(baseline.miniature))
     trace, precision = baseline.trace, baseline.settings["precision"]
     chosen = {label: rows for label, rows in trace.summaries.items() if _fits(label, rows)}
     if sum(map(len, chosen.values())) <= MOST_PLAIN:

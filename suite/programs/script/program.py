@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import paddle.distributed as dist
 
+from suite.capture import collectives
 from suite.capture.reporter import Reporter
 from suite.capture.script.shortening import Shortener
 from suite.errors import UnsupportedError, UsageError
@@ -22,6 +23,7 @@ from suite.programs.script.entropy import Entropy
 from suite.programs.script.resuming import ResumeRun
 from suite.programs.script.running import ScriptRun
 from suite.reference.base import Connections
+from suite.reference.script import alone
 from suite.reference.script.reference import ScriptReference
 from suite.reference.script.static import StaticCopy
 from suite.schema.case import Case
@@ -117,6 +119,9 @@ class ScriptProgram(Program):
     def _run_watched(self, reporter: Reporter) -> None:
         script, plan = ScriptRun(reporter), reporter.task.setup.shortening
         script.install()
+        if is_alone := bool(plan and plan.alone):
+            collectives.alone()
+            alone.install(Patches("a world of one"))
         if self.resuming is None:
             reporter.note(
                 Note(Effect.UNVERIFIED, "give the arguments that resume the script as model.resume_args", ("resume",))
@@ -126,7 +131,7 @@ class ScriptProgram(Program):
         if self.case.world_size == 1:
             reporter.note(Note(Effect.NOT_APPLICABLE, "one rank exchanges nothing", ("reduction",)))
         try:
-            self._execute(self.arguments, script.entropy, plan)
+            self._execute(self.alone if is_alone else self.arguments, script.entropy, plan)
             if script.watching:
                 script.watch.cutter.close_if_updated()
         except BaseException as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import signal
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -11,14 +12,38 @@ from pathlib import Path
 from suite import callers
 from suite.runtime.launch import parting
 from suite.runtime.launch.worker import LOST, Worker
-from suite.schema.messages import STREAMING, Progress
-from suite.schema.record import BEFORE_TRAINING, Failure
+from suite.schema.messages import STREAMING, Progress, WentOn
+from suite.schema.record import BEFORE_TRAINING, Failure, Step
 from suite.trace.collective_calls import CollectiveCall
 
 REMEDIES = {
     "memory": "Give the run more memory, or make its model or batch smaller",
     "disk": "Make room on the disk, or point TMPDIR at a larger one",
 }
+
+
+class UpdateTally:
+    """Finds a rank that leaves out an update which another makes. The two would wait for each other until `timeout`."""
+
+    def __init__(self) -> None:
+        self._went_on: defaultdict[int, defaultdict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+        """By step and rank, the lines at which it went on without one."""
+        self._updated: dict[int, int] = {}
+        """By step, the first rank that made it."""
+
+    def heard(self, rank: int, message: WentOn | Step) -> Failure | None:
+        lines = self._went_on[message.step]
+        self._went_on.pop(message.step - 3, None)
+        if isinstance(message, WentOn):
+            lines[rank].append(message.line)
+        else:
+            self._updated = {message.step: rank} | {n: r for n, r in self._updated.items() if n > message.step - 3}
+        if (other := self._updated.get(message.step)) is not None:
+            usual = len(lines[other])
+            for late in (each for each in lines if len(lines[each]) > usual):
+                said = f"rank {late} made no update where rank {other} made one: it went on at {lines[late][usual]}"
+                return Failure("skipped", "rank", late, said)
+        return None
 
 
 def broken(workers: Iterable[Worker]) -> list[Worker]:

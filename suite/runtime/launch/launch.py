@@ -18,8 +18,8 @@ from suite.runtime.launch.spawn import Spawner
 from suite.runtime.launch.worker import LOST, Worker, worker_name
 from suite.runtime.sandbox.keeper import Sandboxes
 from suite.runtime.sandbox.sandbox import Sandbox
-from suite.schema.messages import Ended, Hello, Inquiry, Progress, Role, Summon, Task
-from suite.schema.record import BEFORE_TRAINING, Failure
+from suite.schema.messages import Ended, Hello, Inquiry, Progress, Role, Summon, Task, WentOn
+from suite.schema.record import BEFORE_TRAINING, Failure, Step
 from suite.trace.channel import Address, Channel, Listener
 
 POLL = 0.1
@@ -31,6 +31,7 @@ INSPECT_SECONDS = 30
 """Allowed for building the model before any rank starts, if `timeout` is shorter."""
 PORT_TAKEN = re.compile(r"Address already in use|Bind to \S+ failed|TCPServer::create")
 """Paddle 3 names no cause: it aborts while creating its store."""
+OVERDUE = "it was stopped after {:g} s. Raise timeout, of which it may use a quarter"
 
 
 Listen = Callable[[Worker, Any], None]
@@ -55,6 +56,10 @@ class Launch:
         self.ranks = [worker for worker in workers if worker.role == "rank"]
         self.copies: dict[str, Worker] = {}
         """Those that serve the reference. It can go on without a script's copies, and not without the others."""
+        self._omissions, self._began = blame.UpdateTally(), time.monotonic()
+        self._cause: Failure | None = None
+        """Why the ranks are to be stopped, though none has broken down."""
+        self.seconds = 0.0
         self._callers: dict[str, Address] = {}
         self._inbox: queue.Queue[tuple[Worker, Any]] = queue.Queue()
         self._waiting: list[Worker] = []
@@ -77,6 +82,7 @@ class Launch:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.seconds = time.monotonic() - self._began
         self._spawner.close()
         self._listener.close()
         for worker in self.everyone.values():
@@ -154,10 +160,15 @@ class Launch:
         def aides() -> list[Worker]:
             return blame.broken(worker for worker in self.copies.values() if worker.role != "copy")
 
-        if not self._pump(lambda: until() or self.over or bool(blame.broken(self.ranks) or aides()), self._patience):
+        def due() -> bool:
+            return until() or self.over or bool(self._cause or blame.broken(self.ranks) or aides())
+
+        if not self._pump(due, self._patience):
             self._fail(self._hang(f"made no progress for {self.task.case.timeout:g} s"))
         elif reason := interrupt.reason():
             self.failure = Failure("killed", "rank", None, reason)
+        elif self._cause:
+            self._fail(self._cause)
         elif blame.broken(self.ranks) or aides():
             self._pump(lambda: all(rank.ended for rank in self.ranks), lambda: GRACE, renew=False)
             first = (blame.broken(self.ranks) or aides())[0]
@@ -194,6 +205,10 @@ class Launch:
         return True
 
     def _handle(self, worker: Worker, message: Any) -> None:
+        if isinstance(message, WentOn | Step):
+            self._cause = self._cause or self._omissions.heard(worker.rank, message)
+        if (plan := self.task.setup.shortening) and time.monotonic() - self._began > plan.seconds and not self.failure:
+            self._cause = self._cause or Failure("overdue", "suite", None, OVERDUE.format(plan.seconds))
         if isinstance(message, Hello):
             worker.hello = message
             self.send(worker, self._sandbox_of.get(worker.name))
@@ -220,7 +235,7 @@ class Launch:
     def _fail(self, failure: Failure) -> None:
         """Stop the ranks, but let the reference judge the steps that it already has."""
         self._spawner.stop(spare=["reference", *self.copies])
-        if failure.is_regression:
+        if failure.is_regression and failure is not self._cause:
             calls = {rank.rank: self._spawner.collectives(rank.rank) for rank in self.ranks}
             failure = blame.at_a_collective(failure, self.ranks, calls)
         reference = self.workers.get("reference")
