@@ -17,6 +17,7 @@ from suite.trace.arrays import Array
 _EAGER = {paddle.float32: "f4", paddle.float64: "f8"}
 _STATIC = {core.VarDesc.VarType.FP32: "f4", core.VarDesc.VarType.FP64: "f8"}
 _allowed = ContextVar("borrowing", default=False)
+_singly = ContextVar("borrowing singly", default=False)
 
 
 @contextlib.contextmanager
@@ -27,6 +28,22 @@ def allowed(whether: bool = True) -> Iterator[None]:
         yield
     finally:
         _allowed.reset(before)
+
+
+@contextlib.contextmanager
+def singly() -> Iterator[None]:
+    """For a reader that is done with each array before it reads the next, so that none need wait in a file."""
+    before = _singly.set(True)
+    try:
+        with allowed():
+            yield
+    finally:
+        _singly.reset(before)
+
+
+def held(copy: Array) -> Array:
+    """What was read from a tensor that could not be borrowed."""
+    return copy if _singly.get() else spill.kept(copy)
 
 
 def of_eager(tensor: paddle.Tensor) -> Array | None:

@@ -79,17 +79,23 @@ class Holdings:
             else:
                 yield weight, weight, Part(name, groups.placements(weight))
 
-    def values(self, named: layers.Parameters, old: bool = False) -> Local:
-        local = Local()
+    def values(self, named: layers.Parameters, old: bool = False, into: Local | None = None) -> Local:
+        local = into or Local()
         for weight, stored, part in self._stored(named):
             if not part.is_empty:
                 values, cuts = _read(stored)
                 local.add(Key(layers.kind(weight), part.name, old=old), part.of(values), cuts or part.placements)
         return local
 
-    def gradients(self, pairs: Pairs) -> tuple[Local, list[str]]:
+    def gradients(self, pairs: Pairs, into: Local | None = None) -> tuple[Local, list[str]]:
         """Also the names of the tensors that are no part of any weight."""
-        named, local, strange = self._inventory.tensors(), Local(), []
+        local = into or Local()
+        for each in self.each_gradient(pairs):
+            local.add(*each)
+        return local, [tensor.name for tensor, _ in pairs if self._updated.get(tensor.name) == []]
+
+    def each_gradient(self, pairs: Pairs) -> Iterator[tuple[Key, Array, Placements]]:
+        named = self._inventory.tensors()
         known = {id(stored): part for _, stored, part in self._stored(named)}
         for tensor, gradient in pairs:
             if gradient is None or not tensor._is_initialized():
@@ -97,17 +103,15 @@ class Holdings:
             parts = [known[id(tensor)]] if id(tensor) in known else list(_overlapping(tensor, named))
             self._updated[tensor.name] = parts
             values, cuts = _read(gradient) if gradient.is_dist() else (layers.dense(gradient, tensor.shape), ())
-            strange += [] if parts else [tensor.name]
             for part in parts:
                 if not part.is_empty:
-                    local.add(Key(Kind.GRADIENT, part.name), part.of(values), cuts or part.placements)
-        return local, strange
+                    yield Key(Kind.GRADIENT, part.name), part.of(values), cuts or part.placements
 
-    def state(self, optimizer: Any, old: bool = False) -> Local:
+    def state(self, optimizer: Any, old: bool = False, into: Local | None = None) -> Local:
         whole = {weight.name: [part] for weight, _, part in self._stored(self._inventory.trained(optimizer))}
         filed, masters = whole | self._updated, vars(optimizer).get("_master_weights") or {}
         filed |= {master.name: filed[name] for name, master in masters.items() if name in filed}
-        local = Local()
+        local = into or Local()
         for slot, tensors in {**vars(optimizer).get("_accumulators", {}), MASTER: masters}.items():
             for name in (name for name in tensors if name in filed):
                 values, cuts = _read(tensors[name])

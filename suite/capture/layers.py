@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ def array(tensor: paddle.Tensor) -> Array:
     values = tensor.numpy()
     if tensor.dtype == paddle.bfloat16:
         values = (values.astype(np.uint32) << 16).view(np.float32)
-    return spill.kept(values.astype(np.float32) if tensor.dtype == paddle.float16 else values)
+    return borrowing.held(values.astype(np.float32) if tensor.dtype == paddle.float16 else values)
 
 
 def like(values: Array, model: paddle.Tensor) -> paddle.Tensor:
@@ -58,7 +59,11 @@ def own_part(leaf: Any) -> Any:
 
 def overwrite(tensor: paddle.Tensor, values: Array) -> None:
     """In place, in a process that is alone. There, the one part of a distributed tensor is all of it."""
-    own_part(tensor).copy_(like(values, tensor), True)
+    part = own_part(tensor)
+    if spill.is_large(values) and tuple(part.shape) == values.shape and part.is_contiguous() and part is tensor:
+        assign({"": part}, {"": values})  # which makes no tensor on the way
+    else:
+        part.copy_(like(values, tensor), True)
 
 
 def values(named: Parameters) -> Tensors:
@@ -86,20 +91,29 @@ def dense(gradient: paddle.Tensor, shape: list[int]) -> Array:
     rows = array(gradient)
     whole = np.zeros(shape, rows.dtype)
     np.add.at(whole, gradient.rows(), rows)
-    return spill.kept(whole)
+    return borrowing.held(whole)
 
 
-def _gradients(named: Parameters) -> Parameters:
+def held_gradients(named: Parameters) -> Parameters:
     held = {name: gradient_of(parameter) for name, parameter in named.items() if is_trained(parameter)}
     return {name: gradient for name, gradient in held.items() if gradient is not None}
 
 
 def gradients(named: Parameters) -> Named:
-    return {name: dense(gradient, named[name].shape) for name, gradient in _gradients(named).items()}
+    return dict(each_gradient(named))
+
+
+def each_gradient(named: Parameters) -> Iterator[tuple[str, Array]]:
+    return ((name, dense(gradient, named[name].shape)) for name, gradient in held_gradients(named).items())
 
 
 def sparse_gradients(named: Parameters) -> Sparse:
-    return {name: (each.rows(), array(each)) for name, each in _gradients(named).items() if each.is_selected_rows()}
+    return {name: (each.rows(), array(each)) for name, each in held_gradients(named).items() if each.is_selected_rows()}
+
+
+def merged_rows(gradient: paddle.Tensor) -> paddle.Tensor:
+    """Each distinct row of a sparse gradient, which is what clipping takes the norm of."""
+    return paddle.nn.clip.get_tensor_from_selected_rows(paddle.nn.clip.merge_selected_rows(gradient))
 
 
 def sparse_weights(network: nn.Layer) -> set[int]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -14,18 +16,22 @@ import numpy as np
 from suite import patches
 from suite.capture import borrowing
 from suite.capture.clock import Clock
+from suite.capture.deposits import Deposits, Examiner, content
 from suite.capture.late import Ticker
 from suite.devices import local
 from suite.schema.messages import STREAMING, Afterwards, Checkpoint, Digests, Patched, Progress, Task, Turn
 from suite.schema.record import BEFORE_TRAINING, Note, Step
-from suite.trace.arrays import Named, is_finite, keyed
+from suite.trace import spill
+from suite.trace.arrays import Array, Named, Tensors, keyed
 from suite.trace.channel import Channel
 from suite.trace.digests import is_folded, quick
 from suite.trace.kinds import Key, Kind
 from suite.trace.mesh import Position
 from suite.trace.placements import Partial
-from suite.trace.steps import Draw, Held, Local, RankStep, Sparse
+from suite.trace.steps import Draw, Examined, Held, Local, RankStep, Sparse
 from suite.trace.stream import Outbox
+
+UPDATED = Kind.WEIGHT, Kind.STATE
 
 
 @dataclass
@@ -49,6 +55,8 @@ class StepResult:
     beside: Local = field(default_factory=Local)
     """Tensors that only the reference reads. No digest of the step covers them."""
     draws: tuple[Draw, ...] = ()
+    foreseeable: bool = False
+    """The reference will work out the new weights and optimizer state first of all, and the rank can wait for that."""
 
 
 class Reporter:
@@ -66,6 +74,7 @@ class Reporter:
         """Those that every rank must agree on, beyond what the case's setup says."""
         self.streams_start = True
         """Whether the reference needs what the rank held before step 0."""
+        self.examine = Examiner()
         self._held: Callable[[], Local] = Local
         self._outbox = Outbox(task.reference, rank) if task.reference else None
         self._stages, self._started, self._notes = itertools.count(), 0.0, set[Note]()
@@ -82,6 +91,26 @@ class Reporter:
         """`held` reads the weights, buffers and optimizer state of this rank, named as the whole model names them."""
         # The rank waits until they have been hashed and sent.
         self.position, self._held = position, borrowing.allowed()(held)
+
+    @contextlib.contextmanager
+    def depositing(self, kept: Callable[[Key], bool] = lambda key: False) -> Iterator[Deposits]:
+        """For reading tensors in the middle of a step. Those that are `kept` stay readable here, however large."""
+        outbox = self._outbox if max(self.step, 0) < self.case.verified_steps else None
+        streaming = functools.cache(lambda: self.control.send(Progress(self.step, STREAMING)))
+
+        def hand_over(key: Key, array: Array) -> Examined | None:
+            if kept(key) or (outbox and not outbox.takes_deposits):
+                return None
+            found = self.examine(array)
+            if outbox:
+                streaming()
+                outbox.deposit(found.digest, array)
+            return found
+
+        with borrowing.singly():
+            yield Deposits(hand_over)
+        if streaming.cache_info().currsize:
+            self.progress()
 
     def progress(self) -> None:
         if not self.late or time.time() - self._started > min(1.0, self.case.timeout / 20):  # else its ticks do
@@ -117,7 +146,7 @@ class Reporter:
             return
         peak, allocated = local.memory(self.case)
         tensors = self._held() | result.tensors if self.verifying else Local()
-        non_finite = [key for key, array in tensors.arrays.items() if not is_finite(array)]
+        examined = self._examined(tensors)
         step = Step(
             step=self.step,
             seconds=seconds,
@@ -131,14 +160,15 @@ class Reporter:
             queued=queued,
             own=self.clock.own(seconds),
             overflow=result.overflow,
-            non_finite=tuple((key.label, key.name) for key in non_finite),
+            non_finite=tuple((key.label, key.name) for key, found in examined.items() if not found.finite),
             metrics=result.metrics,
             started=self._started,
             data_set=result.data_set,
         )
         self.control.send(step)
         if self.verifying:
-            self._send(self.step, tensors, result)
+            self._send(self.step, tensors, result, examined)
+            self.examine.next_step()
         if self.ticker and self.step + 1 == self.case.detailed_steps < self.case.steps:
             self.late, self.profiling = True, False
             self.clock.lighten()
@@ -164,29 +194,38 @@ class Reporter:
         self.close()
         self._leave(error)
 
-    def _send(self, step: int | None, tensors: Local, result: StepResult) -> None:
-        held = _standing_for(tensors)
+    def _examined(self, tensors: Local) -> dict[Key, Examined]:
+        return {key: self.examine(array) for key, array in tensors.arrays.items()}
+
+    def _send(
+        self, step: int | None, tensors: Local, result: StepResult, examined: dict[Key, Examined] | None = None
+    ) -> None:
+        held = _standing_for(tensors, examined or self._examined(tensors))
         if step is not None:
             self.control.send(replace(self._digests(step, tensors, held), drew=bool(result.draws)))
         if step == BEFORE_TRAINING and not self.streams_start:
             return
         verified = step is None or step < self.case.verified_steps
         if self._outbox and (verified or self.task.setup.reference.perturbed_in_step):
-            held = held if verified else {}
-            if verified:
-                held, tensors = held | _standing_for(result.beside), tensors | result.beside
+            beside = _standing_for(result.beside, self._examined(result.beside)) if verified else {}
+            held, arrays = _travelling(held | beside if verified else {}, tensors | result.beside)
+            large = (key for key in arrays if key.kind in UPDATED and not key.old and spill.is_large(arrays[key]))
+            foreseeable = frozenset(held[key].digest for key in large if result.foreseeable)
             scalars = result.loss, result.terms, result.overflow, result.loss_scale
             self.control.send(Progress(self.step, STREAMING))
             self._outbox.send(
-                RankStep(step, self.position, held, *scalars, result.sparse, result.script, result.draws),
-                tensors.arrays,
+                RankStep(step, self.position, held, *scalars, result.sparse, result.script, result.draws, foreseeable),
+                arrays,
             )
             self.control.send(Progress(self.step + 1, -1))
 
     def _digests(self, step: int, tensors: Local, held: dict[Key, Held] | None = None) -> Digests:
-        held = held or _standing_for(tensors)
+        held = held or {
+            key: Held(quick(array), tensors.placements.get(key, ())) for key, array in tensors.arrays.items()
+        }
         claims = {(key.label, key.name): (self._replica(key, each), each.digest) for key, each in held.items()}
-        return Digests(step, self.position, claims, any(map(is_folded, tensors.arrays.values())))
+        folded = any(isinstance(each, Examined) or is_folded(each) for each in tensors.arrays.values())
+        return Digests(step, self.position, claims, folded)
 
     def _replica(self, key: Key, held: Held) -> str | None:
         """Ranks that give the same answer for a tensor must hold the same bits."""
@@ -196,5 +235,15 @@ class Reporter:
         return None if any(isinstance(each, Partial) for each in held.placements) else repr(held.placements)
 
 
-def _standing_for(tensors: Local) -> dict[Key, Held]:
-    return {key: Held(quick(array), tensors.placements.get(key, ())) for key, array in tensors.arrays.items()}
+def _standing_for(tensors: Local, examined: dict[Key, Examined]) -> dict[Key, Held]:
+    return {key: Held(found.digest, tensors.placements.get(key, ())) for key, found in examined.items()}
+
+
+def _travelling(held: dict[Key, Held], tensors: Local) -> tuple[dict[Key, Held], Tensors]:
+    """What the reference is told, and what it may ask for. A sketch goes under a digest that no whole tensor has."""
+    examined = {key: each for key in held if isinstance(each := tensors.arrays[key], Examined)}
+    arrays = {key: tensors.arrays[key] for key in held if key not in examined}
+    whole = {held[key].digest for key in held if key not in examined or examined[key].sketch is None}
+    sketches = {key: content(each) for key, each in examined.items() if each.digest not in whole}
+    renamed = {key: held[key]._replace(digest=f"sketch of {held[key].digest}") for key in sketches}
+    return held | renamed, arrays | sketches

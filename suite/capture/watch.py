@@ -150,7 +150,8 @@ class Watch(taps.TapListener):
         return ""
 
     def _read_gradients(self, pairs: Pairs) -> None:
-        gradients, strange = self.holdings.gradients(pairs)
+        with self.reporter.depositing() as deposits:
+            gradients, strange = self.holdings.gradients(pairs, deposits)
         self.result.tensors |= gradients
         self.result.sparse |= layers.sparse_gradients({n: p for p, _ in pairs if (n := self.inventory.name_of(p))})
         if strange:

@@ -25,7 +25,9 @@ def worst(comparisons: list[Comparison]) -> Comparison:
 
 
 def _measured(blank: Comparison, run: Array, expected: Array, hint: Hint) -> Comparison:
-    measured = replace(blank, distance=distance(run, expected), norm=norm(expected), size=expected.size)
+    scale = norm(expected)
+    apart = 0.0 if run is expected and math.isfinite(scale) else distance(run, expected)
+    measured = replace(blank, distance=apart, norm=scale, size=expected.size)
     return (
         replace(measured, hint=hint(run, expected)) if measured.relative_to(measured.norm) > WORTH_A_HINT else measured
     )
@@ -78,7 +80,8 @@ def _moves(now: Snapshot, before: Snapshot, old: Named, new: Named, nearby: Name
             start = part_of(old[name], held.placements) if key is master else before.of(rank, key)
             if (held, id(start)) not in distinct:
                 expected, end = part_of(move, held.placements), now.arrays[held.digest]
-                run = _without_rounding_flips(end - start, expected, end)
+                same = end is weight and start is old[name] and not held.placements
+                run = expected if same else _without_rounding_flips(end - start, expected, end)
                 blank = Comparison("update", now.step, rank, "update", name, 0.0, 0.0, rounding=rounding)
                 distinct[held, id(start)] = _measured(blank, run, expected, hints.update)
         absent = Comparison("update", now.step, None, "update", name, math.inf, 1.0, hint="is reported by no rank")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -35,6 +36,8 @@ class Expected:
     """The forward pass drew random numbers, in a case whose ranks may draw other ones."""
     notes: list[Note] = field(default_factory=list)
     """Of what was amiss with the ranks' draws."""
+    unseen: dict[str, float] = field(default_factory=dict)
+    """For gradients that are the run's own, since sketches showed no difference that matters: the distance shown."""
     terms: int = 0
     """How many the mean loss is of."""
 
@@ -101,7 +104,8 @@ def _gradients(now: Snapshot, expected: Expected, noise: dict[str, float], last:
         hint = functools.partial(hints.gradient, groups=len(first_ranks), own=own, last=last.get(name))
         measured = compare.tensor("gradients", now, Key(Kind.GRADIENT, name), compare.constant(gradient), hint)
         floor = 0.0 if name in zeros else noise.get(name)
-        yield replace(measured, parts=_parts(now, measured, expected), noise=floor)
+        apart = math.hypot(measured.distance, expected.unseen.get(name, 0.0))
+        yield replace(measured, distance=apart, parts=_parts(now, measured, expected), noise=floor)
 
 
 def _parts(now: Snapshot, measured: Comparison, expected: Expected) -> float:

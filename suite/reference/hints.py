@@ -7,7 +7,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from suite.trace import count_sketch
 from suite.trace.arrays import Array, distance, dot, norm
+from suite.trace.count_sketch import CountSketch, alike
 
 CLOSE = 1e-4
 
@@ -18,6 +20,7 @@ def _close(run: Array, other: Array, within: float = CLOSE) -> bool:
 
 def _multiple(run: Array, expected: Array, within: float) -> float | None:
     """The factor by which `run` is a multiple of `expected`, if it is one."""
+    run, expected = alike(run, expected)
     if not (square := dot(expected, expected)):
         return None
     factor = dot(run, expected) / square
@@ -33,7 +36,18 @@ def values(run: float, expected: float) -> str:
     return f"is {run:.8g}, and the reference's {expected:.8g}"
 
 
+def _lone_element(run: Array, expected: Array, size: int | None) -> str | None:
+    """`size` is the whole tensor's, if it is known."""
+    if isinstance(run, CountSketch):
+        position = count_sketch.lone_element(run - expected)
+        known = size is not None and size <= math.prod(count_sketch.WIDTHS)
+        return None if position is None else f"element {position}" if known else "one element"
+    differing = np.flatnonzero(~np.isclose(run.reshape(-1), expected.reshape(-1), rtol=1e-5, atol=0))
+    return f"element {differing[0]}" if len(differing) == 1 and run.size > 16 else None
+
+
 def general(run: Array, expected: Array) -> str:
+    size, (run, expected) = None if isinstance(run, CountSketch) else run.size, alike(run, expected)
     if run.size != expected.size:
         return f"has shape {list(run.shape)}, and the reference's {list(expected.shape)}"
     if not np.isfinite(run).all():
@@ -42,16 +56,18 @@ def general(run: Array, expected: Array) -> str:
         return values(run.item(), expected.item())
     if not run.any():
         return "is zero"
-    differing = np.flatnonzero(~np.isclose(run.reshape(-1), expected.reshape(-1), rtol=1e-5, atol=0))
-    if len(differing) == 1 and run.size > 16:
-        return f"differs in element {differing[0]} alone: corrupted memory?"
+    if element := _lone_element(run, expected, size):
+        return f"differs in {element} alone: corrupted memory?"
     factor = _multiple(run, expected, 1e-2)
     return f"is {_times(factor)}" if factor else ""
 
 
 def gradient(run: Array, expected: Array, groups: int, own: Mapping[int, Array], last: Array | None = None) -> str:
-    """`own` holds each rank's gradient from before the exchange, and `last` the run's at the step before."""
-    if run.size != expected.size or not np.isfinite(run).all():
+    """`own` holds each rank's gradient from before the exchange, and `last` the run's at the step before.
+
+    Any of them may be a sketch.
+    """
+    if len({each.size for each in alike(run, expected)}) > 1 or not np.isfinite(run).all():
         return general(run, expected)
     if not run.any():
         return "is zero or absent: detached from the loss, or cleared too early?"
@@ -60,8 +76,8 @@ def gradient(run: Array, expected: Array, groups: int, own: Mapping[int, Array],
             return f"equals rank {rank}'s own gradient: left out of the reduction?"
         if _close(run, alone / groups):
             return f"equals rank {rank}'s own share of the mean: scaled, but left out of the reduction?"
-    if last is not None and last.shape == expected.shape and not _close(run, expected):
-        if _close(run, expected + last):
+    if last is not None and len({each.shape for each in alike(last, expected)}) == 1 and not _close(run, expected):
+        if _close(run, np.add(*alike(expected, last))):
             return "equals the reference's plus the last step's: not cleared?"
         if _close(run, last):
             return "equals the last step's: a stale buffer?"

@@ -14,6 +14,7 @@ from suite.reference.base import Connections
 from suite.schema.messages import Compared
 from suite.schema.record import BEFORE_TRAINING, Comparison, Note
 from suite.trace.arrays import summarised
+from suite.trace.arriving import RankGoneError
 from suite.trace.steps import Snapshot
 
 Sketches = dict[str, tuple[float, ...]]
@@ -29,10 +30,13 @@ class Reference(ABC):
         try:
             for now in trace:
                 self.begin(now)
+                now.complete()
                 if now.step is None:
                     yield self.afterwards(now)
                 elif now.step != BEFORE_TRAINING:
                     yield self._step(now, now.step)
+        except RankGoneError:  # which the controller reports
+            return
         finally:
             self.close()
 
@@ -50,7 +54,10 @@ class Reference(ABC):
 
     @abstractmethod
     def begin(self, now: Snapshot) -> None:
-        """Take up the trace's next snapshot. A model's first is what the ranks held before step 0."""
+        """Take up the trace's next snapshot. A model's first is what the ranks held before step 0.
+
+        The ranks wait until this returns with those tensors that they have called foreseeable.
+        """
 
     @abstractmethod
     def passes(self, now: Snapshot) -> tuple[list[Comparison], list[Note]]:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
 import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from suite.trace import spill
+from suite.trace import count_sketch, spill
 from suite.trace.kinds import Key, Kind
 
 Array = NDArray[Any]
@@ -34,13 +33,14 @@ def is_finite(array: Array) -> bool:
 
 
 def equal(first: Array, second: Array) -> bool:
-    same = np.array_equal(first, second)
+    same = (first is second and math.isfinite(norm(first))) or np.array_equal(first, second)
     spill.let_go()
     return same
 
 
-def differences(new: Named, old: Named) -> Named:
-    return {name: spill.kept(array - old[name]) for name, array in new.items()}
+def differences(new: Named, old: Named) -> Iterator[tuple[str, Array]]:
+    """One at a time, so that none need be kept."""
+    return ((name, array - old[name]) for name, array in new.items())
 
 
 def dot(first: Array, second: Array) -> float:
@@ -50,11 +50,14 @@ def dot(first: Array, second: Array) -> float:
     return total
 
 
+@spill.remembered
 def norm(array: Array) -> float:
     return math.sqrt(dot(array, array))
 
 
 def distance(first: Array, second: Array) -> float:
+    """By their sketches, if either is one."""
+    first, second = count_sketch.alike(first, second)
     if first.size != second.size:
         return math.inf
     first, second, square = first.reshape(-1), second.reshape(-1), 0.0
@@ -67,20 +70,15 @@ def distance(first: Array, second: Array) -> float:
     return math.sqrt(square)
 
 
-@functools.cache
-def _signs(count: int, width: int) -> Array:
-    # Not NumPy's generator: baselines depend on these signs, and its streams may change between releases.
-    stream = hashlib.shake_128(f"signs {width}".encode()).digest(count * width)
-    return (np.frombuffer(stream, np.uint8) & 1).astype(np.float32).reshape(count, width) * 2 - 1
-
-
+@spill.remembered
 def sketch(array: Array) -> tuple[float, ...]:
     """The norm, then fixed random projections. Two arrays' projections differ by about the arrays' distance."""
     flat = array.reshape(-1)
     rows = flat.size // _ROW
-    folded = (_signs(rows, 1)[:, 0] @ flat[: rows * _ROW].reshape(rows, _ROW)).astype(np.float64)
+    folded = (count_sketch.signs(rows, 1)[:, 0] @ flat[: rows * _ROW].reshape(rows, _ROW)).astype(np.float64)
     folded[: flat.size - rows * _ROW] += flat[rows * _ROW :]
-    return (norm(flat), *(folded @ _signs(_ROW, PROJECTIONS)).tolist())
+    spill.let_go()
+    return (norm(array), *(folded @ count_sketch.signs(_ROW, PROJECTIONS)).tolist())
 
 
 def summarised(step: int, last: int) -> bool:
@@ -88,12 +86,11 @@ def summarised(step: int, last: int) -> bool:
     return step < 3 or step == last or step & (step - 1) == 0
 
 
-def sketches(gradients: Named, updates: Named, others: Tensors) -> dict[str, tuple[float, ...]]:
+def sketches(gradients: Named, updates: Iterable[tuple[str, Array]], others: Tensors) -> dict[str, tuple[float, ...]]:
     """By the label that `drift` knows each by. Adam's powers of beta only count the steps, and are left out."""
-    labelled = {f"gradient {name}": array for name, array in gradients.items()}
-    labelled |= {f"update {name}": array for name, array in updates.items()}
-    labelled |= {f"{key.label} {key.name}": array for key, array in others.items() if "pow" not in key.slot}
-    return {label: sketch(array) for label, array in labelled.items()}
+    found = {f"gradient {name}": sketch(array) for name, array in gradients.items()}
+    found |= {f"update {name}": sketch(array) for name, array in updates}
+    return found | {f"{key.label} {key.name}": sketch(array) for key, array in others.items() if "pow" not in key.slot}
 
 
 def nudged(weights: Named, seed: int, size: float) -> Named:

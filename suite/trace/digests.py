@@ -31,6 +31,7 @@ def is_folded(array: Array) -> bool:
     return array.nbytes >= FOLDED_FROM
 
 
+@spill.remembered
 def quick(array: Array) -> str:
     """Several times faster for a large array: each 8 KiB is folded into two sums under random keys, and those hashed.
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from suite.trace import spill
 from suite.trace.arrays import Array, Named, Tensors
+from suite.trace.arriving import Arriving
 from suite.trace.kinds import Key, Kind
 from suite.trace.mesh import Position
 from suite.trace.placements import Placements, assemble
@@ -157,16 +158,26 @@ Sparse = dict[str, tuple[list[int], Array]]
 """Sparse gradients as row numbers, which may repeat, and rows."""
 
 
+class Examined(NamedTuple):
+    """What a rank keeps of a large tensor that is about to change."""
+
+    digest: str
+    finite: bool
+    sketch: Array | None = None
+    """All that the reference is to see of it. Without one, the reference has the tensor already, or no use for it."""
+
+
 @dataclass
 class Local:
     """The tensors that one rank holds."""
 
-    arrays: Tensors = field(default_factory=dict)
+    arrays: dict[Key, Any] = field(default_factory=dict)
+    """Each an array or a `Examined`."""
     placements: dict[Key, Placements] = field(default_factory=dict)
     """Of those that are not whole."""
 
-    def add(self, key: Key, array: Array, placements: Placements = ()) -> None:
-        self.arrays[key] = spill.kept(array)
+    def add(self, key: Key, array: Array | Examined, placements: Placements = ()) -> None:
+        self.arrays[key] = array if isinstance(array, Examined) else spill.kept(array)
         if placements:
             self.placements[key] = placements
 
@@ -196,6 +207,8 @@ class RankStep:
     script: Any = None
     """What only a script's reference needs, such as the batches that the rank read."""
     draws: tuple[Draw, ...] = ()
+    foreseeable: frozenset[str] = frozenset()
+    """The digests of large tensors that the reference will work out for itself, if they are right."""
 
     def only(self, wanted: Callable[[Key], bool]) -> RankStep:
         return replace(self, tensors={key: held for key, held in self.tensors.items() if wanted(key)})
@@ -207,11 +220,30 @@ class Snapshot:
 
     ranks: list[RankStep]
     arrays: dict[str, Array]
-    received: int = field(default=0, compare=False)
+
+    @property
+    def received(self) -> int:
+        """Bytes that travelled."""
+        return self.arrays.received if isinstance(self.arrays, Arriving) else 0
+
+    def recognised(self, array: Array) -> Array:
+        """Values of the reference's own, for keeping. If a rank holds the same bits, it need not send them."""
+        return self.arrays.recognised(array) if isinstance(self.arrays, Arriving) else spill.copied(array)
+
+    def complete(self) -> None:
+        """Fetch what has not been recognised, and let the ranks go on."""
+        if isinstance(self.arrays, Arriving):
+            self.arrays.complete()
 
     @property
     def step(self) -> int | None:
         return self.ranks[0].step
+
+    def forget(self, spent: Callable[[Key], bool]) -> None:
+        """Let go of these tensors' arrays, unless others have the same bits."""
+        held = [(key, each.digest) for rank in self.ranks for key, each in rank.tensors.items()]
+        for digest in {digest for _, digest in held} - {digest for key, digest in held if not spent(key)}:
+            self.arrays.pop(digest, None)
 
     def holders(self, key: Key) -> Iterator[tuple[int, Held]]:
         return ((number, rank.tensors[key]) for number, rank in enumerate(self.ranks) if key in rank.tensors)

@@ -5,37 +5,25 @@ from __future__ import annotations
 import pickle
 import queue
 import threading
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from suite.trace import spill
 from suite.trace.arrays import Array, Tensors
+from suite.trace.arriving import Arriving, Sender, parcels
 from suite.trace.channel import Address, Channel, Listener
 from suite.trace.steps import RankStep, Snapshot
-
-PARCEL = 4 * 2**20
-
-
-def _parcels(arrays: dict[str, Array]) -> Iterator[dict[str, Array]]:
-    """Small tensors travel together, and large ones alone, so that neither end holds a whole step in memory."""
-    parcel, size = {}, 0
-    for digest, array in arrays.items():
-        parcel[digest], size = array, size + array.nbytes
-        if size >= PARCEL:
-            yield parcel
-            parcel, size = {}, 0
-    if parcel:
-        yield parcel
 
 
 def send(channel: Channel, message: Any) -> None:
     """Any object, with the arrays in it travelling as parcels."""
     buffers: list[pickle.PickleBuffer] = []
     channel.send((pickle.dumps(message, 5, buffer_callback=buffers.append), len(buffers)))
-    for parcel in _parcels({str(number): np.asarray(each.raw()) for number, each in enumerate(buffers)}):
+    for parcel in parcels({str(number): np.asarray(each.raw()) for number, each in enumerate(buffers)}):
         channel.send(parcel)
         spill.let_go()
 
@@ -45,6 +33,19 @@ def receive(channel: Channel) -> Any:
     while len(buffers) < count:
         buffers += map(spill.kept, channel.receive().values())
     return pickle.loads(pickled, buffers=buffers)
+
+
+def send_singly(channel: Channel, arrays: Iterable[tuple[str, Array]]) -> None:
+    """For a peer that is done with each before it takes the next, and so keeps none."""
+    for pair in arrays:
+        channel.send(pair)
+        spill.let_go()
+    channel.send(None)
+
+
+def receive_singly(channel: Channel) -> Iterator[tuple[str, Array]]:
+    while (pair := channel.receive()) is not None:
+        yield pair
 
 
 class Outbox:
@@ -61,15 +62,34 @@ class Outbox:
         except (OSError, EOFError):
             self.close()
 
+    @property
+    def takes_deposits(self) -> bool:
+        """Several inboxes share the tensors out only once they have the step's report."""
+        return len(self._channels) < 2
+
+    def deposit(self, digest: str, array: Array) -> None:
+        """Ahead of the step's report, which then needs only the digest."""
+        try:
+            for channel in self._channels:
+                channel.send(digest)
+                if channel.receive():
+                    channel.send(array)
+        except EOFError:
+            self.close()
+
     def send(self, step: RankStep, tensors: Tensors) -> None:
-        by_digest = {held.digest: tensors[key] for key, held in step.tensors.items()}
+        """Returns once the reference wants no more of them."""
+        by_digest = {step.tensors[key].digest: array for key, array in tensors.items() if key in step.tensors}
         try:
             for number, channel in enumerate(self._channels):
                 channel.send(replace(step, draws=()) if number else step)
             for channel in self._channels:  # every rank in the same order, so that none waits in a circle
-                for parcel in _parcels({digest: by_digest[digest] for digest in channel.receive()}):
-                    channel.send(parcel)
-                    spill.let_go()
+                more = True
+                while more:
+                    wanted, more = channel.receive()
+                    for parcel in parcels({digest: by_digest[digest] for digest in wanted}):
+                        channel.send(parcel)
+                        spill.let_go()
         except EOFError:
             self.close()
 
@@ -88,6 +108,13 @@ class Selection(Protocol):
         """Such ranks are asked for a tensor before any other."""
 
 
+class Report(NamedTuple):
+    step: RankStep
+    sender: Sender
+    deposits: list[Array]
+    """Held here, so that they last until the step has been gathered."""
+
+
 class Inbox:
     """The reference's end. It reads one step ahead, and the ranks wait beyond that, so memory stays flat."""
 
@@ -97,8 +124,11 @@ class Inbox:
         self._selection, self._others = selection, list(others)
         self._channels: dict[int, Channel] = {}
         self._joined, self._closed = threading.Semaphore(0), False
+        self._reported = [queue.SimpleQueue[Report | Exception]() for _ in range(world_size)]
+        self._known, self._depositing = weakref.WeakValueDictionary[str, Array](), threading.Lock()
         self._snapshots: queue.SimpleQueue[Snapshot | Exception] = queue.SimpleQueue()
         self._room = threading.Semaphore(1)
+        self._deposited = 0
         self.listener = Listener(host, self._join)
         threading.Thread(target=self._read, args=[world_size], daemon=True).start()
 
@@ -106,6 +136,7 @@ class Inbox:
         while isinstance(snapshot := self._snapshots.get(), Snapshot):
             self._room.release()
             yield snapshot
+            snapshot.complete()
         if not isinstance(snapshot, EOFError):  # such as a want of memory, which must not look like the trace's end
             raise snapshot
 
@@ -117,40 +148,60 @@ class Inbox:
             channel.close()
 
     def _join(self, channel: Channel) -> None:
-        self._channels[channel.receive()] = channel
+        """Each rank has a thread that takes its deposits at once, since other ranks may be waiting for that one."""
+        rank = channel.receive()
+        self._channels[rank] = channel
         channel.send(self._others)
         self._joined.release()
         if self._closed:
             channel.close()
+        try:
+            while True:
+                self._until_reported(rank, channel).wait()
+        except Exception as error:
+            self._reported[rank].put(error)
+
+    def _until_reported(self, rank: int, channel: Channel) -> threading.Event:
+        deposits = []
+        while isinstance(message := channel.receive(), str):  # a digest, and not yet the report
+            with self._depositing:
+                array = self._known.get(message)
+                channel.send(array is None)
+                if array is None:
+                    array = self._known[message] = spill.sealed(channel.receive())
+                    self._deposited += array.nbytes
+            deposits.append(array)
+        self._reported[rank].put(Report(message, sender := Sender(channel), deposits))
+        return sender.dismissed
 
     def _read(self, world_size: int) -> None:
         for _ in range(world_size):
             self._joined.acquire()
         self.listener.close()
-        channels, previous = [self._channels[rank] for rank in range(world_size)], dict[str, Array]()
         try:
             while self._room.acquire():
-                snapshot = self._gather(channels, previous)
-                previous = snapshot.arrays
-                self._snapshots.put(snapshot)
+                latest = self._gather()  # held until the next has come, which shares tensors with it
+                self._snapshots.put(latest)
         except Exception as error:
             self.close()
             self._snapshots.put(error)
 
-    def _reports(self, channels: list[Channel]) -> Iterable[tuple[int, RankStep]]:
-        steps = (channel.receive() for channel in channels)
-        if (selection := self._selection) is None:
-            return enumerate(steps)
-        return sorted(enumerate(selection.of(list(steps))), key=lambda pair: not selection.is_near(pair[0]))
+    def _report(self, rank: int) -> Report:
+        if isinstance(report := self._reported[rank].get(), Exception):
+            raise report
+        return report
 
-    def _gather(self, channels: list[Channel], previous: dict[str, Array]) -> Snapshot:
-        ranks, arrays, received = {}, {}, 0
-        for rank, step in self._reports(channels):
-            ranks[rank], digests = step, {held.digest for held in step.tensors.values()}
-            arrays.update({digest: previous[digest] for digest in digests & previous.keys()})
-            channels[rank].send(digests - arrays.keys())
-            while not digests <= arrays.keys():
-                parcel = channels[rank].receive()
-                received += sum(array.nbytes for array in parcel.values())
-                arrays.update({digest: spill.kept(array) for digest, array in parcel.items()})
-        return Snapshot([ranks[rank] for rank in sorted(ranks)], arrays, received)
+    def _gather(self) -> Snapshot:
+        ranks, arrays, order = {}, Arriving(self._known), range(len(self._reported))
+        reports: Iterable[tuple[int, Report]] = enumerate(map(self._report, order))
+        if selection := self._selection:
+            whole = list(map(self._report, order))
+            chosen = zip(whole, selection.of([each.step for each in whole]), strict=True)
+            reports = enumerate(each._replace(step=step) for each, step in chosen)
+            reports = sorted(reports, key=lambda pair: not selection.is_near(pair[0]))
+        for rank, (step, sender, _) in reports:
+            ranks[rank] = step
+            arrays.take(sender, {held.digest for held in step.tensors.values()}, step.foreseeable)
+        with self._depositing:
+            arrays.received, self._deposited = arrays.received + self._deposited, 0
+        return Snapshot([ranks[rank] for rank in order], arrays)

@@ -54,7 +54,7 @@ def _is_wider(gradient: Any, weight: paddle.Tensor) -> bool:
 def _square(gradient: paddle.Tensor) -> float:
     """Its squared norm by Paddle's own kernel, whose long sums round as the ranks' do."""
     if gradient.is_selected_rows():
-        gradient = paddle.nn.clip.get_tensor_from_selected_rows(paddle.nn.clip.merge_selected_rows(gradient))
+        gradient = layers.merged_rows(gradient)
     wide = gradient.astype("float32") if gradient.dtype in layers.HALF else gradient
     return paddle.nn.clip._squared_l2_norm(wide).item()
 

@@ -1,6 +1,6 @@
 """Large arrays on disk: they keep their values, and take no memory while they wait."""
 
-import gc
+import os
 import threading
 
 import numpy as np
@@ -36,17 +36,24 @@ def test_a_spilled_array_has_the_same_bits(array):
         assert digests.digest(kept) == digests.digest(view)
 
 
-def test_reading_many_takes_the_memory_of_one_and_leaves_no_file():
+def on_disk():
+    return sum(os.fstat(file.writer.fileno()).st_blocks * 512 for file in spill._spill._files)
+
+
+def test_reading_many_takes_the_memory_of_one_and_their_room_is_used_again():
     process = psutil.Process()
-    memory, files = process.memory_info().rss, process.num_fds()
+    memory = process.memory_info().rss
     kept = [spill.kept(np.full(2 * MIB, number, np.float32)) for number in range(32)]
     for read in digests.digest, arrays.norm, arrays.is_finite, lambda array: arrays.distance(array, kept[0]):
         assert len(list(map(read, kept))) == 32
         assert process.memory_info().rss - memory < 64 * MIB
     assert [array[-1] for array in kept] == list(range(32))
-    kept.clear()
-    gc.collect()
-    assert process.num_fds() <= files + 2, "only the file that is being filled"
+    view, disk = kept[5][1:], on_disk()
+    for size in 2 * MIB, MIB + 7, 3 * MIB:
+        kept.clear()
+        kept += (spill.kept(np.full(size, -1, np.float32)) for _ in range(62 * MIB // size))
+        assert on_disk() <= disk + 16 * MIB
+    assert (view == 5).all() and all((array == -1).all() for array in kept)
 
 
 def test_an_array_stays_in_memory_if_the_disk_is_nearly_full(monkeypatch):

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 import numpy as np
 import paddle
 
-from suite.capture import layers
+from suite.capture import borrowing, layers
 from suite.capture.clock import Clock
+from suite.capture.deposits import Examiner, are_equal
 from suite.capture.inventory import Inventory
 from suite.trace import spill
-from suite.trace.arrays import Array, Named, Tensors, equal
+from suite.trace.arrays import Array
 from suite.trace.kinds import Key, Kind
+from suite.trace.steps import Examined, Local
+
+Kept = dict[str, Array | Examined]
+"""Gradients by name. Of a large one, only a digest and a sketch."""
 
 
 class Exchange:
@@ -23,10 +28,11 @@ class Exchange:
     A script that exchanges by hand has until it unscales, clips or updates.
     """
 
-    def __init__(self, inventory: Inventory, clock: Clock) -> None:
-        self._inventory, self._clock = inventory, clock
-        self._own: Named = {}
-        self._reduced: Named = {}
+    def __init__(self, inventory: Inventory, clock: Clock, examine: Examiner) -> None:
+        self._inventory, self._clock, self._examine = inventory, clock, examine
+        self._own: Kept = {}
+        self._reduced: Kept = {}
+        self._zeros: dict[tuple[tuple[int, ...], str], Array | Examined] = {}
         self.taken: set[str] = set()
         """The weights whose update in this step has begun."""
         self._clipped_early = self._exchanged_after_clipping = False
@@ -37,14 +43,14 @@ class Exchange:
     def backward(self) -> Iterator[None]:
         trained = comparable(self._inventory.trained())
         with self._clock.paused():
-            earlier, fresh = layers.gradients(trained), dict[str, Array]()
+            earlier, fresh = self._read(trained), Kept()
 
         def arrived(name: str, gradient: paddle.Tensor | None) -> None:
             if gradient is None:  # a kernel may leave one out, as batch norm's does for a scale that has no shift
                 return
-            with self._clock.paused():
-                array = layers.dense(gradient, trained[name].shape)
-                fresh[name] = spill.kept(fresh.get(name, earlier.get(name, 0)) + array)
+            with self._clock.paused(), borrowing.singly():
+                array, held = layers.dense(gradient, trained[name].shape), trained[name].grad
+                fresh[name] = self._kept((0 if held is None else layers.dense(held, trained[name].shape)) + array)
 
         # Registered last, these run after the script's own hooks and before the reducer.
         handles = [parameter.register_hook(functools.partial(arrived, name)) for name, parameter in trained.items()]
@@ -54,13 +60,29 @@ class Exchange:
             for handle in handles:
                 handle.remove()
         with self._clock.paused():
-            self._record(earlier, fresh, layers.gradients(trained))
+            self._record(trained, earlier | fresh, fresh.keys())
 
-    def _record(self, earlier: Named, fresh: Named, after: Named) -> None:
-        own = {name: np.zeros_like(after[name]) for name in after.keys() - fresh.keys() - earlier.keys()}
-        own |= earlier | fresh
-        moved = {name for name in after if not equal(own[name], after[name])}
-        for name in moved | (fresh.keys() & after.keys()):
+    def _read(self, named: layers.Parameters) -> Kept:
+        with borrowing.singly():
+            return {name: self._kept(array) for name, array in layers.each_gradient(named)}
+
+    def _kept(self, array: Array) -> Array | Examined:
+        """Most that a pass finds have just been cleared."""
+        if spill.is_large(array) and not array.flat[0] and not array.view(f"u{array.itemsize}").max():
+            return self._zero(array.shape, array.dtype.name)
+        return self._examine.sketched(array)
+
+    def _zero(self, shape: tuple[int, ...], dtype: str) -> Array | Examined:
+        if (shape, dtype) not in self._zeros:
+            self._zeros[shape, dtype] = self._examine.sketched(np.zeros(shape, dtype))
+        return self._zeros[shape, dtype]
+
+    def _record(self, trained: layers.Parameters, own: Kept, fresh: Set[str]) -> None:
+        after = self._read(trained)
+        for name in after.keys() - own.keys():
+            own[name] = self._zero(tuple(trained[name].shape), str(trained[name].dtype).rpartition(".")[2])
+        moved = {name for name in after if not are_equal(own[name], after[name])}
+        for name in moved | (fresh & after.keys()):
             self._own[name] = own[name]
             self._reduced.pop(name, None)
             if moved:
@@ -81,15 +103,15 @@ class Exchange:
         """The exchange is over, however it was made."""
         if pending := self._own.keys() - self._reduced.keys():
             with self._clock.paused():
-                self._reduced |= layers.gradients({n: p for n, p in self._inventory.trained().items() if n in pending})
+                self._reduced |= self._read({n: p for n, p in self._inventory.trained().items() if n in pending})
 
-    def take(self, named: layers.Parameters, given: Named) -> Tensors:
-        """For an update of `named` that is given these gradients. One that no backward pass touched is its own."""
+    def take(self, named: layers.Parameters) -> Local:
+        """As the update of `named` begins. A gradient that no backward pass touched is its own."""
         self.taken |= named.keys()
-        own = {name: self._own.pop(name, given.get(name)) for name in comparable(named)}
-        reduced = {name: self._reduced.pop(name, given.get(name)) for name in own}
-        sides = {Kind.OWN_GRADIENT: own, Kind.REDUCED_GRADIENT: reduced}
-        return {Key(kind, name): g for kind, side in sides.items() for name, g in side.items() if g is not None}
+        wide, sides = comparable(named), {Kind.OWN_GRADIENT: self._own, Kind.REDUCED_GRADIENT: self._reduced}
+        given = self._read({name: each for name, each in wide.items() if name not in self._reduced})
+        found = {Key(kind, name): side.pop(name, given.get(name)) for kind, side in sides.items() for name in wide}
+        return Local({key: each for key, each in found.items() if each is not None})
 
     def passed_through(self, wrapper: paddle.DataParallel) -> None:
         if paddle.is_grad_enabled():

@@ -81,7 +81,10 @@ class StepInputs:
 
     def _read_start(self) -> None:
         """Every tensor that the forward pass may use, a teacher's included."""
-        held, self.start = self._holdings.values(self._inventory.everything()), Local()
+        reporter, owned = self._reporter, self._inventory.tensors()
+        observed = summarised(max(reporter.step, 0), reporter.case.verified_steps - 1)
+        with reporter.depositing(kept=lambda key: observed and key.name not in owned) as deposits:
+            held, self.start = self._holdings.values(self._inventory.everything(), into=deposits), Local()
         for key, array in held.arrays.items():
             self.start.add(Key(Kind.START, key.name), array, held.placements.get(key, ()))
 

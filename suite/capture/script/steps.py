@@ -12,6 +12,7 @@ import paddle
 from paddle import nn
 
 from suite.capture import groups, layers, recipes, taps
+from suite.capture.deposits import content
 from suite.capture.holdings import Pairs
 from suite.capture.inventory import Inventory, is_wrapper
 from suite.capture.reporter import Reporter
@@ -26,7 +27,7 @@ from suite.schema.record import Effect, Note
 from suite.trace import nests
 from suite.trace.digests import digest
 from suite.trace.kinds import Kind
-from suite.trace.steps import Local, ScriptStep
+from suite.trace.steps import ScriptStep
 
 TRAINING = "forward", "backward", "update"
 
@@ -49,9 +50,13 @@ class Cutter:
         if self._updated & names:
             self.close_if_updated()
         yield
-        self._updated |= names
-        if self._updated >= self._inventory.trained().keys():
+        last, self._updated = self.is_last(optimizer), self._updated | names
+        if last:
             self.close_if_updated()
+
+    def is_last(self, optimizer: Any) -> bool:
+        """Whether the step ends with this optimizer's update."""
+        return self._updated | self._inventory.trained(optimizer).keys() >= self._inventory.trained().keys()
 
 
 class Losses:
@@ -82,7 +87,7 @@ class ScriptWatch(Watch):
         reporter.streams_start = False  # stages reach their first backward pass one after another, and must not wait
         self.cutter = Cutter(self.inventory, self._close)
         self.step_inputs = StepInputs(reporter, self.inventory, self.holdings)
-        self._exchange, self._meshes = Exchange(self.inventory, self.clock), ProcessMeshes()
+        self._exchange, self._meshes = Exchange(self.inventory, self.clock, reporter.examine), ProcessMeshes()
         self._finished, self._begun, self._losses = finished, False, Losses()
         self._omissions = Omissions(reporter)
         self._inputs: list[str] = []
@@ -175,14 +180,17 @@ class ScriptWatch(Watch):
                 yield
             if len(self.step_inputs.step.unexchanged) > passes:
                 self.step_inputs.step.obstacle = f"{type(optimizer).__name__} takes its own backward passes"
-            self._hold(optimizer, old=False)
+            if self.verifying and self.cutter.is_last(optimizer):  # the step's report reads them where they lie
+                self.result.foreseeable = self.step_inputs.step.all_written
+            else:
+                self._hold(optimizer, old=False)
 
     def _hold(self, optimizer: Any, old: bool) -> None:
         """On either side of the update, since a script may change weights between its updates."""
         if self.verifying:
-            with self.clock.paused():
-                weights = self.holdings.values(self.inventory.trained(optimizer), old)
-                self.result.tensors |= weights | self.holdings.state(optimizer, old)
+            with self.clock.paused(), self.reporter.depositing() as deposits:
+                self.holdings.values(self.inventory.trained(optimizer), old, deposits)
+                self.result.tensors |= self.holdings.state(optimizer, old, deposits)
 
     def rate_name(self, optimizer: Any) -> str | None:
         return self.inventory.optimizer_name(optimizer)
@@ -210,8 +218,8 @@ class ScriptWatch(Watch):
             return
         if named.keys() <= self._exchange.taken:  # an optimizer receives its groups one by one
             return
-        gradients = layers.gradients(named)
-        self.result.tensors |= Local(self._exchange.take(named, gradients))
+        gradients = layers.held_gradients(named)
+        self.result.tensors |= self._exchange.take(named)
         if gradients and not comparable(named):
             self.reporter.note(Note(Effect.NOT_APPLICABLE, "the weights are in half precision", ("reduction",)))
         try:
@@ -258,7 +266,7 @@ class ScriptWatch(Watch):
         result, tensors = self.result, self.result.tensors.arrays
         result.loss, inputs, self._inputs = self._losses.take(), self._inputs, []
         # A script that calls no layer shows its data only through its gradients.
-        own = [array for key, array in tensors.items() if key.kind is Kind.OWN_GRADIENT]
+        own = [content(array) for key, array in tensors.items() if key.kind is Kind.OWN_GRADIENT]
         if inputs or result.loss is not None:
             self._last_inputs = digest(np.array(inputs)) if inputs else digest(*own)
         result.inputs = self._last_inputs

@@ -87,7 +87,7 @@ class ModelReference(Reference):
         return updated.comparisons
 
     def summaries(self, now: Snapshot, comparisons: list[Comparison]) -> Sketches:
-        found = sketches(now.named(Kind.GRADIENT), {}, {}) | self._of_update | sketches({}, {}, now.whole(Kind.BUFFER))
+        found = sketches(now.named(Kind.GRADIENT), (), {}) | self._of_update | sketches({}, (), now.whole(Kind.BUFFER))
         quiet = {comparison.tensor for comparison in comparisons if comparison.noise is not None and comparison.norm}
         return {label: value for label, value in found.items() if label.rpartition(" ")[2] not in quiet}
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
 import paddle
 
-from suite.capture import layers, taps
+from suite.capture import borrowing, layers, taps
 from suite.capture.holdings import Holdings, Pairs
 from suite.capture.script import generators
 from suite.capture.script.inputs import trains
@@ -22,11 +23,22 @@ from suite.reference import draws
 from suite.reference.script import alone, carried
 from suite.reference.script.feeding import Feeding
 from suite.reference.script.intakes import SourcePlayer
-from suite.reference.script.protocol import ARGUMENTS, Anchor, CannotRepeatError, Feed, Own, Repeated, Shapes
-from suite.trace import stream
+from suite.reference.script.protocol import (
+    ARGUMENTS,
+    Anchor,
+    CannotRepeatError,
+    Feed,
+    Holding,
+    Own,
+    Received,
+    Repeated,
+    Shapes,
+)
+from suite.trace import count_sketch, spill, stream
 from suite.trace.activations import Recording
-from suite.trace.arrays import Named, distance, norm
+from suite.trace.arrays import Array, Named, distance, norm
 from suite.trace.channel import Channel
+from suite.trace.digests import quick
 from suite.trace.mesh import Position
 
 SAME_INPUT = 1e-4
@@ -86,6 +98,20 @@ class Copy(taps.TapListener):
         except EOFError:  # the reference has all that it needs
             self._leave()
 
+    def _receive_singly(self) -> Iterator[tuple[str, Array]]:
+        try:
+            yield from stream.receive_singly(self._channel)
+        except EOFError:
+            self._leave()
+
+    def _show(self, kind: type[Own | Received], read: Callable[[], Iterable[tuple[str, Array]]]) -> None:
+        """Gradients: the large ones as sketches, and then whole if they are asked for."""
+        with borrowing.singly():
+            self._send(kind({name: count_sketch.if_large(array) for name, array in read()}))
+            if wanted := self._receive():
+                with contextlib.suppress(EOFError):  # which the next message finds too
+                    stream.send_singly(self._channel, ((name, array) for name, array in read() if name in wanted))
+
     def _fed(self) -> Feed:
         if self._feed is None:
             self._feed = self._receive()
@@ -109,21 +135,34 @@ class Copy(taps.TapListener):
     def _anchored(self) -> Anchor:
         if self._anchor is None:
             self._fed()
-            trained, shapes = (
-                self.inventory.trained(),
-                {n: tuple(p.shape) for n, p in self.inventory.everything().items()},
-            )
+            trained, held = self.inventory.trained(), self.inventory.everything()
+            shapes = {name: tuple(each.shape) for name, each in held.items()}
             self._send(
                 Shapes(
-                    {n: shapes[n] for n in shapes if n in trained}, {n: shapes[n] for n in shapes if n not in trained}
+                    {n: shapes[n] for n in shapes if n in trained},
+                    {n: shapes[n] for n in shapes if n not in trained},
+                    frozenset(self._large()),
+                    len(self.inventory.optimizers),
                 )
             )
             self._anchor = self._receive()
             assert self._anchor
-            held = self.inventory.everything()
-            layers.assign(held, self._anchor.start)
+            self._take_start(self._anchor)
             self._feeding.whole.synchronised = {id(held[name]) for name in self._anchor.synchronised}
         return self._anchor
+
+    def _large(self) -> layers.Parameters:
+        held = self.inventory.everything()
+        return {name: each for name, each in held.items() if 4 * math.prod(each.shape) >= spill.LARGE}
+
+    def _take_start(self, anchor: Anchor) -> None:
+        held = self.inventory.everything()
+        layers.assign(held, anchor.start)
+        if large := self._large():
+            with borrowing.singly():
+                self._send(Holding({name: quick(layers.array(each)) for name, each in large.items()}))
+            for name, array in self._receive_singly():
+                layers.assign(held, {name: array})
 
     @contextlib.contextmanager
     def forward(self, layer: Any, inputs: Any) -> Iterator[None]:
@@ -135,7 +174,7 @@ class Copy(taps.TapListener):
             anchor = self._anchored()
             self._started |= paddle.is_grad_enabled()
             if again or (trains(layer) and self._rewinds()):  # an earlier pass may have moved the run's tensors
-                layers.assign(self.inventory.everything(), anchor.start)
+                self._take_start(anchor)
         if trains(layer):
             self._carry()
         follows = trains(layer) and self._follow(inputs)
@@ -192,8 +231,9 @@ class Copy(taps.TapListener):
         trained, self._pending = self.inventory.trained(), False
         if self._anchored().alone:
             return
-        self._send(Own(layers.gradients(trained)))
-        self._give(trained, self._receive())
+        self._show(Own, lambda: layers.each_gradient(trained))
+        for name, mean in self._receive_singly():
+            self._give(trained, {name: mean})
 
     def _give(self, trained: layers.Parameters, gradients: Named) -> None:
         for name in gradients.keys() & trained.keys():
@@ -216,12 +256,10 @@ class Copy(taps.TapListener):
             layers.assign(trained, anchor.old)
             layers.assign({name: masters[p.name] for name, p in trained.items() if p.name in masters}, anchor.old)
             # Sharding gives an unused weight a gradient of zeros, and the optimizer then decays it.
-            absent = [
-                name for name in anchor.gradients or () if name in trained and layers.gradient_of(trained[name]) is None
-            ]
+            absent = [n for n in anchor.with_gradients & trained.keys() if layers.gradient_of(trained[n]) is None]
             self._give(trained, {name: np.zeros(trained[name].shape, np.float32) for name in absent})
             yield
-            if self._updates:
+            if anchor.gradients is not None:
                 self._result.weights |= {key.name: array for key, array in layers.values(trained).items()}
                 self._result.state |= self._holdings.state(optimizer).arrays
 
@@ -229,33 +267,27 @@ class Copy(taps.TapListener):
     def receive(self, optimizer: Any, pairs: Pairs) -> Iterator[None]:
         anchor = self._anchored()
         if anchor.reports:
-            self._result.gradients |= self._swapped(pairs, anchor.gradients or {})
+            self._show(Received, lambda: ((key.name, array) for key, array, _ in self._holdings.each_gradient(pairs)))
+            self._swap(pairs, anchor.gradients or {})
         if "found_inf" in getattr(optimizer, "_auxiliary_vars", {}):
             optimizer._set_auxiliary_var("found_inf", self._fed().overflow)
-        if not self._updates and isinstance(pairs, list):
+        if anchor.gradients is None and isinstance(pairs, list):
             pairs.clear()  # the next step begins from the run's weights, so the optimizer's state would only take room
         with self._at_the_runs_rate(optimizer, anchor):
             yield
 
-    @property
-    def _updates(self) -> bool:
-        """Whether this copy's updates are read. Of several optimizers, a later step may need any one's state."""
-        anchor = self._anchored()
-        return anchor.gradients is not None and not (anchor.written_down and len(self.inventory.optimizers) == 1)
-
     def clipped(self, optimizer: Any, pairs: Pairs) -> None:
         """A norm that is summed in half precision depends on the order, so that clipping is compared by itself."""
         if given := self._anchored().clipped:
-            self._result.clipped |= self._swapped(pairs, given)
+            self._result.clipped |= {key.name: array for key, array, _ in self._holdings.each_gradient(pairs)}
+            self._swap(pairs, given)
 
-    def _swapped(self, pairs: Pairs, given: Named) -> Named:
-        """Put the run's gradients in place of these, and return these."""
-        own = {key.name: array for key, array in self._holdings.gradients(pairs)[0].arrays.items()}
+    def _swap(self, pairs: Pairs, given: Named) -> None:
+        """Put the run's gradients in place of these."""
         for tensor, gradient in pairs:
             values = given.get(self.inventory.name_of(tensor) or "")
             if values is not None and gradient is not None and not gradient.is_selected_rows():
                 layers.overwrite(gradient, values)
-        return own
 
     @contextlib.contextmanager
     def _at_the_runs_rate(self, optimizer: Any, anchor: Anchor) -> Iterator[None]:

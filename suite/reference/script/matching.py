@@ -60,10 +60,11 @@ class Matching:
         self.names = names | (_paired(copy.others, others) if renamed else named_alike)
 
     def to_copy(self, arrays: Named) -> Named:
-        found = ((own, name) for own, name in self.names.items() if name in arrays)
-        return {
-            own: arrays[name][..., self.layout[name]] if name in self.layout else arrays[name] for own, name in found
-        }
+        return {own: self.arranged(name, arrays[name]) for own, name in self.names.items() if name in arrays}
+
+    def arranged(self, name: str, array: Array) -> Array:
+        """One of the run's, as the copy lays it out."""
+        return array[..., self.layout[name]] if name in self.layout else array
 
     def to_run(self, arrays: Named) -> Named:
         return {self.names[own]: self.restored(own, array) for own, array in arrays.items() if own in self.names}

@@ -12,7 +12,9 @@ from suite.reference.script.measuring import Measuring
 from suite.reference.script.protocol import CannotRepeatError
 from suite.reference.script.repetition import Outcome, RankSteps, Repetition
 from suite.schema.record import Cause, Comparison, Effect, Note
+from suite.trace import count_sketch
 from suite.trace.arrays import Named
+from suite.trace.kinds import MASTER, Key, Kind
 from suite.trace.steps import Snapshot
 
 GUESSED = (
@@ -55,8 +57,8 @@ class Modes:
         differs = not self._is_met(comparisons if suspect else list(forward))
         if may_join and differs and not (way.repetition.whole_batch or self._whole_has_spoken):
             found = self._on_global_batch(step, way, outcome) or found
-        self._last = step.gradients
-        self._keep(step.now if may_join else None)
+        self._last = {name: count_sketch.if_large(gradient) for name, gradient in step.gradients.items()}
+        self._keep(_for_passes(step.now, way.repetition.has_updated) if may_join else None)
         return found
 
     def _is_met(self, comparisons: list[Comparison]) -> bool:
@@ -67,7 +69,8 @@ class Modes:
             self._earlier.append(now)
             batches = (each for kept in self._earlier for rank in kept.ranks for each in rank.script.batches.values())
             size = sum(len(batch.content) for each in batches for batch in each if batch)
-            if len(self._earlier) > 1 and size + sum(kept.received for kept in self._earlier) > MOST_KEPT:
+            arrays = {digest: array for kept in self._earlier for digest, array in kept.arrays.items()}
+            if len(self._earlier) > 1 and size + sum(array.nbytes for array in arrays.values()) > MOST_KEPT:
                 self._earlier = None
 
     def _on_global_batch(self, step: RankSteps, shards: Measuring, theirs: Outcome) -> tuple[Measuring, Passes] | None:
@@ -196,6 +199,18 @@ class Modes:
         plain = [way for way, (_, outcome) in found.items() if _is_off_by_the_ranks(step, outcome)]
         self._only(*(met or (plain or list(found))[:1]))
         return self._ways[0], found[self._ways[0]]
+
+
+def _for_passes(now: Snapshot, with_update: bool) -> Snapshot:
+    """Without the tensors that a copy does not need to take the step."""
+
+    def needed(key: Key) -> bool:
+        before = key.kind is Kind.START or (key.old and key.slot in ("", MASTER))
+        given = key.kind in (Kind.GRADIENT, Kind.CLIPPED_GRADIENT) and with_update
+        return before or given or key.kind in (Kind.BUFFER, Kind.LEARNING_RATE)
+
+    ranks = now.only(needed).ranks
+    return Snapshot(ranks, {held.digest: now.arrays[held.digest] for rank in ranks for held in rank.tensors.values()})
 
 
 def doubts(step: RankSteps, outcome: Outcome) -> list[Note]:

@@ -64,6 +64,9 @@ class Shapes:
 
     trained: dict[str, tuple[int, ...]]
     others: dict[str, tuple[int, ...]]
+    large: frozenset[str] = frozenset()
+    """Those that it will ask for by `Holding`."""
+    optimizers: int = 1
 
 
 @dataclass(frozen=True)
@@ -71,13 +74,13 @@ class Anchor:
     """The answer: the run's tensors, by the copy's names."""
 
     start: Named
+    with_gradients: frozenset[str] = frozenset()
+    """The weights for which the run has any. Only for the copy that takes the step itself, and reports."""
     old: Named = field(default_factory=dict)
     """The weights that differ from `start` when the update begins. Like the rest, only for a copy that repeats it."""
     gradients: Named | None = None
     clipped: Named = field(default_factory=dict)
     rates: dict[str, float] = field(default_factory=dict)
-    written_down: bool = False
-    """The reference repeats this step's update without the script."""
     synchronised: frozenset[str] = frozenset()
     """The tensors of the layers that are `SyncBatchNorm` on the ranks."""
     alone: bool = False
@@ -87,8 +90,25 @@ class Anchor:
 
 
 @dataclass(frozen=True)
+class Holding:
+    """From a copy: the digests of its large tensors. It is sent, singly, those of the run's that are others."""
+
+    digests: dict[str, str]
+
+
+@dataclass(frozen=True)
 class Own:
-    """From a copy, after a backward pass. It is answered with the mean over all copies, as a rank would be."""
+    """From a copy, after a backward pass. It is sent, singly, the mean over all copies, as a rank would be.
+
+    A large gradient comes as a sketch. The first answer is the names of those that are wanted whole.
+    """
+
+    gradients: Named
+
+
+@dataclass(frozen=True)
+class Received:
+    """From a copy that reports: the gradients that an optimizer of its is given. Sketches are as in `Own`."""
 
     gradients: Named
 
@@ -98,7 +118,6 @@ class Repeated:
     """From a copy, when its step ends."""
 
     loss: float | None = None
-    gradients: Named = field(default_factory=dict)
     clipped: Named = field(default_factory=dict)
     buffers: Named = field(default_factory=dict)
     weights: Named = field(default_factory=dict)

@@ -19,6 +19,7 @@ from suite.reference.script.remarks import Remarks
 from suite.reference.script.repetition import RankSteps
 from suite.schema.messages import Compared
 from suite.schema.record import AFTERWARDS, Comparison, Effect, Note
+from suite.trace import count_sketch
 from suite.trace.arrays import differences, norm, sketches
 from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Snapshot
@@ -36,6 +37,8 @@ class ScriptReference(Reference):
         self._run = RankSteps(Snapshot([], {}))
         self._updater: tuple[Repeated, Matching] | None = None
         """The copy that has taken the open step's update."""
+        self._followed: list[Comparison] = []
+        """The open step's update, if all of it could be written down."""
         self._quiet: set[str] = set()
         """The open step's gradients that may be only rounding, as for a bias before a norm."""
 
@@ -47,6 +50,7 @@ class ScriptReference(Reference):
         norms = {name: norm(gradient) for name, gradient in self._run.gradients.items()}
         bound = self._tolerance.noise_beside(max(norms.values(), default=0.0))
         self._quiet = {name for name, size in norms.items() if size <= bound}
+        self._followed = updates.by_recipes(now, self._connections.alive) if self._run.is_written_down else []
 
     def close(self) -> None:
         self._modes.close()
@@ -99,6 +103,7 @@ class ScriptReference(Reference):
         held = [now.of_rank(rank).named(Kind.OWN_GRADIENT) for rank in range(size)]
         for name in now.named(Kind.OWN_GRADIENT) if size > 1 else ():
             own = {rank: gradients[name] for rank, gradients in enumerate(held) if name in gradients}
+            own = {rank: count_sketch.if_large(gradient) for rank, gradient in own.items()}
             mean = functools.reduce(np.add, (gradient / divisor for gradient in own.values()))
             hint = functools.partial(hints.gradient, groups=size, own=own)
             measured = compare.tensor("reduction", now, Key(Kind.REDUCED_GRADIENT, name), compare.constant(mean), hint)
@@ -107,18 +112,20 @@ class ScriptReference(Reference):
             yield replace(measured, kind="gradient", parts=parts, noise=noise)
 
     def update(self, now: Snapshot) -> list[Comparison]:
-        if self._gave_up and not self._run.is_written_down:
+        if self._run.is_written_down:
+            return self._followed
+        if self._gave_up:
             self._connections.note(replace(self._gave_up, checks=("update",), step=now.step or 0))
         found = list(updates.by_copy(now, self._run.old, *self._updater)) if self._updater else []
-        return found or updates.by_recipes(now)
+        return found or updates.by_recipes(now, self._connections.alive)
 
     def summaries(self, now: Snapshot, comparisons: list[Comparison]) -> Sketches:
         """A script may change weights between its updates, so each step brings its own starting point."""
         old, telling = now.named(Kind.WEIGHT, old=True), self._run.gradients.keys() - self._quiet
-        moves = differences({name: array for name, array in now.named(Kind.WEIGHT).items() if name in telling}, old)
+        new = {name: array for name, array in now.named(Kind.WEIGHT).items() if name in telling}
         state = {key: array for key, array in now.whole(Kind.STATE).items() if key.name in telling}
         others = state | now.whole(Kind.BUFFER, Kind.LEARNING_RATE)
-        return sketches({name: self._run.gradients[name] for name in moves}, moves, others)
+        return sketches({name: self._run.gradients[name] for name in new}, differences(new, old), others)
 
     def observed(self, now: Snapshot) -> Sketches:
         """An average of a weight that only rounding moves would make any change look large."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-import threading
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,12 +14,13 @@ from suite.reference import compare
 from suite.reference.base import PASSES, Connections
 from suite.reference.expected import Expected
 from suite.reference.script import intakes, static
+from suite.reference.script.answers import RunAnswers
 from suite.reference.script.matching import Layout, Matching
-from suite.reference.script.protocol import Anchor, CannotRepeatError, Feed, Repeated, Shapes
+from suite.reference.script.protocol import CannotRepeatError, Feed, Repeated
 from suite.reference.script.team import Team
 from suite.schema.record import Effect, Note
 from suite.trace.arrays import Named, equal, norm, nudged
-from suite.trace.kinds import Key, Kind
+from suite.trace.kinds import MASTER, Key, Kind
 from suite.trace.steps import ForwardPass, RankStep, Snapshot
 
 MOST_PROBE_TEAMS = 3
@@ -51,7 +51,8 @@ class RankSteps:
     @functools.cached_property
     def old(self) -> Named:
         """The weights as the update found them; under mixed precision, the master weights."""
-        return compare.precise(self.now.whole(Kind.WEIGHT, Kind.STATE, old=True))
+        weights = self.now.only(lambda key: key.slot in ("", MASTER))
+        return compare.precise(weights.whole(Kind.WEIGHT, Kind.STATE, old=True))
 
     @functools.cached_property
     def gradients(self) -> Named:
@@ -108,7 +109,9 @@ class Repetition:
         self._repeats_at: int | None = None
         self._set_up: list[intakes.Intakes] = []
         """The first step's, for probes that start at a later one."""
-        self._probe_teams, self._settling = 0, threading.Lock()
+        self._probe_teams = 0
+        self.has_updated = False
+        """A copy has repeated an update, for which it needed the run's gradients."""
 
     def close(self) -> None:
         for team in filter(None, [self._team, self._probes, self._guide]):
@@ -210,29 +213,18 @@ class Repetition:
         self, team: Team, step: RankSteps, feeds: list[Feed], starts: list[Named], updates: bool = False
     ) -> Outcome:
         matching, divisor = self.matching, len(step.readers) if self._summed else team.size
-
-        def answer(number: int, shapes: Shapes) -> Anchor:
-            with self._settling:
-                matching.settle(shapes, starts[number], step.trained)
-                anchor = Anchor(matching.to_copy(starts[number]), alone=divisor == 1, reports=number == 0)
-                shared = {name for rank in step.now.ranks for name in rank.script.synchronised}
-                synchronised = frozenset(own for own, name in matching.names.items() if name in shared)
-                anchor = replace(anchor, synchronised=synchronised)
-                if (number or not updates) and not feeds[0].runs:  # a program may use its new weights within a run
-                    return anchor
-                moved = {n: old for n, old in step.old.items() if not equal(old, starts[0][n])}
-                gradients, clipped = map(matching.to_copy, [step.gradients, step.now.named(Kind.CLIPPED_GRADIENT)])
-                anchor = replace(anchor, written_down=step.is_written_down)
-                return replace(
-                    anchor, old=matching.to_copy(moved), gradients=gradients, clipped=clipped, rates=step.rates
-                )
-
-        copies, exchange = team.step(feeds, answer, divisor)
-        gradients, mean = matching.to_run(copies[0].gradients), matching.to_run(exchange.gradients)
+        # A program may use its new weights within a run, so every static copy takes the update.
+        updaters = range(team.size if feeds[0].runs else int(updates))
+        answers = RunAnswers(step, matching, starts, updaters, alone=divisor == 1)
+        copies, exchange, received = team.step(feeds, answers, divisor)
+        self.has_updated |= answers.gave_gradients
+        gradients, mean = matching.to_run(received.gradients), matching.to_run(exchange.gradients)
         losses = [copy.loss or 0.0 for copy in copies]
         expected = Expected(sum(losses) / divisor, [] if self.whole_batch else losses, gradients)
         expected.buffers = [matching.to_run(copy.buffers) for copy in copies] * (len(step.readers) // len(copies))
         expected.own = [matching.to_run(own) for own in exchange.own if not self.whole_batch]
+        for own in received.unseen:
+            expected.unseen[matching.names[own]] = math.hypot(received.unseen[own], exchange.unseen.get(own, 0.0))
         for own, parts in exchange.parts.items():
             with contextlib.suppress(KeyError, ZeroDivisionError):  # the script may have scaled the mean since
                 name = matching.names[own]

@@ -19,7 +19,8 @@ from suite.capture.static.executor import Run
 from suite.capture.static.graph import Shape, given
 from suite.patches import Patches
 from suite.reference.script.copy import Copy
-from suite.reference.script.protocol import ARGUMENTS, Anchor, CannotRepeatError, Feed, Own, Shapes
+from suite.reference.script.protocol import ARGUMENTS, Anchor, CannotRepeatError, Feed, Own, Received, Shapes
+from suite.trace import spill
 from suite.trace.arrays import Array
 from suite.trace.kinds import Kind
 from suite.trace.steps import ProgramRun, Snapshot
@@ -103,7 +104,8 @@ class StaticCopy(Copy):
         """The optimizer is given the run's gradients, and the copy's own are only kept."""
         held = {key: array for key, array in run.held().items() if not key.slot}
         kinds = Kind.WEIGHT, Kind.BUFFER
-        self._send(Shapes(*({key.name: a.shape for key, a in held.items() if key.kind is kind} for kind in kinds)))
+        trained, others = ({key.name: a.shape for key, a in held.items() if key.kind is kind} for kind in kinds)
+        self._send(Shapes(trained, others))
         self._anchor = anchor = self._receive()
         for key, own in held.items():
             run.write(key.name, anchor.start.get(key.name, own).astype(own.dtype, copy=False))
@@ -146,12 +148,13 @@ class StaticCopy(Copy):
         result, held, losses = self._result, run.held(), self._run_losses
         gradients = run.gradients()
         if not anchor.alone:
-            self._send(Own(gradients))
-            gradients = self._receive()
+            self._show(Own, gradients.items)
+            gradients = {name: spill.kept(mean) for name, mean in self._receive_singly()}
         result.loss, result.rounds = sum(losses) / len(losses), len(losses) / len(self._fed().runs)
         result.buffers = {key.name: array for key, array in held.items() if key.kind is Kind.BUFFER}
         if anchor.reports:
-            result.gradients, result.rates = gradients, {name: rate.item() for name, rate in run.rates().items()}
+            self._show(Received, gradients.items)
+            result.rates = {name: rate.item() for name, rate in run.rates().items()}
             result.weights = {key.name: array for key, array in held.items() if key.kind is Kind.WEIGHT}
             result.state = {key: array for key, array in held.items() if key.kind is Kind.STATE}
         self._send(result)

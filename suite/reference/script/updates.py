@@ -6,14 +6,14 @@ For a recipe, new optimizers take a few weights each, so that few are in memory.
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import paddle
 from paddle.base.framework import EagerParamBase
 
-from suite.capture import layers
+from suite.capture import borrowing, layers
 from suite.capture.recipes import Recipe
 from suite.patches import Patches
 from suite.reference import compare
@@ -21,12 +21,14 @@ from suite.reference.script.matching import Matching
 from suite.reference.script.protocol import Repeated
 from suite.schema.record import Comparison
 from suite.trace import spill
-from suite.trace.arrays import Named, Tensors, keyed
-from suite.trace.kinds import Key, Kind
+from suite.trace.arrays import Array, Named, Tensors, keyed
+from suite.trace.kinds import MASTER, Key, Kind
 from suite.trace.steps import Held, Snapshot
 
 PORTION = 8 * 2**20
 """Bytes of weights for one optimizer, unless a single weight has more."""
+TELLING = Kind.WEIGHT, Kind.STATE, Kind.GRADIENT, Kind.LEARNING_RATE
+GLOBAL = paddle.nn.ClipGradByGlobalNorm
 
 
 def by_copy(now: Snapshot, old: Named, copy: Repeated, matching: Matching) -> Iterator[Comparison]:
@@ -42,39 +44,51 @@ def by_copy(now: Snapshot, old: Named, copy: Repeated, matching: Matching) -> It
         yield replace(found, precision=now.ranks[0].script.precision)
 
 
-def by_recipes(now: Snapshot) -> list[Comparison]:
-    """Each rank's, from its own gradients, so that a wrong exchange is not blamed on the optimizer."""
-    seen, found = set(), dict[tuple[str, str | None], list[Comparison]]()
+def by_recipes(now: Snapshot, alive: Callable[[], None]) -> list[Comparison]:
+    """Each rank's, from its own gradients, so that a wrong exchange is not blamed on the optimizer.
+
+    The old optimizer state is used up: `now` no longer has it afterwards, and the new takes its room.
+    """
+    distinct, found = dict[object, tuple[int, Snapshot]](), dict[tuple[str, str | None], list[Comparison]]()
     for number, rank in enumerate(now.ranks):
-        telling = {key: held for key, held in rank.tensors.items() if key.kind not in (Kind.OWN_GRADIENT, Kind.BUFFER)}
-        if (given := (frozenset(telling.items()), pickle.dumps(rank.script.recipes))) not in seen:
-            seen.add(given)
-            own = replace(rank, tensors={key: Held(held.digest) for key, held in telling.items()})  # parts as wholes
-            for each in _of_rank(Snapshot([own], now.arrays)):
+        telling = {key: held for key, held in rank.tensors.items() if key.kind in TELLING}
+        own = replace(rank, tensors={key: Held(held.digest) for key, held in telling.items()})  # parts as wholes
+        given = frozenset(telling.items()), pickle.dumps(rank.script.recipes)
+        distinct.setdefault(given, (number, Snapshot([own], now.arrays)))
+    olds = [alone.whole(Kind.WEIGHT, Kind.STATE, old=True) for _, alone in distinct.values()]
+    now.forget(lambda key: key.old and key.slot not in ("", MASTER))
+
+    def kept(array: Array) -> Array:
+        alive()
+        return now.recognised(array)
+
+    for (number, alone), old in zip(distinct.values(), olds, strict=True):
+        before = alone.at_update()
+        for recipe in alone.ranks[0].script.recipes:
+            new, state = follow(recipe, old, alone.named(Kind.GRADIENT), kept)
+            for each in compare.update(alone, before, before.named(Kind.WEIGHT), new, state):
                 found.setdefault((each.kind, each.tensor), []).append(replace(each, rank=number))
     return list(map(compare.worst, found.values()))
 
 
-def _of_rank(alone: Snapshot) -> Iterator[Comparison]:
-    before = alone.at_update()
-    for recipe in alone.ranks[0].script.recipes:
-        new, state = follow(recipe, before.whole(Kind.WEIGHT, Kind.STATE), alone.named(Kind.GRADIENT))
-        yield from compare.update(alone, before, before.named(Kind.WEIGHT), new, state)
-
-
-def follow(recipe: Recipe, old: Tensors, gradients: Named) -> tuple[Named, Tensors]:
-    """The weights and the optimizer's state after one step from `old`."""
+def follow(
+    recipe: Recipe, old: Tensors, gradients: Named, kept: Callable[[Array], Array] = spill.copied
+) -> tuple[Named, Tensors]:
+    """The weights and the optimizer's state after one step from `old`, out of which the state is taken."""
     starts = {name: old[Key(Kind.WEIGHT, name)] for name in recipe.attributes}
-    recipe, gradients = _clipped(recipe, {name: gradients[name] for name in starts if name in gradients})
+    recipe, factors = _clipped(recipe, {name: gradients[name] for name in starts if name in gradients})
     weights: Named = {}
     state: Tensors = {}
     for portion in _portions(starts):
         named = {name: EagerParamBase.from_tensor(paddle.to_tensor(starts[name])) for name in portion}
         optimizer = _optimizer(recipe, named)
-        layers.give_gradients(named, {name: gradients[name] for name in named if name in gradients}, recipe.sparse)
+        given = {name: gradients[name] for name in named if name in gradients}
+        given |= {name: given[name] * factors[name] for name in given.keys() & factors.keys()}
+        layers.give_gradients(named, given, recipe.sparse)
         _step(optimizer, old, named)
-        weights |= {name: layers.array(parameter) for name, parameter in named.items()}
-        state |= layers.state(optimizer, named)
+        with borrowing.allowed():
+            weights |= {name: kept(layers.array(parameter)) for name, parameter in named.items()}
+            state |= {key: kept(array) for key, array in layers.state(optimizer, named).items()}
         vars(optimizer).clear()  # it refers to itself, and would keep its tensors until a garbage collection
     # Slot by slot, as one optimizer lists its state, so that the order of a report does not depend on the portions.
     slots = list(dict.fromkeys(key.slot for key in state))
@@ -82,27 +96,41 @@ def follow(recipe: Recipe, old: Tensors, gradients: Named) -> tuple[Named, Tenso
 
 
 def _clipped(recipe: Recipe, gradients: Named) -> tuple[Recipe, Named]:
-    """Clipping alone spans weights, so Paddle does it first, group by group. The recipe that is left has none."""
-    gradients, sparse = dict(gradients), dict(recipe.sparse)
+    """Only clipping by the global norm spans weights. Gives a recipe without that, and each gradient's factor."""
+    factors: Named = {}
+
+    def without(group: dict[str, Any]) -> dict[str, Any]:
+        return group | {"grad_clip": None} if isinstance(group.get("grad_clip"), GLOBAL) else group
+
     for group in recipe.groups or [recipe.options | {"params": list(recipe.attributes)}]:
-        if (clip := group.get("grad_clip")) is None:
-            continue
-        given = {name: gradients[name] for name in group["params"] if name in gradients}
-        # Their values are never used, and memory that is not written to costs nothing.
-        named = {name: EagerParamBase.from_tensor(paddle.empty(each.shape, each.dtype)) for name, each in given.items()}
-        for name, parameter in named.items():
-            vars(parameter).update(recipe.attributes[name])
-        layers.give_gradients(named, given, recipe.sparse)
-        names = {id(parameter): name for name, parameter in named.items()}
-        for parameter, gradient in clip([(each, each._grad_ivar()) for each in named.values()]):
-            name = names[id(parameter)]
-            gradients[name] = layers.dense(gradient, parameter.shape)
-            sparse.pop(name, None)
-            if gradient.is_selected_rows():
-                sparse[name] = gradient.rows(), layers.array(gradient)
-    off = {"grad_clip": None}
-    groups = [group | off for group in recipe.groups]
-    return replace(recipe, options=recipe.options | off, groups=groups, sparse=sparse), gradients
+        if isinstance(clip := group.get("grad_clip"), GLOBAL):
+            factors |= _factors(clip, recipe, {name: gradients[name] for name in group["params"] if name in gradients})
+    sparse = {name: (rows, values * factors.get(name, 1)) for name, (rows, values) in recipe.sparse.items()}
+    groups = list(map(without, recipe.groups))
+    return replace(recipe, options=without(recipe.options), groups=groups, sparse=sparse), factors
+
+
+def _factors(clip: Any, recipe: Recipe, gradients: Named) -> Named:
+    """Paddle clips a 1 in place of each gradient, and is told that gradient's squared norm, so that it rounds alike."""
+    pairs, names = [], {}
+    for name, gradient in gradients.items():
+        weight, one = EagerParamBase.from_tensor(paddle.ones([1], gradient.dtype)), paddle.ones([1], gradient.dtype)
+        vars(weight).update(recipe.attributes[name])
+        pairs.append((weight, one))
+        names[id(one)] = name
+    with Patches("a repeated update") as patches:
+
+        @patches.around(paddle.nn.clip, "_squared_l2_norm")
+        def _(square: Any, one: paddle.Tensor) -> paddle.Tensor:
+            name = names[id(one)]
+            if name not in recipe.sparse:
+                return square(layers.like(gradients[name], one))
+            weight = EagerParamBase.from_tensor(paddle.empty(gradients[name].shape, one.dtype))  # never written to
+            with paddle.enable_grad():
+                layers.give_gradients({name: weight}, {name: gradients[name]}, recipe.sparse)
+            return square(layers.merged_rows(weight._grad_ivar()))
+
+        return {name: factor.numpy()[0] for name, (_, factor) in zip(gradients, clip(pairs), strict=True)}
 
 
 def _portions(weights: Named) -> Iterator[list[str]]:
@@ -143,7 +171,7 @@ def _step(optimizer: Any, old: Tensors, named: layers.Parameters) -> None:
     @Patches("a repeated update").around(optimizer, "_add_accumulator")
     def _(create: Any, name: str, param: Any, *arguments: Any, **options: Any) -> Any:
         accumulator = create(name, param, *arguments, **options)
-        if (value := old.get(Key(Kind.STATE, names[param.name], prefix + name))) is not None:
+        if (value := old.pop(Key(Kind.STATE, names[param.name], prefix + name), None)) is not None:
             accumulator.set_value(value)
             spill.let_go()
         return accumulator
