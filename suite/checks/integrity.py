@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from suite.checks.common import complete, count, ranks, thinned
 from suite.schema.record import Effect, Record, Resumed, Step
@@ -134,10 +135,11 @@ def resume(record: Record) -> list[Finding]:
         same = "it holds the same weights, optimizer state and learning rate"
     elif resumed.until is not None:
         same = f"its next save, before step {resumed.until}, is the unbroken run's"
+    elif size:
+        same = "the run loaded the same bits, and kept its data and schedule"
     else:
-        same = "the run " + (
-            "loaded the same bits, and kept its data and schedule" if size else "went on with the same bits"
-        )
+        same = "the run went on with the same bits"
+    failures = [replace(each, miniature=resumed.in_miniature) for each in failures]
     return failures or [Finding("resume", "pass", f"{restart}, {same}")]
 
 

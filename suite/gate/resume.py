@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 from collections.abc import Iterator
 from dataclasses import replace
@@ -51,15 +52,21 @@ def _of_model(record: Record, unbroken: Finished, machine: Machine) -> Record:
 
 
 def _of_script(record: Record, unbroken: Finished, miniature: Finished | None, machine: Machine) -> Record:
+    """The miniature serves where the verified launch has no save, or no second one."""
+    small = miniature.version if miniature and record.miniature and complete(record.miniature) else None
     try:
         resumer = Resumer(unbroken.version, machine)
-        if not resumer.saves and miniature and record.miniature and complete(record.miniature):
-            resumer = small if (small := Resumer(miniature.version, machine)).saves else resumer
+        if small and not resumer.saves:
+            resumer, small = other if (other := Resumer(small, machine)).saves else resumer, None
         if not (resumer.saves or (machine.sandboxes and machine.sandboxes.writes.written)):
             return _unverified(record, NO_SAVE)
         found = resumer.resumed()
     except NotResumableError as error:
         return _unverified(record, str(error))
+    if small and found.on_loading and not (found.differences or found.failure):
+        with contextlib.suppress(NotResumableError):  # `model.resume_args` may name a save that it never makes
+            if len((other := Resumer(small, machine)).saves) > 1 and (further := other.resumed()).until:
+                resumer, found = other, further
     return replace(record, resumed=found, notes=[*record.notes, *(Note(Effect.REMARK, r) for r in resumer.remarks)])
 
 

@@ -4,12 +4,12 @@ import pytest
 
 from tests.support import explained, finding
 
-SCRIPT = "model=script", "model.file=resuming.py", "steps=7", "timing.enabled=false", "verify.resume=true"
+SCRIPT = "model=script", "model.file=resuming.py", "timing.enabled=false", "verify.resume=true"
 QUICK = "verify.reference=none"
 
 
-def row(args="", resuming="", more=""):
-    return f'model.args="{args}" model.resume_args="{args} resume {resuming}" {more}'
+def row(args="", resuming="", more="", steps=7):
+    return f'model.args="{args}" model.resume_args="{args} resume {resuming}" steps={steps} {more}'
 
 
 def judged(project, rows):
@@ -38,7 +38,7 @@ RIGHT = {
     "saves only in the miniature": (row("long_epochs", more="verify.epochs=3"), "of the miniature, its next save"),
     "saves once": (row("saves_once"), "it holds the same weights"),
     "is not told to save again": (
-        'model.args=plain model.resume_args="resume never_saves"',
+        'steps=7 model.args=plain model.resume_args="resume never_saves"',
         "it holds the same weights",
     ),
     "one rank": (row(more="verify.resume_world_size=1"), "on 1 rank"),
@@ -55,7 +55,8 @@ WRONG = {
     ),
     "unsaved counter": (row(resuming="forgets_warmup"), 4, "the weight"),
     "epoch in another file": (row("json", "repeats_epoch"), 6, "epoch in saves/progress.json = 0"),
-    "epoch in the miniature": (row("long_epochs", "repeats_epoch", "verify.epochs=3"), 6, "of the miniature, its next"),
+    "epoch in the miniature": (row("long_epochs", "repeats_epoch", "verify.epochs=3"), 4, "of the miniature, its next"),
+    "epoch after the only save": (row("long_epochs", "repeats_epoch", "verify.epochs=3", 26), 4, "of the miniature"),
     "stops saving": (row(resuming="never_saves"), 6, "does not save before step 6"),
     "optimizer on one rank": (row("", "forgets_optimizer", "verify.resume_world_size=1"), 3, "moment1"),
     "epoch on one rank": (row("", "repeats_epoch", "verify.resume_world_size=1"), 6, "epoch in saves/last.pdparams"),
