@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "cards.h"
 #include "collectives.h"
 #include "kernels.h"
 
@@ -9,7 +10,6 @@ namespace virt {
 namespace {
 constexpr size_t kDevices = 16;  // Paddle keeps memory statistics for no more
 constexpr size_t kAlignment = 256;
-constexpr size_t kNominalMemory = size_t{64} << 30;
 thread_local int current_device = 0;
 
 constexpr auto kNothing = [](auto...) { return C_SUCCESS; };
@@ -42,18 +42,25 @@ void ProvideStreams(C_DeviceInterface& device) {
 }
 
 void ProvideMemory(C_DeviceInterface& device) {
-  device.device_memory_allocate = device.host_memory_allocate = [](C_Device, void** data, size_t bytes) {
+  device.host_memory_allocate = [](C_Device, void** data, size_t bytes) {
     return posix_memalign(data, kAlignment, bytes) ? C_FAILED : C_SUCCESS;
   };
-  device.device_memory_deallocate =
-      device.host_memory_deallocate = [](C_Device, void* data, size_t) { return std::free(data), C_SUCCESS; };
+  device.host_memory_deallocate = [](C_Device, void* data, size_t) { return std::free(data), C_SUCCESS; };
+  // Given no memory and no error, Paddle empties its cache, tries again, and then says what it says of a full GPU.
+  device.device_memory_allocate = [](C_Device which, void** data, size_t bytes) {
+    *data = nullptr;
+    return cards::Take(which->id, bytes) && posix_memalign(data, kAlignment, bytes) ? C_FAILED : C_SUCCESS;
+  };
+  device.device_memory_deallocate = [](C_Device which, void* data, size_t bytes) {
+    return std::free(data), cards::Return(which->id, bytes), C_SUCCESS;
+  };
   device.device_memory_set = [](C_Device, void* data, unsigned char value, size_t bytes) {
     return std::memset(data, value, bytes), C_SUCCESS;
   };
   device.memory_copy_h2d = device.memory_copy_d2h = device.memory_copy_d2d =
       [](C_Device, void* to, const void* from, size_t bytes) { return std::memmove(to, from, bytes), C_SUCCESS; };
-  device.device_memory_stats = [](C_Device, size_t* total, size_t* free) {
-    return *total = *free = kNominalMemory, C_SUCCESS;
+  device.device_memory_stats = [](C_Device which, size_t* total, size_t* free) {
+    return *total = cards::Capacity(), *free = cards::Available(which->id), C_SUCCESS;
   };
   device.device_min_chunk_size = [](C_Device, size_t* bytes) { return *bytes = kAlignment, C_SUCCESS; };
 }
