@@ -57,7 +57,7 @@ CHOICES = {
     "launcher.name": ("auto", "launch"),
     "baseline.missing": ("error", "record", "ignore"),
     "verify.reference": ("auto", "per_shard", "global_batch", "none"),
-    "verify.device": ("shared", "own", "cpu"),
+    "verify.device": ("shared", "turns", "offload", "own", "cpu"),
 }
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 VIRTUAL = "virtual"
 LOAD_VIRTUAL = "SUITE_VIRTUAL_DEVICE"
 """Set for a fork server that must load the virtual device with Paddle."""
@@ -22,6 +24,11 @@ def variables(device: str) -> dict[str, str]:
     """What tells Paddle the kind of device that a process has, and how ranks reach each other there."""
     custom = {"PADDLE_XCCL_BACKEND": device} if is_custom(device) else {}
     return {"PADDLE_DISTRI_BACKEND": backend(device)} | custom
+
+
+def virtual_machine() -> dict[str, str]:
+    """What gives this command's processes virtual cards that no other command's share."""
+    return {"VIRTUAL_MACHINE": os.environ.get("VIRTUAL_MACHINE") or str(os.getpid())}
 
 
 def selection(device: str, number: int) -> dict[str, str]:

@@ -76,6 +76,11 @@ def memory(case: Case) -> tuple[int, int]:
     return peak, heap.used + heap.mapped - mkl.buffered()
 
 
+def empty_cache() -> None:
+    """Leave to other processes the device's memory that no tensor holds."""
+    getattr(paddle.device, "empty_cache", paddle.device.cuda.empty_cache)()
+
+
 def queued() -> float:
     """Seconds for which this thread has been ready to run and had no core."""
     return int(_SCHEDULER.read_bytes().split()[1]) / 1e9 if _SCHEDULER.exists() else 0.0

@@ -1,17 +1,32 @@
-"""How much memory this process and its children could have at most."""
+"""How much memory this process and its children could have at most, and how a device says that it has no more."""
 
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+FULL = re.compile(
+    r"Out of memory error on .*?available memory is only [\d.]+\w*|Out of memory error on [\w: ]+"
+    r"|cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|CU[A-Z]+_STATUS_ALLOC_FAILED"
+    r"|(?i:cuda (error|failure)).{0,20}out of memory"
+)
+"""From Paddle's allocator, or from a library that takes memory by itself."""
+BUSY = re.compile(r"(is|are|is/are) busy or unavailable|cudaErrorDevicesUnavailable")
+"""Another process has the device, whose compute mode is EXCLUSIVE_PROCESS."""
 
 
 class Room(NamedTuple):
     size: int
     """In bytes, with swap. What other programs use now is not taken off, since they may end."""
     owner: str
+
+
+def lack(said: str) -> Literal["", "turn", "room"]:
+    """What a device did not give a process that has said this."""
+    return "turn" if BUSY.search(said) else "room" if FULL.search(said) else ""
 
 
 def host(root: Path = Path("/")) -> Room:

@@ -74,7 +74,7 @@ def _on_other_ranks(record: Record, unbroken: Finished, machine: Machine) -> Rec
     """It rounds otherwise, so it must load the same bits, and then only keep its data and its schedule."""
     case, start = resized(record.case), record.case.resume_step
     try:
-        version = inspect(case, machine.servers, machine.sandboxes)
+        version = inspect(case, machine.servers, machine.sandboxes, machine.devices)
         obstacle = version.failure.message if version.failure else version.inspected.unsupported
     except UsageError as error:
         obstacle = str(error)

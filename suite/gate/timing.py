@@ -29,6 +29,10 @@ class TimingError(Exception):
     pass
 
 
+class CrowdedError(TimingError):
+    """A device had no room."""
+
+
 @dataclass(frozen=True)
 class Timer:
     machine: Machine
@@ -67,7 +71,8 @@ class Stepper:
         self.launch.run(until=lambda: self._recorder.waiting == len(self.launch.ranks))
         interrupt.check()
         if self.launch.failure:
-            raise TimingError(f"a timed launch failed: {self.launch.failure.message}")
+            kind = CrowdedError if self.launch.crowded else TimingError
+            raise kind(f"a timed launch failed: {self.launch.failure.message}")
 
     def step(self) -> Launched | None:
         """None once the launch has taken all its steps."""
@@ -121,8 +126,12 @@ def pair(ours: Version, theirs: Version, machine: Machine, number: int) -> tuple
     """One fresh pair of launches: the ratio of step times, and our own. Odd pairs start in the other order."""
     flip = -1 if number % 2 else 1
     versions, seconds = [ours, theirs][::flip], ours.case.timing.budget / PAIRS_IN_BUDGET
-    if ours.case.timing.concurrent:
-        new, old = take_turns(versions, machine, seconds)[::flip]
+    if ours.case.timing.concurrent and not machine.thrift.takes_turns:
+        try:
+            new, old = take_turns(versions, machine, seconds)[::flip]
+        except CrowdedError:
+            machine.thrift.takes_turns = True
+            return pair(ours, theirs, machine, number)
     else:
         new, old = [take_turns([version], machine, seconds / 2)[0] for version in versions][::flip]
     return step_time.of_pair([a.seconds / b.seconds for a, b in zip(new, old, strict=False)]), _typical(new)

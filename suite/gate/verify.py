@@ -49,7 +49,8 @@ def verified(
         return Record(version.case, version.build, version.inspected.setup, version.settings, ranks, failure), None
     task = version.task("verified")
     finished = Finished(version, *machine.run(task, _roles(version), lambda: Recorder(task, metrics), until))
-    return finished.record(), finished
+    record = finished.record()
+    return replace(record, notes=[*record.notes, *machine.thrift.notes(version.case)]), finished
 
 
 def with_perturbed_runs(record: Record, finished: Finished | None, machine: Machine) -> Record:
@@ -57,7 +58,11 @@ def with_perturbed_runs(record: Record, finished: Finished | None, machine: Mach
     method = record.setup.reference
     if not (finished and complete(record) and method.perturbs) or method.mode == "none" or method.perturbed_in_step:
         return record
-    launch, _ = machine.run(finished.version.task("verified"), ["perturbed", "mirrored"], lambda: finished.recorder)
+    pair: list[Role] = ["perturbed", "mirrored"]
+    for roles in [pair[:1], pair[1:]] if finished.launch.task.takes_turns else [pair]:
+        launch, _ = machine.run(finished.version.task("verified"), roles, lambda: finished.recorder)
+        if launch.failure:
+            break
     measured = finished.record()
     return replace(record, failure=launch.failure, trace=measured.trace, single_losses=measured.single_losses)
 

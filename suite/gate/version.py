@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
 from suite.data import pools
 from suite.errors import UnsupportedError, UsageError
-from suite.gate import devices
+from suite.gate import crowding, devices
 from suite.runtime.launch import interrupt
 from suite.runtime.launch.launch import Launch, Listen
 from suite.runtime.launch.servers import Servers
 from suite.runtime.launch.worker import Worker
 from suite.runtime.sandbox.keeper import Sandboxes
 from suite.schema.case import Case
-from suite.schema.messages import Inspected, Mode, Role, Task, Tick
+from suite.schema.messages import Inspected, Mode, Role, Task, Tick, Turn
 from suite.schema.record import Build, Failure, Step
 
 ATTEMPTS = 3
@@ -66,6 +66,7 @@ class Machine:
     onlooker: Onlooker | None = None
     purpose: str = ""
     prefix: str | None = None
+    thrift: crowding.Thrift = field(default_factory=crowding.Thrift)
 
     def doing(self, purpose: str, logs: str | None = None) -> Machine:
         """For one stage. The workers' logs are kept only if `logs` gives a prefix for their names."""
@@ -82,6 +83,7 @@ class Machine:
 
         if self.onlooker:
             self.onlooker.launched(task.case, self.purpose)
+        task = self.thrift.applied(task)
         return Launch(self.servers.nodes(task.case), task, roles, shown, self.devices, self.sandboxes)
 
     def run(
@@ -92,30 +94,43 @@ class Machine:
         until: Callable[[L], bool] = lambda heard: False,
         checkpoints: dict[int, bytes] | None = None,
     ) -> tuple[Launch, L]:
-        """A port that another program took first says nothing about the case, so that is tried again."""
-        for _ in range(ATTEMPTS):
+        """A port that another program took first says nothing about the case, and nor does a crowded device."""
+        ports = 0
+        while ports < ATTEMPTS:
             with self.launch(task, roles, heard := listener()) as launch:
                 launch.checkpoints = checkpoints or {}
-                launch.run(until=lambda: until(heard))
-            if not launch.port_was_taken:
+                launch.run(until=lambda: until(heard) or self.thrift.can_tighten(launch))
+                launch.is_void = self.thrift.tighten(launch)
+            ports += launch.port_was_taken
+            if not (launch.port_was_taken or launch.is_void):
                 break
         else:
             launch.failure = Failure("crashed", "launcher", None, "no free port could be had")
+        if crowding.is_in_doubt(launch) and self._fits(crowding.unwatched(task)):
+            launch.failure = crowding.excused(launch)
         for name, worker in launch.everyone.items() if self.prefix is not None else ():
             self.save_log(name if launch.ranks or name in launch.workers else f"{roles[0]}-{name}", worker.log.text())
         return launch, heard
 
+    def _fits(self, task: Task) -> bool:
+        def let_step(worker: Worker, message: Any) -> None:
+            if isinstance(message, Turn):
+                launch.send(worker, message)
 
-def inspect(case: Case, servers: Servers, sandboxes: Sandboxes | None = None) -> Version:
+        with self.doing("checking that it fits by itself").launch(task, ["rank"], let_step) as launch:
+            launch.run()
+        return not launch.crowded
+
+
+def inspect(case: Case, servers: Servers, sandboxes: Sandboxes | None = None, claimed: Sequence[str] = ()) -> Version:
     """Settle the device, read the data, and ask Paddle whether the case can run. Bad input is refused here."""
     source = pools.source(case.data)
     case = devices.settled(case, servers.local(case).build)
     build = [server.build for server in servers.nodes(case)][0]  # noqa: RUF015 - every node must import Paddle
     devices.try_once(case, servers)
     answers: list[Inspected] = []
-    machine = Machine(servers, build.devices(case.device)[:1], sandboxes)
-    with machine.launch(Task(case), ["inspector"], lambda worker, answer: answers.append(answer)) as launch:
-        launch.run()
+    machine = Machine(servers, (claimed or build.devices(case.device))[:1], sandboxes)
+    launch, _ = machine.run(Task(case), ["inspector"], lambda: lambda worker, answer: answers.append(answer))
     interrupt.check()
     inspected = answers[0] if answers else Inspected()
     if launch.failure and launch.failure.kind == "unsupported":

@@ -50,6 +50,7 @@ def widened(precision: str, ours: Version, machine: Machine) -> Version:
     if case.fault and case.fault.options["step"] >= case.steps:
         case = replace(case, fault=None)
     if not setup.traits.script:
-        return version.inspect(replace(case, precision=precision, amp_level="O1"), machine.servers, machine.sandboxes)
+        case = replace(case, precision=precision, amp_level="O1")
+        return version.inspect(case, machine.servers, machine.sandboxes, machine.devices)
     setup = replace(setup, arithmetic=replace(setup.arithmetic, widened=precision))
     return replace(ours, case=case, inspected=replace(ours.inspected, setup=setup))

@@ -79,6 +79,10 @@ class Task:
     """The rank and number of an operator whose call is to be written out, and whether with its backward pass."""
     spreads_updates: bool = False
     """Each node checks the updates of its own share of the weights."""
+    takes_turns: bool = False
+    """The reference keeps the whole trace, and leaves the devices alone until the ranks have gone."""
+    offloads: bool = False
+    """A process that holds the whole model keeps its large tensors on the host."""
 
     perturbation: int = 0
     """If not zero, the seed from which the ranks are made to round differently."""
@@ -265,7 +269,7 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Turn:
-    """From a timed rank, that it is ready for a step; to it, that it may take one."""
+    """From a timed rank, that it is ready for a step. To it, or to a reference that waits, that it may go on."""
 
 
 @dataclass(frozen=True)

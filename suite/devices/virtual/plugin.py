@@ -7,6 +7,7 @@ import hashlib
 import importlib.util
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -18,10 +19,17 @@ from suite.errors import UsageError
 SOURCES = Path(__file__).with_name("src")
 FLAGS = "-std=c++17 -O1 -pipe -shared -fPIC -pthread -DPADDLE_WITH_CUSTOM_DEVICE -Wl,-z,nodelete,-z,defs"
 REMEDY = "Name an interpreter that has the CPU build of Paddle 3.3 with python=, or use device=cpu."
+CARDS = {
+    "VIRTUAL_MEMORY_MIB": (r"(?=.*[1-9])\d+(\.\d+)?", "a number of mebibytes above 0"),
+    "VIRTUAL_COMPUTE_MODE": ("DEFAULT|EXCLUSIVE_PROCESS", "DEFAULT or EXCLUSIVE_PROCESS"),
+}
 
 
 def environment() -> dict[str, str]:
     """The variables with which importing Paddle loads the device."""
+    for name, (pattern, meaning) in CARDS.items():
+        if not re.fullmatch(f"({pattern})?", value := os.environ.get(name, "")):
+            raise UsageError(f"{name}={value} is not {meaning}.")
     # With no fallback, a kernel that the device lacks is an error, and not a silently different result.
     return {"CUSTOM_DEVICE_ROOT": str(_built(_paddle())), "FLAGS_enable_api_kernel_fallback": "0"}
 

@@ -13,7 +13,7 @@ from paddle.distributed import fleet
 from paddle.distributed.fleet import meta_parallel
 from paddle.distributed.fleet.utils.mix_precision_utils import MixPrecisionLayer, MixPrecisionOptimizer
 
-from suite.capture import groups, layers
+from suite.capture import groups, layers, offloading
 from suite.errors import UnsupportedError
 from suite.programs.strategies import splitting, stages, switches
 from suite.programs.strategies.eager import ONE_RANK, Eager, kept_in, start_apart
@@ -73,13 +73,18 @@ class Hybrid(Eager):
 
     def train(self) -> None:
         dist.init_parallel_env()  # or fleet.init assumes NCCL
-        fleet.init(is_collective=True, strategy=self._fleet_strategy())
-        network, position = self.build()[0], groups.position()
-        if self.case.mesh["mp"] > 1:
-            self.split(network)
-        named = layers.parameters(network)
-        start_apart(named, position.shard)
-        start_apart({name: each for name, each in named.items() if not groups.placements(each)}, position["mp"])
+        with offloading.building(self.watch.reporter.task) as kept:
+            fleet.init(is_collective=True, strategy=self._fleet_strategy())
+            network, position = self.build()[0], groups.position()
+            if self.case.mesh["mp"] > 1:
+                self.split(network)
+            named, own = layers.parameters(network), [[network]]
+            start_apart(named, position.shard)
+            start_apart({name: each for name, each in named.items() if not groups.placements(each)}, position["mp"])
+            if (count := self.case.mesh["pp"]) > 1:
+                self._feed = stages.StageInputs(stages.learn_routes(self.model_workload()))
+                own = stages.split(network, self.case, self._chunks)[position["pp"] :: count]
+            kept += [layer.parameters() for stage in own for layer in stage]
         if self.case.mesh["pp"] > 1:
             self._train_in_stages(network, named)
         else:
@@ -104,7 +109,6 @@ class Hybrid(Eager):
         super().accumulate(model, optimizer, scaler, batches)
 
     def _train_in_stages(self, network: nn.Layer, named: layers.Parameters) -> None:
-        self._feed = stages.StageInputs(stages.learn_routes(self.model_workload()))
         pipeline = self._pipeline(network, named)
         held, inner = kept_in(pipeline, named), self.workload.optimizer_for(pipeline)
         model, optimizer, scaler = self._distributed(pipeline, inner)

@@ -19,6 +19,9 @@ from suite.trace.collective_calls import CollectiveCall
 REMEDIES = {
     "memory": "Give the run more memory, or make its model or batch smaller",
     "disk": "Make room on the disk, or point TMPDIR at a larger one",
+    "room": "Give the gate a smaller batch, or cards with more memory; or set verify.reference=none",
+    "turn": "Its card admits one process at a time: end any other, and have processes share it by "
+    "`nvidia-smi -c DEFAULT` or MPS; or set verify.reference=none",
 }
 
 
@@ -55,10 +58,12 @@ def broken(workers: Iterable[Worker]) -> list[Worker]:
 def crash(worker: Worker, status: int | None, server_log: str) -> Failure:
     """For a worker that was lost, its exit status and its server's output speak, where they are known."""
     assert worker.ended
-    how, log, wanting = worker.ended.error, worker.log.last(60), worker.ended.wanting
+    how, log, wanting = worker.ended.error, worker.log.last(60), str(worker.ended.wanting)
     if worker.ended is LOST:
         how, log = _describe(status), worker.log.last(50) or server_log
         wanting = "memory" if status == -signal.SIGKILL and worker.role != "rank" else ""
+    if worker.lacks == "turn" or (worker.lacks and worker.role != "rank"):
+        wanting = worker.lacks
     if wanting:
         return Failure("starved", *_who(worker), f"{worker.title} {how.rstrip('.')}. {REMEDIES[wanting]}", log)
     return Failure("left" if how.startswith("left") else "crashed", *_who(worker), f"{worker.title} {how}", log)

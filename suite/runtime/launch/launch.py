@@ -18,7 +18,7 @@ from suite.runtime.launch.spawn import Spawner
 from suite.runtime.launch.worker import LOST, Worker, worker_name
 from suite.runtime.sandbox.keeper import Sandboxes
 from suite.runtime.sandbox.sandbox import Sandbox
-from suite.schema.messages import Ended, Hello, Inquiry, Progress, Role, Summon, Task, WentOn
+from suite.schema.messages import Ended, Hello, Inquiry, Progress, Role, Summon, Task, Turn, WentOn
 from suite.schema.record import BEFORE_TRAINING, Failure, Step
 from suite.trace.channel import Address, Channel, Listener
 
@@ -51,6 +51,8 @@ class Launch:
         self.task, self._nodes, self._listen = task, nodes, listen
         self.checkpoints: dict[int, bytes] = {}
         self.failure: Failure | None = None
+        self.is_void = False
+        """Another launch is to take its place."""
         workers = [Worker(role, n) for role in roles for n in range(task.case.world_size if role == "rank" else 1)]
         self.workers = {worker.name: worker for worker in workers}
         self.ranks = [worker for worker in workers if worker.role == "rank"]
@@ -63,6 +65,7 @@ class Launch:
         self._callers: dict[str, Address] = {}
         self._inbox: queue.Queue[tuple[Worker, Any]] = queue.Queue()
         self._waiting: list[Worker] = []
+        self._vacated = False
         self._sandboxes, self._held = sandboxes, contextlib.ExitStack()
         self._sandbox_of: dict[str, Sandbox] = {}
         self._listener = Listener(task.case.launcher.host, self._serve)
@@ -90,7 +93,7 @@ class Launch:
                 worker.log.closed.wait(1)
                 worker.channel.close()
         self._held.close()
-        if self._sandboxes and self.port_was_taken:
+        if self._sandboxes and self.ranks and (self.port_was_taken or self.is_void):
             self._sandboxes.try_again(self._sandbox_of[self.ranks[0].name])
 
     @property
@@ -153,6 +156,14 @@ class Launch:
     def port_was_taken(self) -> bool:
         before_training = all(not rank.position or rank.position.step == BEFORE_TRAINING for rank in self.ranks)
         return bool(self.failure and before_training and any(PORT_TAKEN.search(r.log.text()) for r in self.ranks))
+
+    @property
+    def crowded(self) -> Worker | None:
+        """The one for which a device had no room, if that has spoiled the launch."""
+        if self.task.case.device == "cpu":
+            return None
+        suspects = [*blame.broken(self.everyone.values()), *(self.ranks if self.failure else ())]
+        return next((worker for worker in suspects if worker.lacks), None)
 
     def run(self, until: Callable[[], bool] = lambda: False) -> None:
         """Pass messages to the listener until `until` holds or the launch is over."""
@@ -223,6 +234,8 @@ class Launch:
             worker.position = message
         elif isinstance(message, Ended):
             worker.end(message)
+            if self.task.takes_turns and worker.role == "rank" and all(rank.ended == Ended() for rank in self.ranks):
+                self._stop_ranks()
         else:
             self._listen(worker, message)
         reference = self.workers.get("reference")
@@ -232,9 +245,16 @@ class Launch:
             address = self._callers.get(ready.name, self.task.reference)
             self.send(ready, replace(self.task, reference=address, checkpoint=self.checkpoints.get(ready.rank)))
 
+    def _stop_ranks(self) -> None:
+        self._spawner.stop(spare=["reference", *self.copies])
+        reference = self.workers.get("reference")
+        if self.task.takes_turns and reference and reference.position and not self._vacated:
+            self._vacated = True
+            self.send(reference, Turn())
+
     def _fail(self, failure: Failure) -> None:
         """Stop the ranks, but let the reference judge the steps that it already has."""
-        self._spawner.stop(spare=["reference", *self.copies])
+        self._stop_ranks()
         if failure.is_regression and failure is not self._cause:
             calls = {rank.rank: self._spawner.collectives(rank.rank) for rank in self.ranks}
             failure = blame.at_a_collective(failure, self.ranks, calls)

@@ -17,7 +17,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from suite.devices.kinds import LOAD_VIRTUAL, VIRTUAL
+from suite.devices.kinds import LOAD_VIRTUAL, VIRTUAL, virtual_machine
 from suite.errors import CannotJudgeError, UsageError
 from suite.runtime.launch import interrupt
 from suite.runtime.launch.worker import Log
@@ -169,7 +169,7 @@ class Servers:
         return [self._get(case, prefix) for prefix in ["", *case.launcher.nodes]]
 
     def _get(self, case: Case, prefix: str) -> Server:
-        variables = case.environment | ({LOAD_VIRTUAL: "1"} if case.device == VIRTUAL else {})
+        variables = case.environment | ({LOAD_VIRTUAL: "1"} | virtual_machine() if case.device == VIRTUAL else {})
         return self._start(case.python or sys.executable, variables, confined(case).launcher.host, prefix)
 
     def _start(self, python: str, variables: dict[str, str], host: str, prefix: str) -> Server:

@@ -9,6 +9,7 @@ import threading
 import time
 from dataclasses import dataclass, field, replace
 
+from suite.devices import room
 from suite.redaction import masked, secrets, without_named
 from suite.schema.messages import Ended, Hello, Progress, Role
 from suite.trace.channel import Channel
@@ -39,9 +40,9 @@ class Log:
         self.closed.set()
 
     def _keep(self, chunk: bytes) -> None:
-        room = KEPT - len(self._start)
-        self._start += chunk[:room]
-        end = self._end + chunk[room:]
+        left = KEPT - len(self._start)
+        self._start += chunk[:left]
+        end = self._end + chunk[left:]
         self._dropped += max(0, len(end) - KEPT)
         self._end = end[-KEPT:]
 
@@ -54,7 +55,7 @@ class Log:
         return "\n".join(line[:300] for line in self.text().rstrip().splitlines()[-lines:])
 
 
-LONGEST_ERROR = 500
+LONGEST_ERROR, LAST_WORDS = 500, 20_000
 LOST = Ended("vanished")
 """The end of one that gave no account of it."""
 
@@ -83,6 +84,11 @@ class Worker:
     @property
     def title(self) -> str:
         return f"rank {self.rank}" if self.role == "rank" else f"the {self.role}"
+
+    @property
+    def lacks(self) -> str:
+        """What its device did not give it. A script may have caught the error, and printed it."""
+        return room.lack(f"{self.log.text()[-LAST_WORDS:]}\n{self.ended.error if self.ended else ''}")
 
     def end(self, ended: Ended) -> None:
         if self.ended is None:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from suite import callers
+from suite.devices import room
 from suite.devices.kinds import VIRTUAL
 from suite.devices.virtual import errors
 from suite.runtime.sandbox import entering
@@ -82,6 +83,8 @@ def _ending(error: BaseException) -> Ended:
     whole = "".join(traceback.format_exception(error))  # a toolkit may have wrapped it in an error of its own
     if calls := errors.disagreement(whole):
         return Ended(f"found that ranks disagree on a collective: {calls}")
+    if full := room.FULL.search(whole):
+        return Ended(f"ran out of memory on its device: {full[0]}")
     lack = errors.lack(whole) if os.environ.get("PADDLE_XCCL_BACKEND") == VIRTUAL else ""
     return Ended(f"raised {_last_line(error)}", secondary=bool(PEER_GONE.search(str(error))), unsupported=lack)
 

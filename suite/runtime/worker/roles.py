@@ -18,6 +18,7 @@ import paddle
 from suite import shims
 from suite.capture import collectives, jitter
 from suite.capture.flight_recorder import FlightRecorder
+from suite.capture.offloading import Offloader
 from suite.capture.reporter import Reporter
 from suite.capture.sublayers import SublayerTap
 from suite.checks.limits import Tolerance
@@ -90,6 +91,8 @@ class Assignment:
     def program_alone(self) -> Program:
         """For a process outside the group."""
         self.prepare(exact=True)
+        if self.task.offloads and self.task.case.device != "cpu":
+            Offloader(local.place(self.task.case)).install()
         collectives.alone()
         np.seterr(all="ignore")  # a run's NaN is for the checks to report
         return loading.load(self.task.case, self.task.pool)
@@ -130,7 +133,10 @@ def reference(given: Assignment) -> None:
     with contextlib.closing(inbox):
         send(inbox.listener.address)
         connections = replace(given.connections(), updaters=others)
-        for compared in given.program_alone().reference(connections).compare(inbox):
+        trace = list(inbox) if given.task.takes_turns else inbox
+        if given.task.takes_turns:
+            given.control.receive()  # the ranks have gone
+        for compared in given.program_alone().reference(connections).compare(trace):
             given.control.send(compared)
 
 
