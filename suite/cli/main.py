@@ -24,6 +24,7 @@ COMMANDS = {
     "baseline": "promote, export, list and revoke baselines",
     "selftest": "inject known faults, and show that the gate catches them",
     "doctor": "report what works on this machine",
+    "virtual": "run any script or unittest file on the virtual device, and exit as it does",
     "init": "write a matrix and a CI workflow, for the command after -- or for an example model",
     "ui": "serve the store's pages on loopback",
     "upload": "send results that missed the store",

@@ -11,6 +11,7 @@ import pytest
 from suite.devices.virtual import errors
 from suite.errors import UsageError
 from suite.gate.devices import settled
+from suite.runtime.launch.servers import inherited
 from suite.schema.record import Build
 from tests.records import composed
 from tests.support import REPOSITORY, explained, finding
@@ -208,3 +209,20 @@ def test_a_build_for_an_accelerator_is_refused(tmp_path):
     (tmp_path / "paddle/version/__init__.py").write_text("full_version = '2.6.2'\ncuda_version = '11.8'")
     said = build(tmp_path, PYTHONPATH=str(tmp_path)).communicate()[0]
     assert "cannot serve this build for an accelerator, Paddle 2.6.2" in said and "python=" in said
+
+
+@pytest.mark.long
+def test_a_machine_may_have_one_device(project):
+    rows = ["model=mnist_cnn strategy=single", "model=script model.file=train.py strategy=single"]
+    shutil.copytree(REPOSITORY / "examples/script", project.path, dirs_exist_ok=True)
+    for case in project.matrix(rows, *QUICK, "world_size=1", VIRTUAL_VISIBLE_DEVICES=0).values():
+        assert case["status"] == "pass", explained(case)
+
+
+def test_no_variable_of_a_clusters_beats_the_launchers_flags(monkeypatch):
+    from paddle.distributed.launch.context.args_envs import env_args_mapping
+
+    names = {*env_args_mapping, "DISTRIBUTED_TRAINER_ENDPOINTS"}
+    for name in names:
+        monkeypatch.setenv(name, "1")
+    assert names & inherited().keys() == {"PADDLE_JOB_ID", "PADDLE_LOG_LEVEL", "PADDLE_LOG_OVERWRITE"}

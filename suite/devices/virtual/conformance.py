@@ -25,8 +25,9 @@ from suite.devices import trials
 
 def answers() -> dict[str, str]:
     """By what is proved: `right`, or what went wrong. Every rank of the default group must call this."""
-    kept = Path(os.environ["CUSTOM_DEVICE_ROOT"]) / "proved.json"
-    proofs = OF_KERNELS | OF_COLLECTIVES
+    alone = dist.get_world_size() == 1
+    kept = Path(os.environ["CUSTOM_DEVICE_ROOT"]) / ("proved-alone.json" if alone else "proved.json")
+    proofs = OF_KERNELS if alone else OF_KERNELS | OF_COLLECTIVES
     if _on_every_rank(kept.exists() and json.loads(kept.read_text()) == list(proofs)):
         return dict.fromkeys(proofs, "right")
     found = {}
@@ -46,7 +47,8 @@ def answers() -> dict[str, str]:
 
 def _on_every_rank(holds: bool) -> bool:
     everywhere = paddle.to_tensor([int(holds)])
-    dist.all_reduce(everywhere, dist.ReduceOp.MIN)
+    if dist.get_world_size() > 1:
+        dist.all_reduce(everywhere, dist.ReduceOp.MIN)
     return bool(everywhere.item())
 
 

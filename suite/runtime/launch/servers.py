@@ -33,7 +33,8 @@ ANSWER_SECONDS = 120
 SSH_FAILED = 255
 RANK_VARIABLES = re.compile(
     r"PADDLE_(TRAINERS?_|CURRENT_ENDPOINT|MASTER|RANK|LOCAL_|GLOBAL_|NNODES|NPROC_PER_NODE|DEVICES|IPS)"
-    r"|POD_IP$|DISTRIBUTED_TRAINER_ENDPOINTS"
+    r"|PADDLE_(RUN_MODE|SERVERS?_|ELASTIC_|MAX_RESTART|LOG_DIR|START_PORT|SORT_IP|GLOO_PORT|WITH_GLOO)"
+    r"|PADDLE_AUTO_(PARALLEL_CONFIG|CLUSTER)|POD_IP$|DISTRIBUTED_TRAINER_ENDPOINTS"
 )
 """A cluster or a wrapper sets these for its own launch. They would beat the flags that ours is given."""
 PACKAGES = {"libgomp.so.1": "libgomp1", "libGL.so.1": "libgl1", "libstdc++.so.6": "libstdc++6"}
@@ -54,7 +55,7 @@ class Server:
         command = [*shlex.split(prefix), "sh"] if prefix else boot
         pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         try:
-            self._process = subprocess.Popen(command, env=_inherited() | variables, start_new_session=True, **pipes)
+            self._process = subprocess.Popen(command, env=inherited() | variables, start_new_session=True, **pipes)
         except OSError as error:
             raise UsageError(f"{self.name} cannot be run: {error.strerror}.") from None
         threading.Thread(target=self.log.drain, args=[self._process.stdout], daemon=True).start()
@@ -142,7 +143,7 @@ class Server:
         self._process.kill()
 
 
-def _inherited() -> dict[str, str]:
+def inherited() -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if not RANK_VARIABLES.match(name)}
     if "PYTHONPATH" in environment:  # workers change directory
         entries = environment["PYTHONPATH"].split(os.pathsep)

@@ -16,6 +16,13 @@ from suite.schema.messages import Tried
 def collectives() -> Iterator[Tried]:
     """An error in the convolution or the first collective ends the rank: no case could run."""
     _convolve()
+    if dist.get_world_size() > 1:  # a machine may have one device, and Paddle makes no group of one
+        yield from _collectives()
+    if paddle.get_device().startswith(f"{VIRTUAL}:"):
+        yield from (Tried(name, None, answer) for name, answer in conformance.answers().items())
+
+
+def _collectives() -> Iterator[Tried]:
     dist.init_parallel_env()
     trials.is_right(trials.all_reduce, "float32")
     for trial in trials.COLLECTIVES:
@@ -25,8 +32,6 @@ def collectives() -> Iterator[Tried]:
             except Exception:
                 answer = "missing"
             yield Tried(trial.__name__, dtype, answer)
-    if paddle.get_device().startswith(f"{VIRTUAL}:"):
-        yield from (Tried(name, None, answer) for name, answer in conformance.answers().items())
 
 
 def _convolve() -> None:

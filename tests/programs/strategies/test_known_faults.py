@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.support import REPOSITORY
+from tests.support import REPOSITORY, SUITE
 
 
 @pytest.mark.long
@@ -43,6 +43,6 @@ def test_the_script_shows_the_fault_without_the_suite(project, script, wrong):
 )
 def test_the_script_shows_the_fault_on_the_virtual_device(project, script, ranks, wrong):
     folder = REPOSITORY / "examples/known_faults"
-    command = [sys.executable, folder / "on_virtual.py", str(ranks), folder / f"{script}.py"]
+    command = [SUITE, "virtual", "--ranks", str(ranks), folder / f"{script}.py"]
     subprocess.run(command, cwd=project.path, env=project.environment, capture_output=True, timeout=300, check=False)
     assert any(f"\nresult: {wrong}\n" in log.read_text() for log in project.path.glob("log/workerlog.*"))

@@ -1,4 +1,4 @@
-"""Run by every interpreter that a sandboxed process starts, and as a program by the wrappers of `children.TOOLS`."""
+"""Run by every interpreter under a sandbox or `suite virtual`, and as a program by the wrappers of `children.TOOLS`."""
 
 import importlib
 import os
@@ -12,9 +12,13 @@ def _start() -> None:
 
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if entry != str(here)]
-    if "SUITE_SANDBOX" in os.environ and sys.version_info >= (3, 10):
-        sys.dont_write_bytecode = True
+    asked = {"SUITE_SANDBOX", "SUITE_ON_VIRTUAL"} & os.environ.keys() if sys.version_info >= (3, 10) else set()
+    sys.dont_write_bytecode |= "SUITE_SANDBOX" in asked
+    if asked:
         runpy.run_path(str(here.parents[1] / "worker" / "boot.py"))["mount"]("suite", here.parents[2])
+    if "SUITE_ON_VIRTUAL" in asked:
+        importlib.import_module("suite.runtime.worker.on_virtual").follow()
+    if "SUITE_SANDBOX" in asked:
         if __name__ == "__main__":
             importlib.import_module("suite.runtime.sandbox.children").run_tool(*sys.argv[1:])
         importlib.import_module("suite.runtime.sandbox.entering").follow_parent()
