@@ -14,12 +14,13 @@ SHARDING, WRAPPERS = f"{FLEET}.meta_parallel.sharding", f"{FLEET}.meta_optimizer
 PRIVATE = {
     ":": "_C_ops _legacy_C_ops _pir_ops",
     ":Tensor": (
-        "_clear_data _grad_ivar _is_initialized _is_shared_buffer_with _local_value "
-        "_setitem_dygraph _share_buffer_to _slice"
+        "_clear_data _copy_to _grad_ivar _holder_size _is_initialized _is_shared_buffer_with "
+        "_is_shared_underline_tensor_with _local_value _offset _register_backward_hook _setitem_dygraph "
+        "_share_buffer_to _slice"
     ),
     "amp:AmpScaler": "_cache_found_inf _found_inf _scale _unscale _update",
     "amp.auto_cast:": "_is_custom_device_bfloat16_supported",
-    "base.core:DenseTensor": "_dtype _is_initialized _place _ptr",
+    "base.core:DenseTensor": "_dtype _is_initialized _place _ptr _share_data_with",
     "base.core:ProcessGroup": "_end_coalescing _start_coalescing",
     "base.core:Tracer": "_amp_dtype _amp_level",
     "base.executor:": "_StandaloneExecutor _add_feed_fetch_ops",
@@ -61,7 +62,7 @@ PRIVATE = {
     "io.dataloader.dataloader_iter:": "_DataLoaderIterMultiProcess _DataLoaderIterSingleProcess",
     "io.dataloader.fetcher:": "_IterableDatasetFetcher _MapDatasetFetcher",
     "nn:Embedding": "_sparse",
-    "nn:Layer": "_parameters _sub_layers",
+    "nn:Layer": "_parameters _sub_layers _transform",
     "nn.clip:": "_squared_l2_norm",
     "nn.layer.norm:_BatchNormBase": "_data_format _epsilon _mean _momentum _variance",
     "nn.layer.norm:": "_BatchNormBase",

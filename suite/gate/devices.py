@@ -12,7 +12,7 @@ from suite.runtime.launch.launch import Launch
 from suite.runtime.launch.servers import Server, Servers
 from suite.runtime.launch.worker import Worker
 from suite.schema.case import Case
-from suite.schema.messages import Task, Tried
+from suite.schema.messages import Assumed, Task, Tried
 from suite.schema.record import Build
 
 ATTEMPTS = 3
@@ -34,8 +34,13 @@ class DeviceReport:
     """By name and dtype: `right`, `wrong` or `missing`."""
     conformance: dict[str, str] = field(default_factory=dict)
     """Of the virtual device, by what was proved: `right`, or what went wrong."""
+    assumptions: list[Assumed] = field(default_factory=list)
+    """Listed, and not tried."""
 
-    def hear(self, worker: Worker, tried: Tried) -> None:
+    def hear(self, worker: Worker, tried: Tried | Assumed) -> None:
+        if isinstance(tried, Assumed):
+            self.assumptions.extend([tried] * (worker.rank == 0))
+            return
         answers = self.collectives.setdefault(tried.name, {}) if tried.dtype else self.conformance
         if answers.get(tried.dtype or tried.name, "right") == "right":
             answers[tried.dtype or tried.name] = tried.answer

@@ -50,7 +50,8 @@ def verified(
     task = version.task("verified")
     finished = Finished(version, *machine.run(task, _roles(version), lambda: Recorder(task, metrics), until))
     record = finished.record()
-    return replace(record, notes=[*record.notes, *machine.thrift.notes(version.case)]), finished
+    notes = [] if finished.launch.crowded else machine.thrift.notes(version.case)
+    return replace(record, notes=[*record.notes, *notes]), finished
 
 
 def with_perturbed_runs(record: Record, finished: Finished | None, machine: Machine) -> Record:

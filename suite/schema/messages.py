@@ -83,6 +83,8 @@ class Task:
     """The reference keeps the whole trace, and leaves the devices alone until the ranks have gone."""
     offloads: bool = False
     """A process that holds the whole model keeps its large tensors on the host."""
+    assumption: str = ""
+    """The one that a diagnosis is to try, in place of its usual trials."""
 
     perturbation: int = 0
     """If not zero, the seed from which the ranks are made to round differently."""
@@ -192,11 +194,20 @@ class PerturbedStep:
 
 @dataclass(frozen=True)
 class Tried:
-    """A collective in one dtype or, with no dtype, a part of the virtual device's conformance test."""
+    """A collective in one dtype or, with no dtype, an assumption or a part of the virtual device's conformance test."""
 
     name: str
     dtype: str | None
     answer: str
+
+
+@dataclass(frozen=True)
+class Assumed:
+    """Something that the suite takes an accelerator to do, and how many ranks it takes to try that."""
+
+    name: str
+    claim: str
+    ranks: int
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Literal, TypeVar
 
 from suite.config.composer import Composer
-from suite.gate.version import inspect
+from suite.devices import room
+from suite.errors import UsageError
+from suite.gate.version import Machine, inspect
+from suite.runtime.launch import interrupt
 from suite.runtime.launch.servers import Servers
+from suite.schema.case import Case
+from suite.schema.messages import Assumed, Task, Tried
 from suite.schema.record import Build
 
+PATIENCE, MOST_AT_ONCE = 45, 6
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 EXAMPLES = {
     "sync_batch_norm": ["model=conv_bn"],
     "auto_pipeline": ["model=pipeline_mlp"],
@@ -26,12 +37,50 @@ class Support:
     unsupported: str
 
 
-def strategies(composer: Composer, typed: list[str], servers: Servers) -> Iterator[Support]:
-    for name in composer.options("strategy"):
-        case, _ = composer.case([f"strategy={name}", *EXAMPLES.get(name, []), *typed])
-        version = inspect(case, servers)
+@dataclass(frozen=True)
+class Answer:
+    assumed: Assumed
+    result: Literal["holds", "BROKEN", "not tried"]
+    detail: str
+
+
+def assumptions(case: Case, listed: list[Assumed], servers: Servers) -> list[Answer]:
+    """Each in a launch of its own, so that a crash or a hang is an answer like any other."""
+    case = replace(case, launcher=replace(case.launcher, name="auto", nodes=[]), timeout=min(case.timeout, PATIENCE))
+    machine = Machine(servers, servers.local(case).build.devices(case.device))
+
+    def answer(assumed: Assumed) -> Answer:
+        if assumed.ranks > len(machine.devices):
+            return Answer(assumed, "not tried", f"it takes {assumed.ranks} devices")
+        task = Task(replace(case, world_size=assumed.ranks), mode="diagnosis", assumption=assumed.name)
+        found: list[Tried] = []
+        launch, _ = machine.run(task, ["rank"], lambda: lambda worker, tried: found.append(tried))
+        interrupt.check()
+        if launch.failure:
+            return Answer(assumed, "BROKEN", launch.failure.message.rpartition("raised AssertionError: ")[2])
+        return Answer(assumed, "holds", found[0].answer)
+
+    return _side_by_side(answer, listed, lambda found: found.detail)
+
+
+def strategies(composer: Composer, typed: list[str], servers: Servers) -> list[Support]:
+    def support(case: Case) -> Support:
+        try:
+            version = inspect(case, servers)
+        except UsageError as error:  # it takes more devices than there are
+            return Support(case.strategy.name, case.device, (), str(error))
         why = version.failure.message if version.failure else version.inspected.unsupported
-        yield Support(name, version.case.device, version.inspected.setup.shims, why)
+        return Support(case.strategy.name, version.case.device, version.inspected.setup.shims, why)
+
+    rows = ([f"strategy={name}", *EXAMPLES.get(name, []), *typed] for name in composer.options("strategy"))
+    return _side_by_side(support, [composer.case(row)[0] for row in rows], lambda found: found.unsupported)
+
+
+def _side_by_side(work: Callable[[Item], Result], items: list[Item], said: Callable[[Result], str]) -> list[Result]:
+    """On a GPU, each spends most of its time importing Paddle. One that the others crowded out is done again alone."""
+    with ThreadPoolExecutor(min(MOST_AT_ONCE, len(os.sched_getaffinity(0)))) as threads:
+        results = list(threads.map(work, items))
+    return [work(item) if room.lack(said(found)) else found for item, found in zip(items, results, strict=True)]
 
 
 def advice(device: str, build: Build, answers: dict[str, dict[str, str]]) -> Iterator[str]:

@@ -161,12 +161,35 @@ def test_a_broken_installation_is_no_regression(project):
 
 
 @pytest.mark.slow
-def test_doctor_shows_the_conformance_test(project):
+def test_doctor_shows_the_conformance_test_and_tries_the_assumptions(project):
     done = project.suite("doctor", "device=virtual")
     rows = {line.split()[0]: line.split()[1:] for line in reversed(done.stdout.splitlines()) if line.strip()}
     assert done.status == 0, done
     assert rows["sync_batch_norm"] == ["right"]
     assert rows["reduce_scatter"] == ["right"] * 5
+    assert "holds" in rows and "BROKEN" not in rows
+
+
+@pytest.mark.long
+def test_doctor_reports_each_broken_assumption_and_goes_on(project):
+    project.patch_paddle(
+        "import time\n"
+        "empty, layers = paddle.empty, paddle.nn.TransformerEncoder\n"
+        "paddle.empty = lambda shape, *rest, **more: os.abort() if 2**20 in shape else empty(shape, *rest, **more)\n"
+        "paddle.nn.TransformerEncoder = lambda *given: time.sleep(1000)"
+    )
+    machine = {"VIRTUAL_COMPUTE_MODE": "EXCLUSIVE_PROCESS", "VIRTUAL_VISIBLE_DEVICES": 0, "MY_TOKEN": "hunter2hunter2"}
+    done = project.suite("doctor", "device=virtual", "timeout=20", **machine)
+    assert done.status == 3 and "(full, shared, offloading)" in done.stderr, done
+    for said in "killed by SIGABRT", "its compute mode is EXCLUSIVE_PROCESS", "rank 0 hung", "it takes 2 devices":
+        assert said in done.stdout, done
+    assert "hunter2" not in done.stdout
+
+
+@pytest.mark.long
+def test_doctor_says_when_there_is_no_gpu(project):
+    done = project.suite("doctor", "device=gpu", CUDA_VISIBLE_DEVICES="")
+    assert (done.status, "sees no GPU" in done.stderr, "Paddle:" in done.stdout) == (2, True, True), done
 
 
 def test_with_no_compiler_the_remedy_is_given(project, tmp_path):

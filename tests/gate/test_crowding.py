@@ -13,6 +13,7 @@ SCRIPT = "model=script model.file=heavy.py"
 CUT = f"{SCRIPT} model.args=--cut"
 WIDE = "model=tiny_gpt model.width=128 model.layers=12 model.context=4 batch_size=4 optimizer=sgd"
 """9.1 MiB of weights."""
+LEAN = "optimizer.clip=null", "optimizer.weight_decay=0", "verify.epochs=0"
 VERIFIED = "loss", "gradients", "update"
 LEAK = """
 kept, read = [], paddle.Tensor.numpy
@@ -62,13 +63,17 @@ def test_a_script_is_verified_on_cards_that_hold_only_a_ranks_part_of_it(project
 
 
 @pytest.mark.long
-def test_no_reference_needs_all_the_weights_on_one_card(project):
-    rows = [CUT, f"{WIDE} strategy=tensor_parallel", f"{WIDE} strategy=pipeline"]
-    planted = f"{WIDE} strategy=tensor_parallel fault=scaled_gradient fault.step=1"
-    *healthy, faulty = project.matrix([*rows, planted], *QUICK, "world_size=4", VIRTUAL_MEMORY_MIB=7.5).values()
-    for case in healthy:
-        assert_verified(case, "offload")
-    assert (faulty["status"], finding(faulty, "gradients")["status"]) == ("fail", "fail")
+@pytest.mark.parametrize("row", [CUT, f"{WIDE} strategy=tensor_parallel", f"{WIDE} strategy=pipeline"])
+def test_no_reference_needs_all_the_weights_on_one_card(project, row):
+    done = project.suite("run", *row.split(), *QUICK, *LEAN, "world_size=4", VIRTUAL_MEMORY_MIB=7.5)
+    assert_verified(done.case, "offload")
+
+
+@pytest.mark.long
+def test_a_reference_on_the_host_catches_a_fault_of_a_ten_thousandth(project):
+    row = f"{WIDE} strategy=tensor_parallel fault=scaled_gradient fault.step=1 verify.device=offload"
+    done = project.suite("run", *row.split(), *QUICK)
+    assert (done.status, finding(done.case, "gradients")["status"]) == (1, "fail"), done
 
 
 @pytest.mark.long

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import paddle
-import paddle.distributed as dist
 from paddle import nn
 from paddle.base import core
 
@@ -53,7 +52,10 @@ def build(case: Case) -> str:
     found = {"commit": paddle.version.commit[:10], "NumPy": np.__version__}
     if case.device == "gpu":
         found |= {"CUDA": paddle.version.cuda(), "cuDNN": str(paddle.device.get_cudnn_version())}
-        found |= {"NCCL": str(core.nccl_version()), "capability": str(paddle.device.cuda.get_device_capability())}
+        found |= {
+            "NCCL": str(vars(core)["nccl_version"]()),
+            "capability": str(paddle.device.cuda.get_device_capability()),
+        }
         found["driver"] = subprocess.getoutput("nvidia-smi -i 0 --query-gpu=driver_version --format=csv,noheader")
     return ", ".join(map(" ".join, found.items()))
 

@@ -8,11 +8,12 @@ import signal
 import socket
 import sys
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from suite.devices import kinds
 from suite.devices.virtual import plugin
 from suite.errors import UsageError
+from suite.patches import Patches
 from suite.runtime.sandbox import children, libraries
 from suite.runtime.worker import listening
 
@@ -54,3 +55,20 @@ def _supply(paddle: ModuleType) -> None:
     if paddle.device.get_available_custom_device():  # unless the program has hidden it from its child
         importlib.import_module("suite.devices.virtual.like_gpu").supply()
         importlib.import_module("suite.shims").apply(["gpu_names"])
+        _take_names_for_cuda(paddle)
+
+
+def _take_names_for_cuda(paddle: ModuleType) -> None:
+    """Paddle's own tests name the backend, and the place."""
+    patches = Patches("names for CUDA")
+
+    class CUDAPlace:
+        def __new__(cls, number: int) -> Any:
+            return paddle.CustomPlace(kinds.VIRTUAL, number)
+
+    patches.set(paddle, "CUDAPlace", CUDAPlace)
+
+    @patches.before(paddle.distributed, "init_parallel_env")
+    def _() -> None:
+        if os.environ.get("PADDLE_DISTRI_BACKEND") == kinds.backend("gpu"):
+            os.environ.update(kinds.variables(kinds.VIRTUAL))

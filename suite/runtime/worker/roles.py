@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
 import os
 import time
@@ -31,7 +32,7 @@ from suite.programs.script.program import ScriptProgram
 from suite.reference.base import Connections
 from suite.reference.model import helpers, perturbed, updaters
 from suite.reference.model.replay import Replay
-from suite.runtime.worker import device_trial, rendezvous
+from suite.runtime.worker import assumptions, device_trial, rendezvous
 from suite.schema.messages import Called, Inquiry, Inspected, Progress, Role, Summon, Task
 from suite.schema.record import BEFORE_TRAINING, Failure
 from suite.trace.channel import Address, Channel
@@ -105,12 +106,13 @@ class Assignment:
 
 def rank(given: Assignment) -> None:
     task, case = given.task, given.task.case
-    given.prepare(exact=task.verifying)
+    given.prepare(exact=task.verifying or bool(task.assumption))
     telling = task.verifying and task.setup.traits.shims_on_offer
     shims.apply(task.setup.shims, (lambda shim: given.control.send(Called(shim))) if telling else None)
     rendezvous.hasten(given.rank == 0, lambda: given.control.send(Progress(BEFORE_TRAINING, 1)))
     if task.mode == "diagnosis":
-        for message in device_trial.collectives():
+        usual = itertools.chain(device_trial.collectives(), assumptions.listed())
+        for message in [assumptions.tried(task.assumption, case)] if task.assumption else usual:
             given.control.send(message)
         return
     if task.verifying:

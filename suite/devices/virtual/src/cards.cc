@@ -86,7 +86,7 @@ size_t Capacity() {
 size_t Available(int card) { return IsLimited() ? Accounts(card).Free() * kBlock : Capacity(); }
 
 bool Take(int card, size_t bytes) {
-  if (!IsLimited()) return true;
+  if (!IsLimited()) return bytes <= Capacity();
   Accounts accounts(card);
   if (IsExclusive() && accounts.Others()) {
     throw std::runtime_error("The device virtual:" + std::to_string(card) + " is busy or unavailable.");
