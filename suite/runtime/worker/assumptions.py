@@ -52,10 +52,8 @@ def build(case: Case) -> str:
     found = {"commit": paddle.version.commit[:10], "NumPy": np.__version__}
     if case.device == "gpu":
         found |= {"CUDA": paddle.version.cuda(), "cuDNN": str(paddle.device.get_cudnn_version())}
-        found |= {
-            "NCCL": str(vars(core)["nccl_version"]()),
-            "capability": str(paddle.device.cuda.get_device_capability()),
-        }
+        found["NCCL"] = str(vars(core)["nccl_version"]())
+        found["capability"] = str(paddle.device.cuda.get_device_capability())
         found["driver"] = subprocess.getoutput("nvidia-smi -i 0 --query-gpu=driver_version --format=csv,noheader")
     return ", ".join(map(" ".join, found.items()))
 
