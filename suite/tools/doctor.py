@@ -38,27 +38,27 @@ class Support:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Attempt:
     assumed: Assumed
     result: Literal["holds", "BROKEN", "not tried"]
     detail: str
 
 
-def assumptions(case: Case, listed: list[Assumed], servers: Servers) -> list[Answer]:
+def assumptions(case: Case, listed: list[Assumed], servers: Servers) -> list[Attempt]:
     """Each in a launch of its own, so that a crash or a hang is an answer like any other."""
     case = replace(case, launcher=replace(case.launcher, name="auto", nodes=[]), timeout=min(case.timeout, PATIENCE))
     machine = Machine(servers, servers.local(case).build.devices(case.device))
 
-    def answer(assumed: Assumed) -> Answer:
+    def answer(assumed: Assumed) -> Attempt:
         if assumed.ranks > len(machine.devices):
-            return Answer(assumed, "not tried", f"it takes {assumed.ranks} devices")
+            return Attempt(assumed, "not tried", f"it takes {assumed.ranks} devices")
         task = Task(replace(case, world_size=assumed.ranks), mode="diagnosis", assumption=assumed.name)
         found: list[Tried] = []
         launch, _ = machine.run(task, ["rank"], lambda: lambda worker, tried: found.append(tried))
         interrupt.check()
         if launch.failure:
-            return Answer(assumed, "BROKEN", launch.failure.message.rpartition("raised AssertionError: ")[2])
-        return Answer(assumed, "holds", found[0].answer)
+            return Attempt(assumed, "BROKEN", launch.failure.message.rpartition("raised AssertionError: ")[2])
+        return Attempt(assumed, "holds", found[0].answer)
 
     return _side_by_side(answer, listed, lambda found: found.detail)
 
