@@ -21,6 +21,8 @@ STANDARD = re.compile(rf"<frozen|{re.escape(sysconfig.get_path('stdlib'))}/|.*/l
 ON_BEHALF = "paddle.hapi.", "paddle.vision."
 """Parts of Paddle that take a script's data as it is, and make the tensors for it."""
 CALLING_MACHINERY = "paddle/nn/layer/layers.py"
+COMMUNICATION = "paddle/distributed/communication/"
+"""Every collective passes through here, so its caller says more."""
 LONGEST_SOURCE = 2**20
 _folders: list[tuple[Path, Path]] = []
 """Those that hold the user's files, each with the one from which they are named."""
@@ -129,7 +131,7 @@ def _best(places: Iterable[tuple[str, int]]) -> Line | None:
             found.append(Line(owner(file), name, number))
             if found[-1].owner == USER:
                 break
-    return min(found, key=lambda each: each.owner, default=None)
+    return min(found, key=lambda each: (each.owner, each.file.startswith(COMMUNICATION)), default=None)
 
 
 def definition(kind: type) -> Line | None:

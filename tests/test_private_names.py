@@ -15,7 +15,7 @@ PRIVATE = {
     ":": "_C_ops _legacy_C_ops _pir_ops",
     ":Tensor": (
         "_clear_data _copy_to _grad_ivar _holder_size _is_initialized _is_shared_buffer_with "
-        "_is_shared_underline_tensor_with _local_value _offset _register_backward_hook _setitem_dygraph "
+        "_is_shared_underline_tensor_with _local_value _numel _offset _register_backward_hook _setitem_dygraph "
         "_share_buffer_to _slice"
     ),
     "amp:AmpScaler": "_cache_found_inf _found_inf _scale _unscale _update",
@@ -34,6 +34,7 @@ PRIVATE = {
     "distributed:DataParallel": "_layers _reducer",
     "distributed:ParallelEnv": "_device_id",
     "distributed.collective:": "_default_group_name _group_map _init_parallel_env _new_process_group_impl",
+    "distributed.communication.group:": "_sync_comm_stream",
     "distributed.parallel:": "_global_parallel_env",
     "distributed.passes.pass_base:PassBase": "_REGISTERED_PASSES",
     f"{AUTO}.api:": "_ShardOptimizer",

@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator
 from time import perf_counter
 
 from suite.devices import local
+from suite.devices.virtual import streams
 from suite.schema.case import Case
 
 
 class Clock:
     def __init__(self, case: Case, on_phase: Callable[[], None] | None, profiling: bool) -> None:
-        """Unless `profiling`, the launch is only timed, and the device is synchronised just around the whole step."""
+        """Unless `profiling`, the launch is only timed, and the computation is awaited just around the whole step."""
         self._case, self._on_phase, self._profiling = case, on_phase, profiling
         self._queue: Callable[[], float] = local.queued
         self.start()
@@ -27,7 +28,7 @@ class Clock:
         self._paused, self._exchange, self._last_gradient = 0.0, 0.0, 0.0
         self.watches_gradients = False
         self._queued = self._queue()
-        local.synchronize(self._case)
+        local.await_computation(self._case)
         self._started = perf_counter()
 
     def stop(self) -> tuple[float, float]:
@@ -35,7 +36,7 @@ class Clock:
         return self.elapsed(), self._queue() - self._queued
 
     def elapsed(self) -> float:
-        local.synchronize(self._case)
+        local.await_computation(self._case)
         return perf_counter() - self._started - self._paused
 
     def own(self, seconds: float) -> float | None:
@@ -53,7 +54,7 @@ class Clock:
         started, paused = perf_counter(), self._paused
         yield
         if self._profiling:  # or a wait for other ranks would fall into a later phase, and count as work
-            local.synchronize(self._case)
+            local.await_computation(self._case)
         ended = perf_counter()
         self.phases[name] += ended - started - (self._paused - paused)
         if self._last_gradient > started:
@@ -62,7 +63,8 @@ class Clock:
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """For the suite's own work in the middle of a step."""
-        local.synchronize(self._case)
+        local.await_computation(self._case)
         started = perf_counter()
-        yield
+        with streams.watching():
+            yield
         self._paused += perf_counter() - started

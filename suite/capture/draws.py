@@ -73,7 +73,7 @@ class DrawRecorder(RandomTaps[Draw]):
         return run()
 
     def chosen(self, scores: paddle.Tensor, axis: int, best: Any) -> Any:
-        self._add(Draw.of("topk", best[1].numpy()))
+        self._add(Draw.of("topk", layers.array(best[1])))
         return best
 
     def _add(self, draw: Draw) -> None:

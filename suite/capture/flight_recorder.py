@@ -7,7 +7,6 @@ import functools
 import itertools
 import math
 import os
-import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -17,11 +16,11 @@ from paddle.distributed import collective
 
 from suite import callers
 from suite.capture.taps import Scope, Taps
+from suite.devices.virtual import streams
 from suite.patches import Patches
 from suite.trace import collective_calls, nests
 from suite.trace.collective_calls import BACKWARD, CollectiveCall
 
-COLLECTIVE = re.compile(r"all_?(reduce|gather|to_?all)|reduce(_scatter)?|broadcast|scatter|gather|barrier|send|recv")
 SPELLING = {"allreduce": "all_reduce", "alltoall": "all_to_all"}
 
 
@@ -39,7 +38,7 @@ class FlightRecorder(Taps):
     def install(self) -> None:
         for kind in paddle.base.core.ProcessGroup.__subclasses__():
             for name in dir(kind):
-                if found := COLLECTIVE.match(name):
+                if found := streams.COLLECTIVE.match(name):
                     begin = functools.partial(self._begin, SPELLING.get(found[0], found[0]))
                     self.surround(kind, name, "collective", begin)  # one event: a shim may make one call of several
         self.precede(paddle.DataParallel, "forward", self._arm)

@@ -9,7 +9,7 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from suite.capture import borrowing
+from suite.capture import borrowing, in_flight
 from suite.trace import spill
 from suite.trace.arrays import Array, Named, Tensors
 from suite.trace.kinds import Key, Kind
@@ -39,7 +39,8 @@ def array(tensor: paddle.Tensor) -> Array:
     """Half precision is widened, which loses nothing: NumPy has no bfloat16."""
     if (lent := borrowing.of_eager(tensor)) is not None:
         return lent
-    values = tensor.numpy()
+    with in_flight.landed(tensor):
+        values = tensor.numpy()
     if tensor.dtype == paddle.bfloat16:
         values = (values.astype(np.uint32) << 16).view(np.float32)
     return borrowing.held(values.astype(np.float32) if tensor.dtype == paddle.float16 else values)

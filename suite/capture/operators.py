@@ -13,6 +13,7 @@ import numpy as np
 import paddle
 
 from suite import callers
+from suite.capture import layers
 from suite.capture.sublayers import StepRecorder, SublayerTap, own_view, tensors_in
 from suite.patches import Function, Patches
 from suite.trace import nests
@@ -112,5 +113,5 @@ def _record(
 
 def _strangeness(tensors: list[paddle.Tensor]) -> int:
     """2 with a NaN, 1 with an infinity, and otherwise 0."""
-    arrays = [each.astype("float32").numpy() for each in tensors]
+    arrays = list(map(layers.array, tensors))
     return max((2 if np.isnan(each).any() else int(np.isinf(each).any()) for each in arrays), default=0)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,12 +15,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from suite import patches
+from suite import callers, patches
 from suite.capture import borrowing
 from suite.capture.clock import Clock
 from suite.capture.deposits import Deposits, Examiner, content
 from suite.capture.late import Ticker
 from suite.devices import local
+from suite.devices.virtual import streams
 from suite.schema.messages import STREAMING, Afterwards, Checkpoint, Digests, Patched, Progress, Task, Turn
 from suite.schema.record import BEFORE_TRAINING, Note, Step
 from suite.trace import spill
@@ -125,7 +128,8 @@ class Reporter:
     def offer_checkpoint(self, step: int, checkpoint: Callable[[], bytes]) -> None:
         """Before each step. `verify.resume` restarts from the one that it takes."""
         if self.task.mode == "verified" and self.case.verify.resume and step == self.case.resume_step:
-            self.control.send(Checkpoint(checkpoint()))
+            with streams.watching():
+                self.control.send(Checkpoint(checkpoint()))
 
     def begin(self, step: int) -> None:
         if self.task.mode == "verified" and step == 0:
@@ -193,6 +197,11 @@ class Reporter:
         """End this rank from wherever it is."""
         self.close()
         self._leave(error)
+
+    def raced(self, how: str, tensor: str | None) -> NoReturn:
+        """At once, since a script might swallow an error."""
+        print(*traceback.format_stack(next(callers.stack(), None)), sep="", end="", file=sys.stderr)
+        self._leave(f"met a race{how}", tensor=tensor)
 
     def _examined(self, tensors: Local) -> dict[Key, Examined]:
         return {key: self.examine(array) for key, array in tensors.arrays.items()}

@@ -10,13 +10,14 @@ import numpy as np
 import paddle
 from paddle import nn
 
-from suite.capture import collectives, groups, layers, sharding_faults, taps
+from suite.capture import collectives, groups, in_flight, layers, sharding_faults, taps
 from suite.capture.draws import DrawRecorder
 from suite.capture.excerpts import Excerpter
 from suite.capture.holdings import Holdings, Pairs
 from suite.capture.operators import OperatorTap
 from suite.capture.reporter import Reporter, StepResult
 from suite.capture.sublayers import SublayerTap
+from suite.devices.virtual import streams
 from suite.schema.record import Effect, Note
 from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Local
@@ -43,6 +44,7 @@ class Watch(taps.TapListener):
         self._scoring = False
         self.lasting = self._detailed = taps.Taps()
         """The first are the taps that a long run keeps after its detailed steps."""
+        streams.on_race(self._raced)
 
     def install(self, listener: taps.TapListener | None = None) -> taps.Taps:
         """`listener` hears the taps in this watch's place, and passes on what it will."""
@@ -75,6 +77,13 @@ class Watch(taps.TapListener):
             held |= self.holdings.state(optimizer)
         return held
 
+    def _raced(self, how: str, address: int) -> None:
+        for name, weight in self.inventory.tensors().items():
+            for what, tensor in (name, weight), (f"the gradient of {name}", layers.gradient_of(weight)):
+                if tensor is not None and address in in_flight.memory(tensor):
+                    self.reporter.raced(f" on {what}: {how}", name)
+        self.reporter.raced(f": {how}", None)
+
     def _called(self, collective: str) -> None:
         if self._scoring:
             self.collective = self.collective or collective
@@ -90,7 +99,7 @@ class Watch(taps.TapListener):
 
     def _read_scale(self, scaler: Any) -> None:
         if self.verifying and scaler.is_enable():
-            self.result.loss_scale = scaler._scale.item()
+            self.result.loss_scale = layers.array(scaler._scale).item()
 
     @contextlib.contextmanager
     def backward(self, roots: Any, seeded: bool) -> Iterator[None]:
@@ -117,7 +126,8 @@ class Watch(taps.TapListener):
         with self.clock.phase("update"):
             yield
         if scaler is not None and scaler.is_enable():
-            self.result.overflow |= bool(scaler._cache_found_inf)
+            with streams.watching():
+                self.result.overflow |= bool(scaler._cache_found_inf)
 
     @contextlib.contextmanager
     def receive(self, optimizer: Any, pairs: Pairs) -> Iterator[None]:

@@ -29,7 +29,7 @@ def completion(record: Record) -> list[Finding]:
         return [Finding("completion", "fail", message, step, rank)]
     if not failure.is_regression:
         return [Finding("completion", "inconclusive", failure.message, step, log=failure.log or None)]
-    return [Finding("completion", "fail", failure.message, step, rank, log=failure.log or None)]
+    return [Finding("completion", "fail", failure.message, step, rank, failure.tensor, log=failure.log or None)]
 
 
 def _ended_apart(record: Record, reported: list[int]) -> Finding | None:

@@ -13,7 +13,7 @@ from paddle.base import core
 
 from suite.devices import cuda, mkl
 from suite.devices.kinds import VIRTUAL
-from suite.devices.virtual import like_gpu
+from suite.devices.virtual import like_gpu, streams
 from suite.schema.case import Case
 from suite.trace.formats import HALF
 
@@ -41,9 +41,11 @@ def place(case: Case) -> Any:
     return paddle.device._convert_to_place(case.device)
 
 
-def synchronize(case: Case) -> None:
+def await_computation(case: Case) -> None:
+    """The current stream alone. To wait for the whole device would make up for a `wait` that the program lacks."""
     if case.device != "cpu":
-        paddle.device.synchronize(place(case))
+        with streams.watching():
+            paddle.device.current_stream(place(case)).synchronize()
 
 
 def lacks_half_precision(case: Case) -> str | None:

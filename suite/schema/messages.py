@@ -292,6 +292,7 @@ class Ended:
     """What the device lacks, if that is the cause."""
     wanting: Literal["", "memory", "disk"] = ""
     """What the machine had too little of, through no fault of the code under test."""
+    tensor: str | None = None
 
 
 @dataclass(frozen=True)

@@ -196,6 +196,7 @@ class Failure:
     rank: int | None
     message: str
     log: str = ""
+    tensor: str | None = None
 
     @property
     def is_regression(self) -> bool:

@@ -14,7 +14,7 @@ def test_a_wait_that_backward_queued_is_not_the_ranks_own_time(monkeypatch, veri
         time.update(now=time["now"] + time["queued"], queued=0.0)
 
     monkeypatch.setattr(clock, "perf_counter", lambda: time["now"])
-    monkeypatch.setattr(clock.local, "synchronize", synchronize)
+    monkeypatch.setattr(clock.local, "await_computation", synchronize)
     timer = clock.Clock(composed(), (lambda: None) if verifying else None, profiling=True)
     with timer.phase("backward"):
         time["now"] += 2

@@ -1,4 +1,4 @@
-"""`python ranks.py FOLDER NAME:RANKS...` runs functions of scenarios.py on the virtual device.
+"""`python ranks.py FOLDER NAME:RANKS...` runs functions of scenarios.py, or MODULE.NAME, on the virtual device.
 
 Paddle is imported once. Each rank leaves what it returned, or its error, in FOLDER/NAME.RANK.json.
 """
@@ -6,6 +6,7 @@ Paddle is imported once. Each rank leaves what it returned, or its error, in FOL
 import faulthandler
 import json
 import os
+import pkgutil
 import socket
 import sys
 import time
@@ -18,7 +19,7 @@ from suite.devices.virtual import plugin
 
 os.environ |= plugin.environment() | {"GLOG_minloglevel": "2", "OMP_NUM_THREADS": "1"}
 
-import scenarios
+import scenarios  # noqa: F401 - once for all ranks
 
 from suite.devices import local
 
@@ -42,7 +43,7 @@ def be_rank(folder, name, rank, endpoints):
     time.sleep(0.2 * bool(rank))  # Paddle waits 3 s if rank 0's store is not yet listening
     try:
         local.select(SimpleNamespace(device="virtual"), exact=True)
-        result = getattr(scenarios, name)()
+        result = pkgutil.resolve_name(name if "." in name else f"scenarios.{name}")()
     except Exception:
         result = traceback.format_exc()
     (folder / f"{name}.{rank}.json").write_text(json.dumps(result))

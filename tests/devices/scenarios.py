@@ -200,9 +200,10 @@ def disagreements():
         "root": (lambda g: dist.broadcast(ones, 0, g), lambda g: dist.broadcast(ones, 1, g)),
         "both receive": (lambda g: dist.recv(ones, 1, g), lambda g: dist.recv(ones, 0, g)),
         "one receives": (lambda g: dist.recv(ones, 1, g), lambda g: dist.all_reduce(ones, group=g)),
-        "sent size": (
+        "sent size": (lambda g: dist.recv(ones, 1, g), lambda g: dist.send(paddle.ones([5]), 0, g)),
+        "one batch": (
             lambda g: [task.wait() for task in dist.batch_isend_irecv([dist.P2POp(dist.irecv, ones, 1, g)])],
-            lambda g: dist.send(paddle.ones([5]), 0, g),
+            lambda g: dist.send(ones, 0, g),
         ),
     }
     for name, calls in sides.items():

@@ -1,15 +1,12 @@
 """Plain Paddle on the virtual device, with no part of the suite between them."""
 
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
+import re
 
 import numpy as np
 import pytest
 
 from suite.devices.virtual import errors
+from tests.devices.support import run_scenarios
 
 pytestmark = pytest.mark.slow
 EXACT = {"sharding_2": 2, "sharding_3": 2, "split_parameters": 2, "sequence_parallel": 2, "moe_layer": 2}
@@ -21,11 +18,7 @@ OTHERS |= dict.fromkeys(["memory", "half_precision_problems", "lone_sync_batch_n
 
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
-    """By scenario, a list by rank."""
-    folder, sizes = tmp_path_factory.mktemp("ranks"), EXACT | BFLOAT16 | OTHERS
-    command = [sys.executable, Path(__file__).with_name("ranks.py"), folder, *(f"{k}:{n}" for k, n in sizes.items())]
-    subprocess.run(command, env=os.environ | {"TMPDIR": str(tmp_path_factory.mktemp("temporary"))}, check=True)
-    return {name: [json.loads((folder / f"{name}.{n}.json").read_text()) for n in range(sizes[name])] for name in sizes}
+    return run_scenarios(tmp_path_factory, EXACT | BFLOAT16 | OTHERS)
 
 
 @pytest.mark.parametrize("name", EXACT)
@@ -69,14 +62,21 @@ def test_tracked_dropout_differs_between_ranks_and_is_recomputed_alike(results):
         ("size", "all_reduce (sum) of 4 float32", "all_reduce (sum) of 5 float32"),
         ("type", "all_reduce (sum) of 4 float32", "all_reduce (sum) of 4 int32"),
         ("root", *(f"broadcast of 4 float32 from member {root} of the group" for root in (0, 1))),
-        ("both receive", "recv of 4 float32", "recv of 4 float32"),
-        ("one receives", "recv of 4 float32", "all_reduce (sum) of 4 float32"),
         ("sent size", "recv of 4 float32", "send of 5 float32"),
     ],
 )
 def test_ranks_that_disagree_are_told_both_sides(results, what, first, second):
-    told = [errors.disagreement(found[what]) for found in results["disagreements"] if what in found]
-    assert told == [f"rank 0 calls {first}, and rank 1 calls {second}"] * (1 if what == "sent size" else 2)
+    told = [errors.disagreement(found[what]) for found in results["disagreements"]]
+    assert told == [f"rank 0 calls {first}, and rank 1 calls {second}"] * 2
+
+
+@pytest.mark.parametrize(
+    ("what", "first", "second"),
+    [("both receive", "recv", "recv"), ("one receives", "recv", "all_reduce"), ("one batch", "batched recv", "send")],
+)
+def test_ranks_that_wait_for_each_other_are_told_both_sides(results, what, first, second):
+    for found in results["disagreements"]:
+        assert re.search(f"rank 0 waits in {first} .*, and rank 1 waits in {second} ", errors.hazard(found[what]))
 
 
 def test_a_collective_opens_no_port_and_no_file(results):

@@ -24,6 +24,12 @@ def lack(error: str) -> str:
     return ""
 
 
+def hazard(error: str) -> str:
+    """What became of a rank, if the error is a race or a deadlock."""
+    found = re.search(r"(Race|Deadlock) on the virtual device: (.*)\. \(at ", error)
+    return f"met a {found[1].lower()}: {found[2]}" if found else ""
+
+
 def disagreement(error: str) -> str:
     """The calls of both sides, if the error is that they do not match."""
     found = re.search(r"Ranks disagree on a collective: ([^.]*)", error)

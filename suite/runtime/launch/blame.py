@@ -66,7 +66,8 @@ def crash(worker: Worker, status: int | None, server_log: str) -> Failure:
         wanting = worker.lacks
     if wanting:
         return Failure("starved", *_who(worker), f"{worker.title} {how.rstrip('.')}. {REMEDIES[wanting]}", log)
-    return Failure("left" if how.startswith("left") else "crashed", *_who(worker), f"{worker.title} {how}", log)
+    message, tensor = f"{worker.title} {how}", worker.ended.tensor
+    return Failure("left" if how.startswith("left") else "crashed", *_who(worker), message, log, tensor)
 
 
 def hang(stuck: list[Worker], how: str) -> Failure:

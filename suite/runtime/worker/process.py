@@ -66,7 +66,9 @@ def main() -> NoReturn:
         _enter(task)
         if task.case.started and task.mode != "resumed":
             prepared.lay_out(task.case, Path(scratch, f"prepared-{role if role == 'rank' else worker}"))
-        assignment = roles.Assignment(task, rank, control, Path(scratch), lambda error="": leave(Ended(error)))
+        assignment = roles.Assignment(
+            task, rank, control, Path(scratch), lambda *how, **more: leave(Ended(*how, **more))
+        )
         if role == "rank" and task.caches:
             rehearsal.fill_caches(assignment)
         roles.ROLES[role](assignment)
@@ -85,6 +87,8 @@ def _ending(error: BaseException) -> Ended:
         return Ended(f"found that ranks disagree on a collective: {calls}")
     if full := room.FULL.search(whole):
         return Ended(f"ran out of memory on its device: {full[0]}")
+    if hazard := errors.hazard(whole):
+        return Ended(hazard)
     lack = errors.lack(whole) if os.environ.get("PADDLE_XCCL_BACKEND") == VIRTUAL else ""
     return Ended(f"raised {_last_line(error)}", secondary=bool(PEER_GONE.search(str(error))), unsupported=lack)
 

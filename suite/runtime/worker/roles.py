@@ -17,13 +17,14 @@ import numpy as np
 import paddle
 
 from suite import shims
-from suite.capture import collectives, jitter
+from suite.capture import collectives, in_flight, jitter
 from suite.capture.flight_recorder import FlightRecorder
 from suite.capture.offloading import Offloader
 from suite.capture.reporter import Reporter
 from suite.capture.sublayers import SublayerTap
 from suite.checks.limits import Tolerance
 from suite.devices import local
+from suite.devices.virtual import streams
 from suite.errors import UnsupportedError, UsageError
 from suite.programs import loading
 from suite.programs.program import Program, Strategy
@@ -95,6 +96,7 @@ class Assignment:
         if self.task.offloads and self.task.case.device != "cpu":
             Offloader(local.place(self.task.case)).install()
         collectives.alone()
+        streams.ignore_races()
         np.seterr(all="ignore")  # a run's NaN is for the checks to report
         return loading.load(self.task.case, self.task.pool)
 
@@ -119,6 +121,8 @@ def rank(given: Assignment) -> None:
         FlightRecorder(given.scratch, given.rank).install()
     if task.perturbation:
         jitter.install(task.perturbation)
+    if task.verifying and case.device != "cpu":
+        in_flight.follow()
     program = loading.load(case, task.pool)
     reporter = Reporter(task, given.rank, given.control, given.scratch, given.leave)
     if case.fault:

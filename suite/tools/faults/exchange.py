@@ -10,8 +10,10 @@ import paddle
 import paddle.distributed as dist
 
 from suite.capture import layers
+from suite.devices.kinds import VIRTUAL
+from suite.errors import UnsupportedError
 from suite.patches import Patches
-from suite.programs.program import Strategy
+from suite.programs.program import Program, Strategy
 from suite.programs.strategies.data_parallel import DataParallel, SyncBatchNorm
 from suite.programs.strategies.eager import Eager
 from suite.shims import batch_norm
@@ -73,6 +75,25 @@ class Bypassed(Fault):
         @self.once_begun(paddle.DataParallel, "forward")
         def _(forward: Any, wrapper: Any, /, *inputs: Any, **options: Any) -> Any:
             return wrapper._layers(*inputs, **options)
+
+
+class MissingWait(Fault):
+    """Gradients are exchanged by hand without blocking, and the optimizer does not wait for them."""
+
+    needs = DataParallel
+
+    def admit(self, program: Program) -> None:
+        super().admit(program)
+        if program.case.device != VIRTUAL:
+            raise UnsupportedError(f"Only device={VIRTUAL} shows a missing wait every time.")
+
+    def inject(self) -> None:
+        _exchanging(lambda last: last and not self.begun)
+
+        @before(SCALER, "step")
+        def exchange() -> None:
+            for parameter in self.named.values() if self.begun else ():
+                dist.all_reduce(parameter.grad, dist.ReduceOp.AVG, sync_op=False)
 
 
 class NoBroadcast(Fault):

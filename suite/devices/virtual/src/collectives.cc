@@ -6,18 +6,14 @@
 #include <functional>
 #include <random>
 #include <stdexcept>
-#include <utility>
 
-#include "communicator.h"
 #include "half.h"
 #include "paddle/phi/core/distributed/xccl_comm_context.h"
+#include "streams.h"
 
 namespace virt {
 namespace {
 constexpr size_t kNameBytes = 48;
-thread_local bool averaging = false;
-thread_local int group_depth = 0;
-thread_local std::vector<std::function<void()>> group_receives;
 
 // In the order of the ranks, and rounded after each term as a ring rounds. Every rank gets the same bits.
 template <class T, class Wide = T>
@@ -32,7 +28,7 @@ void Fold(const std::vector<Message>& parts, void* result, size_t count, C_CCLRe
       total[i] = T(op == MAX ? (less ? b : a) : op == MIN ? (less ? a : b) : op == PRODUCT ? Wide(a * b) : Wide(a + b));
     }
   }
-  for (size_t i = 0; (op == AVG || averaging) && i < count; ++i) total[i] = T(Wide(total[i]) / Wide(parts.size()));
+  for (size_t i = 0; op == AVG && i < count; ++i) total[i] = T(Wide(total[i]) / Wide(parts.size()));
 }
 
 struct Element {
@@ -66,100 +62,93 @@ Communicator& Group(C_CCLComm comm) { return *reinterpret_cast<Communicator*>(co
 size_t Bytes(size_t count, C_DataType type) { return count * Of(type).bytes; }
 std::string Amount(size_t count, C_DataType type) { return std::to_string(count) + " " + Of(type).name; }
 std::string Member(size_t root) { return "member " + std::to_string(root) + " of the group"; }
-std::string Reduction(const char* call, C_CCLReduceOp op, size_t count, C_DataType type) {
+
+using Parts = std::function<Span(size_t)>;  // by member; an empty span is nothing
+
+Parts Same(void* data, size_t bytes) {
+  return [=](size_t) { return Span(data, bytes); };
+}
+Parts Slices(void* data, size_t bytes) {
+  return [=](size_t member) { return Span(static_cast<char*>(data) + member * bytes, bytes); };
+}
+Parts Only(size_t root, void* data, size_t bytes) {
+  return [=](size_t member) { return member == root ? Span(data, bytes) : Span(); };
+}
+
+Exchange WithAll(C_CCLComm comm, const std::string& call, const Parts& to, const Parts& from) {
+  Exchange exchange{&Group(comm), call};
+  for (size_t member = 0; member < Group(comm).size; ++member) {
+    exchange.out.push_back({kCollective, member, call, to(member)});
+    exchange.in.push_back({kCollective, member, call, from(member)});
+  }
+  return exchange;
+}
+
+// A rank with no `out` keeps nothing.
+Exchange Reduction(const char* name, const std::string& where, C_CCLComm comm, const Parts& to, void* out, size_t count,
+                   size_t whole, C_DataType type, C_CCLReduceOp op) {
   const char* names[] = {"sum", "avg", "max", "min", "prod"};
-  return std::string(call) + " (" + names[averaging ? AVG : op] + ") of " + Amount(count, type);
+  if (mode & kAveraging) op = AVG;
+  const auto call = std::string(name) + " (" + names[op] + ") of " + Amount(whole, type) + where;
+  Exchange exchange = WithAll(comm, call, to, Only(0, out, out ? Bytes(count, type) : 0));
+  if (out) exchange.fold = [=](const auto& parts, void* result) { Of(type).fold(parts, result, count, op); };
+  return exchange;
 }
 
-// `part` gives what goes to a rank, or null for nothing. Returns what came from each.
-std::vector<Message> Exchange(Communicator& group, const std::string& call, size_t bytes,
-                              const std::function<const void*(size_t)>& part) {
-  std::vector<Message> parts(group.size);
-  for (size_t to = 0; to < group.size; ++to) {
-    const auto* data = static_cast<const char*>(part(to));
-    if (to != group.rank) {
-      group.Send(kCollective, to, call, data, data ? bytes : 0);
-    } else if (data) {
-      parts[to].data.assign(data, data + bytes);
-    }
-  }
-  for (size_t from = 0; from < group.size; ++from) {
-    if (from != group.rank) parts[from] = group.Receive(kCollective, from, call);
-  }
-  return parts;
-}
-
-void Deliver(const Message& message, void* to) {
-  std::copy(message.data.begin(), message.data.end(), static_cast<char*>(to));
-}
-
-C_Status ReduceToAll(void* in, void* out, size_t count, C_DataType type, C_CCLReduceOp op, C_CCLComm comm, C_Stream) {
-  const auto call = Reduction("all_reduce", op, count, type);
-  Of(type).fold(Exchange(Group(comm), call, Bytes(count, type), [&](size_t) { return in; }), out, count, op);
-  return C_SUCCESS;
+C_Status ReduceToAll(void* in, void* out, size_t count, C_DataType type, C_CCLReduceOp op, C_CCLComm comm,
+                     C_Stream stream) {
+  return Launch(stream, Reduction("all_reduce", "", comm, Same(in, Bytes(count, type)), out, count, count, type, op));
 }
 
 C_Status Reduce(void* in, void* out, size_t count, C_DataType type, C_CCLReduceOp op, size_t root, C_CCLComm comm,
-                C_Stream) {
-  const auto call = Reduction("reduce", op, count, type) + " to " + Member(root);
-  const auto parts = Exchange(Group(comm), call, Bytes(count, type), [&](size_t to) { return to == root ? in : 0; });
-  if (Group(comm).rank == root) Of(type).fold(parts, out, count, op);
-  return C_SUCCESS;
+                C_Stream stream) {
+  const Parts to = Only(root, in, Bytes(count, type));
+  if (Group(comm).rank != root) out = nullptr;
+  return Launch(stream, Reduction("reduce", " to " + Member(root), comm, to, out, count, count, type, op));
 }
 
-C_Status ReduceScatter(void* in, void* out, size_t count, C_DataType type, C_CCLReduceOp op, C_CCLComm comm, C_Stream) {
-  const auto call = Reduction("reduce_scatter", op, count * Group(comm).size, type);
-  const size_t bytes = Bytes(count, type);
-  const auto parts = Exchange(Group(comm), call, bytes, [&](size_t to) { return static_cast<char*>(in) + to * bytes; });
-  Of(type).fold(parts, out, count, op);
-  return C_SUCCESS;
+C_Status ReduceScatter(void* in, void* out, size_t count, C_DataType type, C_CCLReduceOp op, C_CCLComm comm,
+                       C_Stream stream) {
+  const Parts to = Slices(in, Bytes(count, type));
+  return Launch(stream, Reduction("reduce_scatter", "", comm, to, out, count, count * Group(comm).size, type, op));
 }
 
-C_Status Broadcast(void* data, size_t count, C_DataType type, size_t root, C_CCLComm comm, C_Stream) {
+C_Status Broadcast(void* data, size_t count, C_DataType type, size_t root, C_CCLComm comm, C_Stream stream) {
   const auto call = "broadcast of " + Amount(count, type) + " from " + Member(root);
-  const void* own = Group(comm).rank == root ? data : nullptr;
-  Deliver(Exchange(Group(comm), call, Bytes(count, type), [&](size_t) { return own; }).at(root), data);
-  return C_SUCCESS;
+  const size_t bytes = Bytes(count, type), own = Group(comm).rank == root ? bytes : 0;
+  return Launch(stream, WithAll(comm, call, Same(data, own), Only(root, data, bytes - own)));
 }
 
-C_Status AllGather(void* in, void* out, size_t count, C_DataType type, C_CCLComm comm, C_Stream) {
+C_Status AllGather(void* in, void* out, size_t count, C_DataType type, C_CCLComm comm, C_Stream stream) {
   const size_t bytes = Bytes(count, type);
-  const auto parts = Exchange(Group(comm), "all_gather of " + Amount(count, type), bytes, [&](size_t) { return in; });
-  for (size_t from = 0; from < parts.size(); ++from) Deliver(parts[from], static_cast<char*>(out) + from * bytes);
-  return C_SUCCESS;
+  return Launch(stream, WithAll(comm, "all_gather of " + Amount(count, type), Same(in, bytes), Slices(out, bytes)));
 }
 
 // Each pair of ranks has its own sizes, so they are checked pair by pair.
 C_Status AllToAll(const void** in, const size_t* in_counts, const C_DataType* in_types, void** out,
                   const size_t* out_counts, const C_DataType* out_types, size_t, size_t size, C_CCLComm comm,
-                  C_Stream) {
-  auto call = [](size_t count, C_DataType type) { return "alltoall with a part of " + Amount(count, type); };
-  for (size_t to = 0; to < size; ++to) {
-    Group(comm).Send(kCollective, to, call(in_counts[to], in_types[to]), in[to], Bytes(in_counts[to], in_types[to]));
+                  C_Stream stream) {
+  auto part = [](size_t member, const void* data, size_t count, C_DataType type) {
+    return Letter{kCollective, member, "alltoall with a part of " + Amount(count, type), {data, Bytes(count, type)}};
+  };
+  Exchange exchange{&Group(comm), "alltoall"};
+  for (size_t member = 0; member < size; ++member) {
+    exchange.out.push_back(part(member, in[member], in_counts[member], in_types[member]));
+    exchange.in.push_back(part(member, out[member], out_counts[member], out_types[member]));
   }
-  for (size_t from = 0; from < size; ++from) {
-    Deliver(Group(comm).Receive(kCollective, from, call(out_counts[from], out_types[from])), out[from]);
-  }
-  return C_SUCCESS;
+  return Launch(stream, std::move(exchange));
 }
 
-C_Status Send(void* data, size_t count, C_DataType type, size_t to, C_CCLComm comm, C_Stream) {
-  Group(comm).Send(kPointToPoint, to, Amount(count, type), data, Bytes(count, type));
-  return C_SUCCESS;
-}
-
-// Within a group of calls, receives wait for its end, by when all of its sends have gone out.
-C_Status Recv(void* data, size_t count, C_DataType type, size_t from, C_CCLComm comm, C_Stream) {
-  auto receive = [=] { Deliver(Group(comm).Receive(kPointToPoint, from, Amount(count, type)), data); };
-  group_depth ? group_receives.push_back(receive) : receive();
-  return C_SUCCESS;
-}
-
-C_Status GroupEnd() {
-  if (--group_depth == 0) {
-    for (auto& receive : std::exchange(group_receives, {})) receive();
-  }
-  return C_SUCCESS;
+// The data goes one way, and word that its receive has begun the other. So a send waits for its receive.
+template <bool sends>
+C_Status PointToPoint(void* data, size_t count, C_DataType type, size_t peer, C_CCLComm comm, C_Stream stream) {
+  const bool pair = mode & kPointToPoint && !InBatch();
+  const Letter payload{pair ? kPairData : kBatchData, peer, Amount(count, type), {data, Bytes(count, type)}};
+  const Letter ready{pair ? kPairReady : kBatchReady, peer, payload.call, {}};
+  const auto call = std::string(InBatch() ? "batched " : "") + (sends ? "send of " : "recv of ") + payload.call;
+  Exchange exchange{&Group(comm), call, {sends ? payload : ready}, {sends ? ready : payload}};
+  if (pair) exchange.pair = peer;
+  return Launch(stream, std::move(exchange));
 }
 
 C_Status NewName(C_CCLRootId* id) {
@@ -186,14 +175,6 @@ void AllReduce(C_CCLComm group, std::vector<double>& values, C_CCLReduceOp op) {
   ReduceToAll(values.data(), values.data(), values.size(), FLOAT64, op, group, nullptr);
 }
 
-// For like_gpu.py, which cannot catch an exception. The end of a batch returns the error's text, or null.
-extern "C" void VirtualAverage(bool on) { averaging = on; }
-extern "C" void VirtualStartBatch() { ++group_depth; }
-extern "C" const char* VirtualEndBatch() try { return GroupEnd(), nullptr; } catch (const std::exception& error) {
-  thread_local std::string text;
-  return (text = error.what()).c_str();
-}
-
 void ProvideCollectives(C_DeviceInterface& device) {
   device.xccl_get_unique_id_size = [](size_t* size) { return *size = kNameBytes, C_SUCCESS; };
   device.xccl_get_unique_id = NewName;
@@ -205,10 +186,10 @@ void ProvideCollectives(C_DeviceInterface& device) {
   device.xccl_broadcast = Broadcast;
   device.xccl_all_gather = AllGather;
   device.xccl_all_to_all = AllToAll;
-  device.xccl_send = Send;
-  device.xccl_recv = Recv;
-  device.xccl_group_start = [] { return ++group_depth, C_SUCCESS; };
-  device.xccl_group_end = GroupEnd;
+  device.xccl_send = PointToPoint<true>;
+  device.xccl_recv = PointToPoint<false>;
+  device.xccl_group_start = [] { return StartBatch(), C_SUCCESS; };
+  device.xccl_group_end = [] { return EndBatch(), C_SUCCESS; };
 }
 
 }  // namespace virt

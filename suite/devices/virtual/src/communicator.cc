@@ -5,10 +5,13 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <condition_variable>
 #include <cstdlib>
-#include <stdexcept>
+#include <mutex>
 #include <system_error>
 #include <thread>
+
+#include "kernels.h"
 
 namespace virt {
 namespace {
@@ -17,8 +20,17 @@ using namespace std::chrono_literals;
 struct Header {
   Lane lane;
   int global_rank;
-  uint64_t from, arrived, call_bytes, data_bytes;
+  uint64_t from, call_bytes, data_bytes;
 };
+
+// Never destroyed: its threads outlive `main`.
+struct Mail {
+  std::mutex sending, state;
+  std::condition_variable changed;
+  uint64_t changes = 0;
+  std::vector<const Communicator*> groups;
+  std::map<int, std::string> last_words;
+}& mail = *new Mail;
 
 sockaddr_un Address(const std::string& name, size_t rank) {
   sockaddr_un address{AF_UNIX, {}};
@@ -49,26 +61,30 @@ bool Whole(Transfer transfer, int socket, Byte* data, size_t bytes) {
   return true;
 }
 
-[[noreturn]] void Gone() { throw std::runtime_error("Connection closed by peer: a rank left the virtual device."); }
+[[noreturn]] void Gone() { Fail("Connection closed by peer: a rank left the virtual device."); }
 }  // namespace
 
+int GlobalRank() { return std::atoi(std::getenv("PADDLE_TRAINER_ID") ?: "0"); }
+
+void LeaveSignalsToPython() {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+}
+
 Communicator::Communicator(std::string name, size_t rank, size_t size)
-    : rank(rank),
-      size(size),
-      name_(std::move(name)),
-      global_rank_(std::atoi(std::getenv("PADDLE_TRAINER_ID") ?: "0")),
-      peers_(size) {
+    : rank(rank), size(size), name_(std::move(name)), peers_(size) {
   const int listener = Checked(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   const auto address = Address(name_, rank);
   Checked(bind(listener, reinterpret_cast<const sockaddr*>(&address), sizeof address));
   Checked(listen(listener, SOMAXCONN));
   std::thread(&Communicator::Accept, this, listener).detach();
+  std::lock_guard lock(mail.state);
+  mail.groups.push_back(this);
 }
 
 void Communicator::Accept(int listener) {
-  sigset_t all;  // signals are for Python's threads; the readers inherit this mask
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+  LeaveSignalsToPython();  // the readers inherit this
   for (int socket; (socket = accept4(listener, nullptr, nullptr, SOCK_CLOEXEC)) >= 0;) {
     if (SameUser(socket)) {
       std::thread(&Communicator::Read, this, socket).detach();
@@ -85,19 +101,24 @@ void Communicator::Read(int socket) {
     Message message{std::string(header.call_bytes, 0), std::vector<char>(header.data_bytes)};
     if (!Whole(recv, socket, message.call.data(), header.call_bytes)) break;
     if (!Whole(recv, socket, message.data.data(), header.data_bytes)) break;
-    std::lock_guard lock(state_);
-    peer->global_rank = header.global_rank;
-    if (header.lane == kWaiting) {
-      peer->waits_in = message.call, peer->waits_after = header.arrived;
-    } else {
-      peer->lanes[header.lane].push_back(std::move(message)), ++peer->arrived;
-    }
-    changed_.notify_all();
+    Keep(header.lane, header.from, header.global_rank, std::move(message));
   }
   close(socket);
-  std::lock_guard lock(state_);
+  std::lock_guard lock(mail.state);
   if (peer) peer->gone = true;
-  changed_.notify_all();
+  ++mail.changes, mail.changed.notify_all();
+}
+
+void Communicator::Keep(Lane lane, size_t from, int global_rank, Message message) {
+  std::lock_guard lock(mail.state);
+  Peer& peer = peers_[from];
+  peer.global_rank = global_rank;
+  if (lane == kStuck) {
+    mail.last_words[global_rank] = message.call;
+  } else {
+    peer.lanes[lane].push_back(std::move(message)), ++peer.arrived;
+    ++mail.changes, mail.changed.notify_all();
+  }
 }
 
 // Paddle makes a group's communicator at its first use, so the peer may not be listening yet.
@@ -109,55 +130,72 @@ int Communicator::Connect(size_t to) {
       return socket;
     }
     close(socket);
-    std::unique_lock lock(state_);
-    if (changed_.wait_for(lock, 2ms, [&] { return peers_[to].gone; })) Gone();
+    std::unique_lock lock(mail.state);
+    if (mail.changed.wait_for(lock, 2ms, [&] { return peers_[to].gone; })) Gone();
   }
 }
 
 void Communicator::Send(Lane lane, size_t to, const std::string& call, const void* data, size_t bytes) {
   Peer& peer = peers_.at(to);
-  std::lock_guard sending(sending_);
+  const auto* first = static_cast<const char*>(data);
+  std::lock_guard sending(mail.sending);
+  peer.sent += lane != kStuck;
+  if (to == rank) return Keep(lane, rank, GlobalRank(), {call, {first, first + bytes}});
   if (peer.socket < 0) peer.socket = Connect(to);
-  Header header{lane, global_rank_, rank, 0, call.size(), bytes};
-  {
-    std::lock_guard lock(state_);
-    peer.sent += lane != kWaiting;
-    if (lane == kWaiting) header.arrived = *static_cast<const uint64_t*>(data);
-  }
+  const Header header{lane, GlobalRank(), rank, call.size(), bytes};
   const std::string head = std::string(reinterpret_cast<const char*>(&header), sizeof header) + call;
-  const bool done = Whole(send, peer.socket, head.data(), head.size()) &&
-                    Whole(send, peer.socket, static_cast<const char*>(data), bytes);
-  if (!done && lane != kWaiting) Gone();
+  const bool done = Whole(send, peer.socket, head.data(), head.size()) && Whole(send, peer.socket, first, bytes);
+  if (!done && lane != kStuck) Gone();
 }
 
-Message Communicator::Receive(Lane lane, size_t from, const std::string& call) {
+std::optional<Message> Communicator::Take(Lane lane, size_t from, const std::string& call) {
+  std::lock_guard lock(mail.state);
   Peer& peer = peers_.at(from);
   auto& queue = peer.lanes[lane];
-  const std::string ours = lane == kPointToPoint ? "recv of " + call : call;
-  std::unique_lock lock(state_);
-  for (std::optional<uint64_t> told; !changed_.wait_for(lock, 200ms, [&] { return !queue.empty(); });) {
-    if (told != peer.arrived && !peer.gone) {
-      told = peer.arrived;
-      lock.unlock();
-      Send(kWaiting, from, ours, &*told, sizeof *told);
-      lock.lock();
-    } else if (peer.waits_after == peer.sent) {  // it has had all that this rank sent, and still waits for it
-      Disagree(peer, ours, peer.waits_in);
-    } else if (peer.gone) {
-      Gone();
-    }
-  }
+  if (queue.empty() && peer.gone) Gone();
+  if (queue.empty()) return std::nullopt;
   Message message = std::move(queue.front());
   queue.pop_front();
-  if (message.call != call) Disagree(peer, ours, lane == kPointToPoint ? "send of " + message.call : message.call);
-  return message;
+  if (message.call == call) return message;
+  const bool sends = lane == kPairReady || lane == kBatchReady;
+  const char* verbs[] = {lane == kCollective ? "" : "recv of ", lane == kCollective ? "" : "send of "};
+  auto first = "rank " + std::to_string(GlobalRank()) + " calls " + verbs[sends] + call;
+  auto second = "rank " + std::to_string(peer.global_rank) + " calls " + verbs[!sends] + message.call;
+  if (peer.global_rank < GlobalRank()) first.swap(second);
+  Fail("Ranks disagree on a collective: " + first + ", and " + second + ".");
 }
 
-void Communicator::Disagree(const Peer& peer, const std::string& ours, const std::string& theirs) const {
-  auto first = "rank " + std::to_string(global_rank_) + " calls " + ours;
-  auto second = "rank " + std::to_string(peer.global_rank) + " calls " + theirs;
-  if (peer.global_rank < global_rank_) first.swap(second);
-  throw std::runtime_error("Ranks disagree on a collective: " + first + ", and " + second + ".");
+std::string Communicator::Link(size_t from, size_t to) const {
+  return name_ + "/" + std::to_string(from) + ">" + std::to_string(to);
+}
+
+Counts::value_type Communicator::Arrived(size_t from) const {
+  std::lock_guard lock(mail.state);
+  return {Link(from, rank), peers_[from].arrived};
+}
+
+Counts Communicator::Sent() {
+  std::scoped_lock lock(mail.sending, mail.state);
+  Counts sent;
+  for (const auto* group : mail.groups) {
+    for (size_t to = 0; to < group->size; ++to) sent[group->Link(group->rank, to)] = group->peers_[to].sent;
+  }
+  return sent;
+}
+
+uint64_t Communicator::Changes() {
+  std::lock_guard lock(mail.state);
+  return mail.changes;
+}
+
+bool Communicator::AwaitChange(uint64_t seen, std::chrono::milliseconds patience) {
+  std::unique_lock lock(mail.state);
+  return mail.changed.wait_for(lock, patience, [&] { return mail.changes != seen; });
+}
+
+std::map<int, std::string> Communicator::LastWords() {
+  std::lock_guard lock(mail.state);
+  return mail.last_words;
 }
 
 }  // namespace virt

@@ -163,9 +163,9 @@ bool CanEnter(const phi::KernelArgsDef& signature) {
   return floats <= kFloatRegisters && entries.size() < std::size(VirtualStubs);
 }
 
-phi::Kernel AsKernel(const phi::KernelArgsDef& signature, Body body) {
+phi::Kernel AsKernel(const std::string& name, const phi::KernelArgsDef& signature, Body body) {
   void* stub = VirtualStubs[entries.size()];
-  const Entry* entry = &entries.emplace_back(Entry{signature, std::move(body)});
+  const Entry* entry = &entries.emplace_back(Entry{signature, OnStream(name, std::move(body))});
   phi::Kernel kernel([entry](phi::KernelContext* given) { EnterStatic(*entry, given); }, stub);
   *kernel.mutable_args_def() = signature;
   return kernel;

@@ -1,8 +1,9 @@
 // A call passes through these steps, each in the file of its name:
 //
-//   Paddle -> entry (one form for all signatures) -> host (CPU views of the tensors) -> widen (half precision) -> body
+//   Paddle -> entry (one form for all signatures) -> accesses (races) -> host (CPU views of the tensors)
+//          -> widen (half precision) -> body
 //
-// There the body is one of Paddle's CPU kernels. The few kernels that the CPU lacks follow entry directly.
+// There the body is one of Paddle's CPU kernels. The few kernels that the CPU lacks follow accesses directly.
 #pragma once
 
 #include <functional>
@@ -18,6 +19,9 @@ using phi::DataType;
 using phi::DenseTensor;
 
 inline constexpr char kDeviceName[] = "virtual";
+
+// An eager operator that meets any other kind of exception aborts the process.
+[[noreturn]] inline void Fail(const std::string& text) { PADDLE_THROW(common::errors::PreconditionNotMet("%s", text)); }
 
 // The arguments of any kernel. Each tensor argument is a list, and one that is absent is {nullptr}.
 struct Call {
@@ -37,8 +41,11 @@ using Body = std::function<void(Call)>;
 
 // entry.cc: between Paddle's kernels and bodies.
 bool CanEnter(const phi::KernelArgsDef& signature);
-phi::Kernel AsKernel(const phi::KernelArgsDef& signature, Body body);
+phi::Kernel AsKernel(const std::string& name, const phi::KernelArgsDef& signature, Body body);
 Body AsBody(const phi::Kernel& kernel);
+
+// accesses.cc
+Body OnStream(const std::string& name, Body body);
 
 // host.cc
 Body OnHost(Body body);

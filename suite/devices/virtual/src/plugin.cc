@@ -1,10 +1,10 @@
-// What Paddle calls on loading the plug-in. Memory is the host's, and all work is done by the time that a call returns.
+// What Paddle calls on loading the plug-in. Memory is the host's.
 #include <cstdlib>
-#include <cstring>
 
 #include "cards.h"
 #include "collectives.h"
 #include "kernels.h"
+#include "streams.h"
 
 namespace virt {
 namespace {
@@ -16,28 +16,13 @@ constexpr auto kNothing = [](auto...) { return C_SUCCESS; };
 
 void ProvideDevices(C_DeviceInterface& device) {
   device.initialize = device.finalize = [] { return C_SUCCESS; };
-  device.init_device = device.deinit_device = device.synchronize_device = kNothing;
+  device.init_device = device.deinit_device = kNothing;
   device.set_device = [](C_Device which) { return current_device = which->id, C_SUCCESS; };
   device.get_device = [](C_Device which) { return which->id = current_device, C_SUCCESS; };
   device.get_device_count = [](size_t* count) { return *count = kDevices, C_SUCCESS; };
   device.get_device_list = [](size_t* ids) {
     for (size_t id = 0; id < kDevices; ++id) ids[id] = id;
     return C_SUCCESS;
-  };
-}
-
-void ProvideStreams(C_DeviceInterface& device) {
-  auto create = [](C_Device, auto** handle) { return *reinterpret_cast<void**>(handle) = std::malloc(1), C_SUCCESS; };
-  auto destroy = [](C_Device, auto* handle) { return std::free(handle), C_SUCCESS; };
-  device.create_stream = create, device.destroy_stream = destroy;
-  device.create_event = create, device.destroy_event = destroy;
-  device.synchronize_stream = device.query_stream = kNothing;
-  device.synchronize_event = device.query_event = kNothing;
-  device.record_event = device.stream_wait_event = kNothing;
-  device.stream_add_callback = [](C_Device which, C_Stream stream, C_Callback callback, void* data) {
-    C_Status status = C_SUCCESS;
-    callback(which, stream, data, &status);
-    return status;
   };
 }
 
@@ -54,11 +39,6 @@ void ProvideMemory(C_DeviceInterface& device) {
   device.device_memory_deallocate = [](C_Device which, void* data, size_t bytes) {
     return std::free(data), cards::Return(which->id, bytes), C_SUCCESS;
   };
-  device.device_memory_set = [](C_Device, void* data, unsigned char value, size_t bytes) {
-    return std::memset(data, value, bytes), C_SUCCESS;
-  };
-  device.memory_copy_h2d = device.memory_copy_d2h = device.memory_copy_d2d =
-      [](C_Device, void* to, const void* from, size_t bytes) { return std::memmove(to, from, bytes), C_SUCCESS; };
   device.device_memory_stats = [](C_Device which, size_t* total, size_t* free) {
     return *total = cards::Capacity(), *free = cards::Available(which->id), C_SUCCESS;
   };

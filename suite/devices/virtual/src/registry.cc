@@ -83,7 +83,7 @@ void Adopt(const std::string& name, phi::KernelKeyMap& kernels) {
     const bool widens = !kNeverWidened.count(name) && (cpu_type == DataType::FLOAT32 || name == "cast");
     const Body body = widens ? Widened(name, type, AsBody(cpu)) : AsBody(cpu);
     phi::Kernel& kernel = kernels[{Device(), kAnyLayout, type}];
-    kernel = AsKernel(OnDevice(cpu.args_def(), cpu_type, type), OnHost(body));
+    kernel = AsKernel(name, OnDevice(cpu.args_def(), cpu_type, type), OnHost(body));
     // Or Paddle would round the learning rate to `type`.
     if (name == "sgd") kernel.InputAt(1).dtype = cpu_type;
     kernel.get_kerneltype_forvar_fn_ = cpu.get_kerneltype_forvar_fn_;
@@ -98,7 +98,7 @@ void Complete(const std::string& name, Body body) {
   const phi::KernelArgsDef signature = single->second.args_def();
   for (DataType type : kFloats) {
     if (kernels.count({Backend::CUSTOM, kAnyLayout, type})) continue;
-    kernels[{Device(), kAnyLayout, type}] = AsKernel(OnDevice(signature, DataType::FLOAT32, type), body);
+    kernels[{Device(), kAnyLayout, type}] = AsKernel(name, OnDevice(signature, DataType::FLOAT32, type), body);
   }
 }
 
@@ -113,7 +113,7 @@ void Define(const std::string& name, Body body, const std::string& inputs,
     }
     for (auto attribute : attributes) signature.AppendAttribute(attribute);
     for (int n = 0; n < outputs; ++n) signature.AppendOutput(Device(), kAnyLayout, type, typeid(DenseTensor*));
-    phi::KernelFactory::Instance().kernels()[name][{Device(), kAnyLayout, type}] = AsKernel(signature, body);
+    phi::KernelFactory::Instance().kernels()[name][{Device(), kAnyLayout, type}] = AsKernel(name, signature, body);
   }
 }
 }  // namespace
