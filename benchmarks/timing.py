@@ -18,9 +18,9 @@ from suite.gate import timing
 from suite.gate.version import Machine, Version
 from suite.schema.record import Timed
 
-PAIRS, RESAMPLES, LIMIT = 30, 2000, 1.05
-LIVE = {"idle": (2, 3), "busy": (2, 3)}
-"""Live comparisons of unchanged and of slower code."""
+PAIRS, RESAMPLES, LIMIT = 30, 500, 1.05
+LIVE = {"idle": (2, 3, 3), "busy": (2, 3, 3)}
+"""Live comparisons of unchanged, of slower and of stalling code."""
 NEIGHBOUR = """
 import random, time
 while True:
@@ -32,7 +32,7 @@ while True:
 
 @dataclass(frozen=True)
 class Pair:
-    ratio: float
+    steps: step_time.Pair
     seconds: float
     """The candidate's median step time, which is all that the stored rule sees."""
     cost: float
@@ -48,15 +48,16 @@ def load(condition: str) -> Iterator[None]:
 
 def record_pair(ours: Version, theirs: Version, machine: Machine, number: int) -> Pair:
     started = time.monotonic()
-    ratio, launched = timing.pair(ours, theirs, machine, number)
-    return Pair(ratio, launched.seconds, time.monotonic() - started)
+    steps, launched = timing.pair(ours, theirs, machine, number)
+    return Pair(steps, launched.seconds, time.monotonic() - started)
 
 
 def resampled(pool: list[Pair], budget: float, rng: random.Random) -> tuple[str, float]:
+    """No pair is drawn twice: its hiccups would come back at the same steps, as only a stall does."""
     drawn: list[Pair] = []
-    while not drawn or not step_time.enough([p.ratio for p in drawn], 1, LIMIT, sum(p.cost for p in drawn) / budget):
-        drawn.append(rng.choice(pool))
-    return step_time.paired([p.ratio for p in drawn], 1).status(LIMIT), sum(p.cost for p in drawn)
+    while not drawn or not step_time.settled([p.steps for p in drawn], 1, LIMIT, sum(p.cost for p in drawn) / budget):
+        drawn.append(rng.choice([each for each in pool if each not in drawn] or pool))
+    return step_time.paired(step_time.of_pairs([p.steps for p in drawn]), 1).status(LIMIT), sum(p.cost for p in drawn)
 
 
 def measure(condition: str, candidates: dict[str, Version], machine: Machine) -> None:
@@ -70,7 +71,7 @@ def measure(condition: str, candidates: dict[str, Version], machine: Machine) ->
         by_rule = statistics.fmean(
             new.seconds > LIMIT * old.seconds for new in pool for old in stored if new is not old
         )
-        ratios = [pair.ratio for pair in pool]
+        ratios = step_time.of_pairs([pair.steps for pair in pool])
         print(f"{condition}, {name}: ratio {statistics.fmean(ratios):.3f}, deviation {statistics.stdev(ratios):.3f}")
         print(f"  paired: {rates}, after {statistics.fmean(cost for _, cost in answers):.0f} s")
         print(f"  the stored 5% rule fails {by_rule:.0%}")
@@ -85,7 +86,8 @@ def measure(condition: str, candidates: dict[str, Version], machine: Machine) ->
 
 if __name__ == "__main__":
     with common.machine() as machine:
-        candidates = {"unchanged": common.version(machine), "10% slower": common.version(machine, "fault=slow")}
+        faults = {"unchanged": "none", "10% slower": "slow", "10% more in stalls": "stall"}
+        candidates = {name: common.version(machine, f"fault={fault}") for name, fault in faults.items()}
         for condition in sys.argv[1:] or LIVE:
             with load(condition):
                 measure(condition, candidates, machine)

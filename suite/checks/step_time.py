@@ -20,9 +20,15 @@ LEAST_PAIRED_SPREAD = 0.005
 """A few pairs can agree by luck."""
 TRIMMED = 0.2
 """The share of a pair's steps that is left out at each end."""
+STALL, STALLED_PAIRS = 1.25, 0.75
+"""A step stalls if it is this many times slower than its pair's ratio accounts for, in this share of the pairs."""
 WIDEST_SHOWN = 10
 ASSUMED_SPREAD, LEAST_STORED_SPREAD, ENOUGH_RUNS = 0.15, 0.05, 5
 """Of log step times between days: assumed until there are enough runs to measure it."""
+
+
+Pair = Sequence[tuple[float, float]]
+"""Of launches: at each step, this version's seconds and the other's."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,30 @@ def of_pair(by_step: Sequence[float]) -> float:
     return statistics.geometric_mean(ordered[cut : len(ordered) - cut])
 
 
+def _totals(pairs: Sequence[Pair]) -> list[float]:
+    return [sum(new for new, _ in pair) / sum(old for _, old in pair) for pair in pairs]
+
+
+def of_pairs(pairs: Sequence[Pair]) -> list[float]:
+    """Each pair's ratio. The slow steps that `of_pair` leaves out count again if they are the code's doing.
+
+    The machine's hiccups fall on any step and on either version. A stall comes back at the same step of each launch,
+    or at least in the same version.
+    """
+    typical = [of_pair([new / old for new, old in pair]) for pair in pairs]
+    if len(pairs) < LOOKS[0]:
+        return typical
+    added = total = 0.0
+    for step in range(statistics.median_low(map(len, pairs))):
+        seen = [(*pair[step], ratio) for pair, ratio in zip(pairs, typical, strict=True) if step < len(pair)]
+        beyond, usual = [new / old / ratio for new, old, ratio in seen], statistics.median(old for _, old, _ in seen)
+        stalled = max(sum(each > STALL for each in beyond), sum(each < 1 / STALL for each in beyond))
+        added += usual * (statistics.median(beyond) - 1) if stalled >= max(STALLED_PAIRS * len(seen), LOOKS[0]) else 0
+        total += usual
+    ratios, totals = [ratio * (1 + added / total) for ratio in typical], _totals(pairs)
+    return totals if paired([a / b for a, b in zip(totals, ratios, strict=True)], 1).low > 1 else ratios
+
+
 def paired(ratios: Sequence[float], cases: int) -> Estimate:
     """A t interval on the log ratios, corrected for every look, and for the one at the budget's end.
 
@@ -62,10 +92,21 @@ def paired(ratios: Sequence[float], cases: int) -> Estimate:
 
 def enough(ratios: Sequence[float], cases: int, limit: float, spent: float) -> bool:
     """Whether to stop adding pairs. `spent` is the share of the time budget that has gone."""
-    pairs = len(ratios)
-    if pairs >= LOOKS[0] and spent * (pairs + 1) / pairs > 1:
-        return True
-    return pairs == LOOKS[-1] or (pairs in LOOKS and paired(ratios, cases).status(limit) != "inconclusive")
+    looking = len(ratios) in LOOKS
+    return _is_spent(len(ratios), spent) or (looking and paired(ratios, cases).status(limit) != "inconclusive")
+
+
+def settled(pairs: Sequence[Pair], cases: int, limit: float, spent: float) -> bool:
+    """As `enough`. While the totals are over the limit, no case passes early: it may stall at other steps each time."""
+    ratios = of_pairs(pairs)
+    if not enough(ratios, cases, limit, spent):
+        return False
+    doubtful = paired(ratios, cases).status(limit) == "pass" and statistics.geometric_mean(_totals(pairs)) > limit
+    return not doubtful or _is_spent(len(pairs), spent)
+
+
+def _is_spent(pairs: int, spent: float) -> bool:
+    return pairs == LOOKS[-1] or (pairs >= LOOKS[0] and spent * (pairs + 1) / pairs > 1)
 
 
 def stored(record: Record, baseline: Baseline) -> Estimate:

@@ -19,7 +19,8 @@ from suite.schema.messages import Mode, Turn
 from suite.schema.record import Launched, Rank, Record, Timed
 from suite.store.tracker import Tracker
 
-LEAST_STEPS = 4
+ROUND = 10
+"""A launch is timed for a multiple of this many steps, so that a stall at every tenth has its true share."""
 PAIRS_IN_BUDGET = 40
 """Fresh launches are the evidence, so a slow model gets fewer steps in each rather than fewer launches."""
 STORED_LAUNCHES, STORED_SECONDS = 3, 0.3
@@ -106,7 +107,7 @@ def take_turns(versions: list[Version], machine: Machine, seconds: float) -> lis
     taken: list[list[Launched]] = [[] for _ in versions]
     with started(versions, machine) as steppers:
         order, spent = list(zip(steppers, taken, strict=True)), 0.0
-        while len(taken[0]) < timing.warmup + LEAST_STEPS or spent < seconds:
+        while (len(taken[0]) - timing.warmup) % ROUND or len(taken[0]) <= timing.warmup or spent < seconds:
             steps = [stepper.step() for stepper, _ in order]
             if None in steps:
                 break
@@ -122,8 +123,8 @@ def _typical(steps: list[Launched]) -> Launched:
     return Launched(statistics.median(step.seconds for step in steps), statistics.median(step.queued for step in steps))
 
 
-def pair(ours: Version, theirs: Version, machine: Machine, number: int) -> tuple[float, Launched]:
-    """One fresh pair of launches: the ratio of step times, and our own. Odd pairs start in the other order."""
+def pair(ours: Version, theirs: Version, machine: Machine, number: int) -> tuple[step_time.Pair, Launched]:
+    """One fresh pair of launches: their step times, and our typical one. Odd pairs start in the other order."""
     flip = -1 if number % 2 else 1
     versions, seconds = [ours, theirs][::flip], ours.case.timing.budget / PAIRS_IN_BUDGET
     if ours.case.timing.concurrent and not machine.thrift.takes_turns:
@@ -134,23 +135,23 @@ def pair(ours: Version, theirs: Version, machine: Machine, number: int) -> tuple
             return pair(ours, theirs, machine, number)
     else:
         new, old = [take_turns([version], machine, seconds / 2)[0] for version in versions][::flip]
-    return step_time.of_pair([a.seconds / b.seconds for a, b in zip(new, old, strict=False)]), _typical(new)
+    return [(a.seconds, b.seconds) for a, b in zip(new, old, strict=False)], _typical(new)
 
 
 def paired(ours: Version, theirs: Version, machine: Machine, timed: Timed) -> Timed:
     """Add pairs until the interval decides or the budget ends."""
-    timing, ratios, launches = ours.case.timing, [], []
+    timing, pairs, launches = ours.case.timing, [], []
     limit, since = (1 + timing.threshold) * timed.accepted, time.monotonic()
     for number in range(step_time.LOOKS[-1]):
         try:
-            ratio, launched = pair(ours, theirs, machine, number)
+            steps, launched = pair(ours, theirs, machine, number)
         except TimingError as error:
             return replace(timed, problem=str(error))
-        ratios.append(ratio)
+        pairs.append(steps)
         launches.append(launched)
-        if step_time.enough(ratios, timed.cases, limit, (time.monotonic() - since) / timing.budget):
+        if step_time.settled(pairs, timed.cases, limit, (time.monotonic() - since) / timing.budget):
             break
-    return replace(timed, ratios=ratios, launches=launches, against=theirs.case.tree.commit)
+    return replace(timed, ratios=step_time.of_pairs(pairs), launches=launches, against=theirs.case.tree.commit)
 
 
 def stored(version: Version, machine: Machine, record: Record, baseline: Baseline) -> Timed:

@@ -30,6 +30,36 @@ def test_a_slower_case_seldom_passes_in_a_large_sweep(ratio, most):
     assert sum(sequential(rng, ratio, 0.04, cases=12) == "pass" for _ in range(200)) <= most
 
 
+def stalling(rng, slowed):
+    """The verdict on a machine on which one step in ten has a hiccup. `slowed` gives our factor at a step."""
+
+    def launch():
+        pace = rng.lognormvariate(0, 0.02)
+        return [pace * rng.lognormvariate(0, 0.04) * (1 + (rng.random() < 0.1) * rng.random()) for _ in range(30)]
+
+    pairs = []
+    while not pairs or not step_time.settled(pairs, 1, 1.05, spent=0):
+        pairs.append(
+            [(new * slowed(step), old) for step, (new, old) in enumerate(zip(launch(), launch(), strict=True))]
+        )
+    return step_time.paired(step_time.of_pairs(pairs), 1).status(1.05)
+
+
+@pytest.mark.parametrize(
+    ("slowed", "least", "most"),
+    [
+        (lambda rng, step: 1, 0, 0),
+        (lambda rng, step: 1 + (step % 10 == 6), 30, 30),
+        (lambda rng, step: 1 + 3 * (step == 17), 30, 30),
+        (lambda rng, step: 1 + 2 * (rng.random() < 0.1), 26, 30),
+        (lambda rng, step: {6: 2, 7: 0.01}.get(step % 10, 1), 0, 0),  # work that has only moved
+    ],
+)
+def test_a_stall_counts_and_the_machines_hiccups_do_not(slowed, least, most):
+    rng = random.Random(0)
+    assert least <= sum(stalling(rng, lambda step: slowed(rng, step)) == "fail" for _ in range(30)) <= most
+
+
 def test_more_cases_make_it_harder_to_fail_and_no_harder_to_pass():
     one, many = (step_time.paired([1.0, 1.02, 0.99, 1.01], cases) for cases in (1, 50))
     assert many.low < one.low < one.ratio < one.high == many.high

@@ -75,11 +75,14 @@ class Pauses(Fault):
 @dataclass
 class Slow(Fault):
     share: float = 0.1
+    every: int = 1
+    """The whole share falls on one step in so many."""
 
     def inject(self) -> None:
         @before(self.reporter, "end")
         def work_on() -> None:
-            until = time.perf_counter() + self.reporter.clock.elapsed() * self.share * self.begun
+            now = self.begun and (self.reporter.step + 1) % self.every == 0
+            until = time.perf_counter() + self.reporter.clock.elapsed() * self.share * self.every * now
             while time.perf_counter() < until:
                 pass  # work, not sleep: a sleep overshoots, and frees the core
 
