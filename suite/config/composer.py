@@ -195,6 +195,9 @@ class Composer:
         if "submitit_folder" in config.hydra.launcher:
             # submitit makes a job's own folder after sbatch returns, and Slurm fails a job that starts without it.
             config.hydra.launcher.submitit_folder = config.hydra.launcher.submitit_folder.removesuffix("/%j")
+            from suite.config import slurm  # only that launcher brings submitit
+
+            slurm.watch_queue()
         context = HydraContext(self._loader, cast(Any, JobCallbacks(config)))
         launcher = Plugins.instance().instantiate_launcher(hydra_context=context, task_function=task, config=config)
         given_to_all = set(config.hydra.overrides.hydra)

@@ -41,7 +41,9 @@ def launch(composer: Composer, jobs: list[Job], servers: Servers, tracker: Track
         try:
             start()
         except Exception as error:
-            interrupt.request(f"Hydra's launcher failed: {' '.join(redaction.redacted(str(error)).split())[-600:]}")
+            said = " ".join(redaction.redacted(str(error)).split())
+            ends = said if len(said) < 900 else f"{said[:450]} … {said[-450:]}"  # a job's state, and its last words
+            interrupt.request(f"Hydra's launcher failed: {ends}")
         finally:
             _scrub(task.sweep / HYDRA)
     task.over.set()

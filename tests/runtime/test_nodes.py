@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import time
 
@@ -145,4 +146,15 @@ def test_a_job_that_slurm_cancels_is_no_regression(project, slurm):
     done = project.finish(process, timeout=300)
     assert (done.status, done.case["status"]) == (3, "error"), done
     wait_for(lambda: slurm("squeue", "--noheader") == "")
+    project.assert_nothing_left()
+
+
+def test_a_job_that_dies_with_no_word_ends_the_sweep_on_a_cluster_with_no_accounting(project, machines, slurm):
+    process = training(project, "hydra/launcher=submitit_slurm")
+    tasks = [each for each in machines[0].processes() if each.name().startswith("python")]
+    (job,) = [each for each in tasks if each.parent().name().startswith("slurmstepd")]
+    job.kill()
+    done = project.finish(process, timeout=200)
+    assert (done.status, done.case["status"]) == (3, "error"), done
+    assert re.search(r"state: (CANCELLED|FAILED)", " ".join(done.verdict["problems"])), done
     project.assert_nothing_left()
