@@ -40,6 +40,7 @@ verify:
   reference: auto # auto, per_shard, global_batch or none
   device: shared # the reference's: shared with the ranks, own, or cpu
   epochs: 3 # how many short epochs a script's miniature runs; 0 for none
+  evaluation: true # what a script reports of an evaluation must be what it reports alone
   resume: false
   resume_world_size: null # resume on this many ranks, through Paddle's distributed checkpoints
 

@@ -22,6 +22,8 @@ from suite.trace import collective_calls, nests
 from suite.trace.collective_calls import BACKWARD, CollectiveCall
 
 SPELLING = {"allreduce": "all_reduce", "alltoall": "all_to_all"}
+begun = Counter[str]()
+"""How often this rank has begun each."""
 
 
 class FlightRecorder(Taps):
@@ -72,3 +74,4 @@ class FlightRecorder(Taps):
         call = CollectiveCall(next(self._order), key[0], members, self._numbers[key], operation, size, dtype, line)
         collective_calls.write(self._file, call)
         self._numbers[key] += 1
+        begun[operation] += 1

@@ -182,12 +182,12 @@ class Reporter:
         outputs = Local(keyed(Kind.OUTPUT, {name: np.asarray(value) for name, value in results.items()}))
         self._send(None, self._held() | outputs, StepResult())
 
-    def concluded(self, script: Any) -> None:
+    def concluded(self, result: StepResult) -> None:
         """What a script did after its last step."""
         if self.ticker:
             self.ticker.check()
-            self.control.send(Afterwards(script.observed))
-        self._send(None, Local(), StepResult(script=script))
+            self.control.send(Afterwards(result.script.observed))
+        self._send(None, Local(), result)
 
     def close(self) -> None:
         if self._outbox:

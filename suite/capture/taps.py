@@ -77,7 +77,11 @@ class Hooks:
     @property
     def listening(self) -> bool:
         """Not in a data loader's workers, and not while a function is traced into a program."""
-        return (os.getpid(), threading.get_ident()) == self._owner and paddle.in_dynamic_mode()
+        return self.in_own_thread and paddle.in_dynamic_mode()
+
+    @property
+    def in_own_thread(self) -> bool:
+        return (os.getpid(), threading.get_ident()) == self._owner
 
 
 class Taps(Hooks):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from suite.checks import against_reference, data, integrity, memory, miniature, step_time, straggler
+from suite.checks import against_reference, data, evaluation, integrity, memory, miniature, step_time, straggler
 from suite.checks.drift import miniatures
 from suite.schema.baseline import Baseline
 from suite.schema.record import Effect, Record
@@ -45,6 +45,7 @@ def of_training(record: Record) -> list[Finding]:
         against_reference.check(record, "update"),
         [] if at_start or by_rate else replicas,
         against_reference.check(record, "inference"),
+        evaluation.check(record),
         integrity.rewrite(record),
     ]
     return _listed(record, by_check)

@@ -27,6 +27,7 @@ DEFAULTS: Policy = {
     "timing.warmup": 3,
     "verify.every": None,
     "verify.epochs": 3,
+    "verify.evaluation": True,
     "verify.reference": "auto",
     "verify.resume": False,
     "verify.resume_world_size": None,
@@ -128,6 +129,8 @@ def _looseness(case: Case, key: str, value: Any) -> float:
             return -min(value or case.steps, case.steps)
         case "verify.every", None | int() if value is None or value > 0:
             return min(value or 1, case.steps)
+        case "verify.evaluation", bool():
+            return case.is_script and not value
         case "verify.epochs", int():
             return -value if case.is_script else 0
         case "timing.steps" | "timing.budget", int() | float() if 0 < value < 1e100:
@@ -159,6 +162,7 @@ def _said(case: Case, key: str) -> str:
         "verify.reference": "turns off every check against the reference, and drift's comparison of tensors"
         if value == "none"
         else "does not hold the ranks to the global batch",
+        "verify.evaluation": "turns evaluation off",
         "verify.resume": "turns resume off",
         "verify.resume_world_size": "does not resume on another number of ranks",
         "verify.steps": f"checks tensors at only {shown} of {ALL if case.steps == MOST_STEPS else case.steps} steps",

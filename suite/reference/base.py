@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from suite.capture.sublayers import SublayerTap
 from suite.schema.case import Case
+from suite.schema.evaluation import Evaluation
 from suite.schema.messages import PerturbedStep
 from suite.schema.record import Failure, Note, Setup
 from suite.trace.channel import Address
@@ -41,3 +42,4 @@ class Connections:
     """Starts, once, the processes that replay shards side by side."""
     updaters: Updaters | None = None
     """The processes that check updates on the other nodes."""
+    evaluated: Callable[[Evaluation], None] = lambda evaluation: None

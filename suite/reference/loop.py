@@ -48,7 +48,8 @@ class Reference(ABC):
         comparisons = [*self.exchange(now, passes), *passes, *self.update(now)]
         last = self._case.verified_steps - 1
         summaries = self.summaries(now, comparisons) if summarised(step, last) and not now.ranks[0].overflow else {}
-        if step == last:
+        # A script's copies stay for the evaluation that may follow its last step.
+        if step == last and not (self._connections.setup.traits.script and last == self._case.steps - 1):
             self.close()
         return Compared(step, comparisons, summaries | self.observed(now), now.received)
 

@@ -101,6 +101,8 @@ def _undecided(case: CaseVerdict, finding: Finding) -> str:
             return f"step_time is undecided: {step_time.why_undecided(finding)}"
         case "step_time", "inconclusive" | "pass":
             telling = _moved(case)
+        case "evaluation", "pass":
+            telling = True
         case "drift", "skipped":
             telling = case.status == "pass" and RECORDED not in case.notes and finding.message != Absence.why
         case check, status:

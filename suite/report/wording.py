@@ -10,7 +10,7 @@ from suite.checks.common import count
 from suite.schema.verdict import ADVISORY, CaseVerdict, Finding, Outcome, Verdict
 
 COLUMNS = "case", "result", "correct", "changed", "step time", "memory", "loss gap"
-OCCASIONAL = frozenset({"buffers", "reduction", "replicas", "resume"})
+OCCASIONAL = frozenset({"buffers", "reduction", "replicas", "evaluation", "resume"})
 """Checks that many cases give nothing to do, or that `gradients` covers. Skipping any other makes a pass partial."""
 _CONTROL = re.compile(
     r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"

@@ -46,6 +46,7 @@ class Verify:
     resume_world_size: int | None = None
     device: str = "shared"
     every: int | None = None
+    evaluation: bool = True
     epochs: int = 3
 
 

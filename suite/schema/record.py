@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from suite.schema.case import Case, fingerprint
 from suite.schema.course import Course, Shortening
+from suite.schema.evaluation import Evaluation, Printed
 from suite.schema.migrations import FORMAT
 from suite.trace.mesh import Position
 from suite.trace.site import Site
@@ -324,6 +325,7 @@ class Trace:
     """The kinds that nobody looked for. That it has no summary of one says nothing about the run."""
     curve: TrainingCurve | None = None
     """Of a long run, for which all the rest covers only the first steps."""
+    printed: list[Printed] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -444,6 +446,7 @@ class Record:
     streamed: int = 0
     """Bytes that the reference received."""
     diagnosis: Diagnosis | None = None
+    evaluations: list[Evaluation] = field(default_factory=list)
     miniature: Record | None = None
     """Of a script's launch with short data sets. Its case has as many steps as that took."""
     format: int = FORMAT

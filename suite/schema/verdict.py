@@ -16,7 +16,7 @@ ADVISORY = frozenset({"drift", "step_time", "memory", "straggler"})
 pass while one is inconclusive."""
 CHECKS = (
     *("completion", "data", "finite", "loss", "reduction", "gradients", "buffers", "update", "replicas", "inference"),
-    *("rewrite", "resume", *sorted(ADVISORY)),
+    *("evaluation", "rewrite", "resume", *sorted(ADVISORY)),
 )
 RUN_ID = "RUN_ID"
 """Stands in a remedy's commands until the store has given the run its ID."""

@@ -140,7 +140,7 @@ def _same_numbers(old: Baseline | None, new: Baseline | None) -> bool:
         return old == new
     same = all(getattr(old.trace, part) == getattr(new.trace, part) for part in ("digests", "losses", "curve"))
     same &= new.trace.summaries.keys() <= {*old.trace.summaries, *packing.labels(old.packed)}
-    same &= all(repr(old.trace.summaries.get(label)) == text for label, text in bits.undigested(new.trace).items())
+    same &= bits.undigested(new.trace).items() <= bits.undigested(old.trace).items()
     same &= (old.settings, old.reach) == (new.settings, new.reach)
     return same and _same_numbers(old.miniature, new.miniature)
 

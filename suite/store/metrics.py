@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import statistics
+from collections import Counter
 from collections.abc import Iterator
 
-from suite.checks import charted, limits
+from suite.checks import charted, evaluation, limits
 from suite.schema.baseline import Baseline
 from suite.schema.record import Record
 from suite.schema.verdict import CaseVerdict
@@ -17,6 +19,8 @@ Point = tuple[str, float, int]
 
 def by_step(record: Record, verdict: CaseVerdict, baseline: Baseline | None) -> Iterator[Point]:
     yield from _ranks(record)
+    yield from _results(record, "")
+    yield from _results(record.miniature, "miniature/") if record.miniature else ()
     yield from (("loss", loss, step) for step, loss in enumerate(record.mean_losses()))
     batch_size = record.setup.traits.batch_size or record.case.batch_size
     for by_rank, seconds in zip(record.by_step(), record.step_times(), strict=True):
@@ -58,6 +62,16 @@ def _ranks(record: Record) -> Iterator[Point]:
             values = {"loss": step.loss, "step_time": step.seconds} | step.metrics
             values |= {f"{phase}_time": seconds for phase, seconds in step.phases.items()}
             yield from ((f"rank{number}/{name}", v, step.step) for name, v in values.items() if v is not None)
+
+
+def _results(record: Record, prefix: str) -> Iterator[Point]:
+    for evaluated, results in evaluation.results(record):
+        names = Counter[str]()
+        for each in results:
+            names[name := re.sub(r"\W+", "_", each.first.name) or "result"] += 1
+            name += f"_{names[name]}" if names[name] > 1 else ""
+            yield f"{prefix}evaluation/{name}", each.first.value, evaluated.step
+            yield f"{prefix}alone/{name}", each.alone.value, evaluated.step
 
 
 def _summary(record: Record, verdict: CaseVerdict) -> dict[str, float | None]:

@@ -22,6 +22,8 @@ class Kind(enum.Enum):
     LEARNING_RATE = "learning rate"
     START = "start"
     """Any tensor of a script's layers, as its step's forward pass found it."""
+    EVALUATED = "evaluated"
+    """The same, as an evaluation before that found it. The slot counts the sets of weights that were evaluated."""
     OUTPUT = "output"
     """Of the evaluation that follows training."""
 

@@ -15,6 +15,7 @@ from suite.trace.arriving import Arriving
 from suite.trace.kinds import Key, Kind
 from suite.trace.mesh import Position
 from suite.trace.placements import Placements, assemble
+from suite.trace.reported import Reported
 
 OUTSIDE = -1
 """The chunk of a draw that was made outside any pipeline's forward pass."""
@@ -116,6 +117,23 @@ class ProgramRun:
 
 
 @dataclass
+class Evaluated:
+    """What one process evaluated and reported since the last step."""
+
+    numbers: list[Reported] = field(default_factory=list)
+    aside: list[Reported] = field(default_factory=list)
+    """The measures that it printed outside any evaluation."""
+    rows: list[Array] = field(default_factory=list)
+    """For each model that it called, a number that stands for its output for each sample."""
+    collectives: set[str] = field(default_factory=set)
+    weights: int = 0
+    """How many sets of them it evaluated."""
+    trained: frozenset[str] = frozenset()
+    sites: frozenset[CallSite] = frozenset()
+    """Those that only the evaluation went through. There, a copy keeps its own data."""
+
+
+@dataclass
 class ScriptStep:
     runs: list[ProgramRun] = field(default_factory=list)
     """Of a static script. The last one updated."""
@@ -152,6 +170,7 @@ class ScriptStep:
     """Why no copy can take this step."""
     observed: dict[str, tuple[float, ...]] = field(default_factory=dict)
     """Sketches of what it did beside training, by the label that `drift` knows each by."""
+    evaluated: Evaluated = field(default_factory=Evaluated)
 
 
 Sparse = dict[str, tuple[list[int], Array]]

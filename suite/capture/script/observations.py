@@ -6,9 +6,8 @@ import contextlib
 import math
 import numbers
 import re
-import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ import paddle
 
 from suite.capture import layers
 from suite.capture.clock import Clock
-from suite.capture.taps import Taps
+from suite.capture.script.outlets import OutletListener, plain_numbers
 from suite.trace import nests
 from suite.trace.arrays import Array, sketch
 
@@ -53,7 +52,7 @@ def output_hook(layer: paddle.nn.Layer, look: Callable[[Any], None]) -> Iterator
         hook.remove()
 
 
-class Observations:
+class Observations(OutletListener):
     def __init__(self, clock: Clock, rank: int) -> None:
         self._clock, self._rank = clock, rank
         self._found: dict[str, tuple[float, ...]] = {}
@@ -78,17 +77,17 @@ class Observations:
         self._counts[label] += 1
         return label if self._counts[label] == 1 else f"{label} #{self._counts[label]}"
 
-    def _logged(self, name: Any, value: Any) -> None:
-        if not measures_the_machine(str(name)):
+    def logged(self, name: str, value: Any) -> None:
+        if not measures_the_machine(name):
             self.add(self._numbered(f"metric {name}"), value)
 
-    def _saved(self, obj: Any, path: Any, *rest: Any, **options: Any) -> None:
+    def saved(self, obj: Any, path: Any) -> None:
         """By the file's ending: its name may hold the date."""
         self.saves += 1
         ending = Path(path).suffix if isinstance(path, str | Path) else ""
         label = self._numbered(f"saved {ending if ending[1:].isalpha() else 'unnamed'} file of rank {self._rank}")
         self.add(label, list(arrays(obj)))
-        for key, number in _numbers(obj):
+        for key, number in plain_numbers(obj):
             if not measures_the_machine(key):
                 self.add(f"{label}: {key}", number)
 
@@ -96,48 +95,8 @@ class Observations:
         name = type(getattr(layer, "_layers", layer)).__name__
         return output_hook(layer, lambda output: self.add(f"evaluation {name}", output))
 
-    def install(self, taps: Taps, detailed: Taps) -> None:
-        """A long run lifts the `detailed` taps."""
-        self._taps = taps
-        taps.precede(paddle, "save", self._saved)
-        self._tap_result(paddle.metric, "accuracy", lambda *_, **__: "paddle.metric.accuracy")
-        known = set()
+    def updated(self, metric: Any, given: Any) -> None:
+        self.add(f"metric {type(metric).__name__}.update", given)
 
-        def new(kind: Any, *arguments: Any, **options: Any) -> Any:
-            if kind not in known:
-                known.add(kind)
-                self._tap_result(kind, "accumulate", lambda metric: type(metric).__name__)
-                label = f"metric {kind.__name__}.update"
-                detailed.precede(kind, "update", lambda _, *given, **__: self.add(label, given))
-            return object.__new__(kind)
-
-        taps.patches.set(paddle.metric.Metric, "__new__", staticmethod(new))
-
-    def _tap_result(self, owner: Any, name: str, label: Callable[..., str]) -> None:
-        @self._taps.patches.around(owner, name)
-        def _(original: Any, /, *arguments: Any, **options: Any) -> Any:
-            result = original(*arguments, **options)
-            if self._taps.listening:
-                self.add(f"metric {label(*arguments, **options)}", result)
-            return result
-
-    def tap_loggers(self) -> None:
-        """Those that the script has imported by now. Ranks import neither by themselves."""
-        if hasattr(writer := sys.modules.get("visualdl.writer.writer"), "scalar"):
-            # What `add_scalar` calls, since the script may already have taken hold of that method.
-            self._taps.precede(writer, "scalar", lambda tag, value, *rest, **options: self._logged(tag, value))
-        if client := getattr(sys.modules.get("mlflow.tracking.client"), "MlflowClient", None):
-            self._taps.precede(client, "log_metric", lambda _, run_id, key, value, *r, **o: self._logged(key, value))
-            self._taps.precede(client, "log_batch", self._logged_batch)
-
-    def _logged_batch(self, client: Any, run_id: str, metrics: Any = (), *rest: Any, **options: Any) -> None:
-        for metric in metrics:
-            self._logged(metric.key, metric.value)
-
-
-def _numbers(saved: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """The plain numbers of a checkpoint, such as its epoch and its schedule's position."""
-    for key, value in saved.items() if isinstance(saved, Mapping) else ():
-        if isinstance(value, numbers.Real):
-            yield f"{prefix}{key}", value
-        yield from _numbers(value, f"{prefix}{key}.")
+    def measured(self, label: str, result: Any, metric: Any) -> None:
+        self.add(f"metric {label}", result)

@@ -159,6 +159,10 @@ class SourceRecorder(DataSources):
     def __init__(self, clock: Clock) -> None:
         self._clock, self._bytes = clock, Counter[CallSite]()
         self._taken: dict[CallSite, list[Intake]] = {}
+        self._at_result: Counter[CallSite] | None = None
+        self._has_stepped = False
+        self._training: set[CallSite] = set()
+        """The sites of the steps that followed no evaluation, if there has been one."""
 
     def passing(self, site: CallSite, own: Callable[[], Intake]) -> None:
         if self._bytes[site] <= MOST_BYTES:
@@ -167,6 +171,18 @@ class SourceRecorder(DataSources):
             self._bytes[site] += max(intake.values.nbytes, MOST_BYTES // MOST_CALLS)
             if self._bytes[site] > MOST_BYTES:
                 del self._taken[site]
+
+    def note_result(self) -> None:
+        self._at_result = self._bytes.copy()
+
+    def evaluations_own(self, reported: bool) -> frozenset[CallSite]:
+        """The step's sites that are new, and that it was done with when an evaluation reported its last number."""
+        then, self._at_result = self._at_result, None
+        if then is None or not reported:
+            self._training |= self._bytes.keys()
+            self._has_stepped = True
+        done = {site for site, taken in (then or {}).items() if taken == self._bytes[site]}
+        return frozenset(done - self._training if self._has_stepped else ())
 
     def take_step(self) -> dict[CallSite, list[Intake]]:
         taken, self._taken, self._bytes = self._taken, {}, Counter()

@@ -99,7 +99,7 @@ class ScriptWatch(Watch):
         installed, exchange = super().install(listener), self._exchange
         self._meshes.install(installed.patches)
         if self.verifying:
-            self.step_inputs.observations.install(self.lasting, installed)
+            self.step_inputs.outlets.install(self.lasting, installed)
             self.step_inputs.install(installed, self.draws.take)  # what is drawn before the first batch is only set-up
             installed.precede(paddle.DataParallel, "forward", self._wrapper_called)
             self._omissions.install(installed)

@@ -28,6 +28,7 @@ NOT_WIDER = "a static program keeps the precision that it was built in"
 NOTES = (
     Note(Effect.NOT_APPLICABLE, "a static program exchanges its gradients within its run", ("reduction",)),
     Note(Effect.NOT_APPLICABLE, "a static program calls no layers", ("diagnosis",)),
+    Note(Effect.NOT_APPLICABLE, "a copy is not given a static program's weights when it evaluates", ("evaluation",)),
 )
 
 
@@ -116,5 +117,6 @@ class StaticWatch(ScriptWatch):
         result.tensors |= self.partition.placed(keyed(Kind.GRADIENT, run.gradients()))
         result.tensors |= Local(keyed(Kind.LEARNING_RATE, run.rates()))
         step.observed = self.step_inputs.observations.take_step()
+        step.evaluated = self.step_inputs.evaluations.take_step()
         result.script, result.beside = step, self._start
         self._step, self._run_losses = ScriptStep(all_written=False), []

@@ -94,6 +94,7 @@ def uncompared(record: Record, baseline: Baseline) -> str:
         return "drift compared the losses alone: under verify.reference=none, tensors are not summarised."
     known = {*old.summaries, *packing.labels(baseline.packed)}
     arrived = {kinds.split(label)[0] for label in differences.renamed(new, old).summaries if label not in known}
+    arrived |= {"metric"} if new.printed and not old.printed else set()
     lacking = [words for kind, words in _UNCOMPARED.items() if kind in arrived and not (same_bits and kind == "buffer")]
     said = [f"drift did not compare new {' or '.join(lacking)}, which the baseline lacks."] if lacking else []
     said += [] if bits.comparable(new, old) else ["drift did not compare digests, which the baseline made otherwise."]
@@ -112,6 +113,7 @@ def _measure(record: Record, baseline: Baseline, undigested_only: bool) -> list[
     compared = [
         *differences.losses(new, old, allowance),
         *differences.presence(record, new, old),
+        *differences.printed(new, old, allowance),
         *differences.summaries(new, old, allowance, packing.coarsest(baseline.packed)),
     ]
     return [each for each in compared if each.kind in kinds.UNDIGESTED or not undigested_only]

@@ -31,4 +31,5 @@ def same(new: Trace, old: Trace) -> bool:
 def undigested(trace: Trace) -> dict[str, str]:
     """An evaluation can vary while training repeats itself. As text, in which NaN equals NaN."""
     beside = (label for label in trace.summaries if kinds.split(label)[0] in kinds.BESIDE_TRAINING)
-    return {label: repr(trace.summaries[label]) for label in beside}
+    printed = {f"printed {each.name} {each.step}": repr(each.value) for each in trace.printed}
+    return {label: repr(trace.summaries[label]) for label in beside} | printed

@@ -12,6 +12,7 @@ from typing import Literal
 
 from suite.checks import limits
 from suite.checks.drift import bits, kinds
+from suite.schema.evaluation import Printed
 from suite.schema.record import Record, Summary, Trace
 
 Aspect = Literal["number", "norm", "direction", "count", "gone", "new"]
@@ -91,6 +92,25 @@ def summaries(
                 continue
             turn = max(allowance.direction(kind, step), coarsest.get((kind, step), 0.0))
             yield _summary(kind, name, now, then, allowance.norm(kind, rows, step), turn)
+
+
+def printed(new: Trace, old: Trace, allowance: Allowance) -> Iterator[Difference]:
+    """Results that went to a stream or to `logging`. To print one more, or fewer, or to other digits, is no change."""
+
+    def gap(now: Printed, then: Printed) -> float:
+        beyond = abs(now.value - then.value) - 1.000001 * max(now.unit, then.unit) * (now.value != then.value)
+        return max(beyond, 0.0) / (max(abs(now.value), abs(then.value)) or 1.0)
+
+    def farthest(these: list[Printed], those: list[Printed]) -> tuple[float, Printed, Printed]:
+        return max(min((gap(one, other), one, other) for other in those) for one in these)
+
+    for step, name in dict.fromkeys(each[:2] for each in old.printed):
+        ours, theirs = ([each for each in side.printed if each[:2] == (step, name)] for side in (new, old))
+        if ours:
+            moved, *pair = farthest(ours, theirs) if len(ours) <= len(theirs) else farthest(theirs, ours)
+            now, then = pair if len(ours) <= len(theirs) else pair[::-1]
+            limit = allowance.floor("metric", step)
+            yield Difference("metric", name, step, "number", now.value, then.value, moved, limit)
 
 
 def distance(now: Summary, then: Summary) -> float:

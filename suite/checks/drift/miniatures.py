@@ -34,7 +34,8 @@ def _before(trace: Trace, end: int) -> Trace:
     summaries = {label: [each for each in rows if each.step < end] for label, rows in trace.summaries.items()}
     losses = {rank: each[:end] for rank, each in trace.losses.items()}
     kept = {label: rows for label, rows in summaries.items() if rows}
-    return replace(trace, digests=trace.digests[:end], losses=losses, summaries=kept)
+    printed = [each for each in trace.printed if each.step < end]
+    return replace(trace, digests=trace.digests[:end], losses=losses, summaries=kept, printed=printed)
 
 
 def check(record: Record, baseline: Baseline | None) -> list[Finding]:

@@ -58,6 +58,7 @@ def outliers(differences: Iterable[Difference], yardstick: Spread) -> list[Diffe
 def _numbers(trace: Trace) -> dict[tuple[str, int], float]:
     """Tensors of one kind are pooled, as the mean logarithm of their norms: that scatters least."""
     numbers = {(f"loss {rank}", n): loss for rank, losses in trace.losses.items() for n, loss in enumerate(losses)}
+    numbers |= {(f"metric {each.name}", each.step): each.value for each in trace.printed}
     logarithms = defaultdict(list)
     for label, summaries in trace.summaries.items():
         kind = kinds.split(label)[0]

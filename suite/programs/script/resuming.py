@@ -14,7 +14,7 @@ from suite.capture import taps
 from suite.capture.holdings import Holdings, Pairs
 from suite.capture.reporter import Reporter
 from suite.capture.script import generators, resume_points, tape
-from suite.capture.script.inputs import trains
+from suite.capture.script.evaluations import trains
 from suite.capture.script.observations import arrays
 from suite.capture.script.saves import Saves
 from suite.capture.script.steps import Cutter

@@ -16,7 +16,7 @@ from suite.capture.holdings import Pairs
 from suite.capture.inventory import Inventory
 from suite.capture.reporter import Reporter
 from suite.capture.script.epochs import Epochs
-from suite.capture.script.inputs import trains
+from suite.capture.script.evaluations import trains
 from suite.capture.static import executor
 from suite.capture.static.steps import StaticWatch
 from suite.capture.taps import Taps
@@ -27,7 +27,6 @@ from suite.programs.script.failures import Failures
 from suite.programs.script.memory_guard import MemoryGuard
 from suite.schema.record import Effect, Note
 from suite.trace.digests import digest
-from suite.trace.steps import ScriptStep
 
 UNSEEN = "the script's steps cannot be seen: {}. A step is a backward pass, then an update by a paddle.optimizer class"
 NO_RING = "Paddle cannot join a static program's ranks on a custom device. Use device=cpu"
@@ -187,7 +186,7 @@ class ScriptRun(taps.TapListener):
             for place in self.entropy.places():
                 self._reporter.note(Note(Effect.REMARK, PINNED.format(place)))
             self.watch.sublayers.finish(self.inventory.named_networks, self._reporter.position, 1.0)
-            self._reporter.concluded(ScriptStep(observed=self._step_inputs.observations.take_step()))
+            self._reporter.concluded(self._step_inputs.conclusion())
 
     def run(self, run: executor.Run) -> taps.Scope:
         """Of a static program."""

@@ -15,8 +15,9 @@ import paddle
 from suite.capture import borrowing, layers, taps
 from suite.capture.holdings import Holdings, Pairs
 from suite.capture.script import generators
-from suite.capture.script.inputs import trains
+from suite.capture.script.evaluations import EvaluationWatch, trains
 from suite.capture.script.observations import holders
+from suite.capture.script.outlets import Outlets
 from suite.capture.script.steps import Cutter, Losses
 from suite.capture.sublayers import SublayerTap
 from suite.reference import draws
@@ -53,6 +54,8 @@ class Copy(taps.TapListener):
         self._feeding, self._losses = Feeding(self._fed, self.give_up, self._carry), Losses()
         self._sources = SourcePlayer(self._fed, lambda: self._result.altered, self._carry)
         self._carried = carried.Carried()
+        self._evaluations = EvaluationWatch(self.inventory, self._take_evaluated, lambda: None)
+        self._outlets = Outlets(self._evaluations)
         self._has_trained, self._steps = False, itertools.count()
         self._sublayers = SublayerTap(watched, self._recorded, self.inventory)
         self._next_step()
@@ -77,14 +80,24 @@ class Copy(taps.TapListener):
         draws.player()
         self._feeding.install(installed, self._load_draws)
         self._sources.install(installed)
+        self._outlets.install(installed, installed)
+        self._evaluations.install(installed)
         alone.install(installed.patches)
         script(self._fed().rank)
         self._cutter.close_if_updated()
         self.give_up(f"alone, the script ends before it has taken the run's steps. {ARGUMENTS}")
 
     def give_up(self, why: str | CannotRepeatError) -> NoReturn:
+        self._conclude_if_last()
         self._send(CannotRepeatError(why) if isinstance(why, str) else why)
         self._leave()
+
+    def _conclude_if_last(self) -> None:
+        """After the run's last step, only its evaluation is repeated."""
+        if self._feed and self._feed.last:
+            self._outlets.flush()
+            self._send(Repeated(evaluated=self._evaluations.take_step()))
+            self._leave()
 
     def _send(self, message: Any) -> None:
         try:
@@ -169,6 +182,9 @@ class Copy(taps.TapListener):
         self._send(None)  # a sign of life
         if paddle.is_grad_enabled():
             self._cutter.close_if_updated()
+        self._outlets.tap_loggers()
+        if trains(layer) and self._has_trained and self._fed():
+            self._conclude_if_last()
         if self.inventory.optimizers:
             again = self._anchor is not None and paddle.is_grad_enabled() and not (self._started and self._has_trained)
             anchor = self._anchored()
@@ -180,10 +196,18 @@ class Copy(taps.TapListener):
         follows = trains(layer) and self._follow(inputs)
         before, whole = generators.of_paddle(), self._feeding.whole
         first = trains(layer) and self._forwards == 1
-        with whole.forward(layer, self._fed().first_outputs) if first else contextlib.nullcontext():
+        joined = whole.forward(layer, self._fed().first_outputs) if first else contextlib.nullcontext()
+        with self._evaluations.forward(layer, inputs), joined:
             yield
         self._result.doubt, whole.doubt = self._result.doubt or whole.doubt, ""
         self._result.drew |= trains(layer) and not follows and generators.of_paddle() != before
+
+    def _take_evaluated(self, number: int) -> None:
+        """The script has swapped in weights of its own, such as their average. The ranks' take their place."""
+        if any(swapped := self._fed().evaluated):
+            self._take_start(self._anchored())
+            layers.assign(self.inventory.everything(), swapped[min(number, len(swapped) - 1)])
+            self._started = False
 
     def _rewinds(self) -> bool:
         """Whether this pass begins another round of the step's batches. Only one round may move the buffers."""
@@ -219,6 +243,8 @@ class Copy(taps.TapListener):
 
     @contextlib.contextmanager
     def backward(self, roots: Any, seeded: bool) -> Iterator[None]:
+        self._evaluations.backward()
+        self._conclude_if_last()
         self._losses.backward(roots)
         yield
         unexchanged, number = self._fed().unexchanged, self._backwards
@@ -320,5 +346,7 @@ class Copy(taps.TapListener):
         result.of_first_shard = {name for name, each in self.inventory.tensors().items() if id(each) in by_shard}
         result.notes = draws.player().unload() if self._fed().draws else []
         self._sublayers.finish(self.inventory.named_networks, Position(), self._fed().loss_scale)
+        self._outlets.flush()
+        result.evaluated = self._evaluations.take_step()
         self._send(result)
         self._next_step()

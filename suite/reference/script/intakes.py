@@ -106,7 +106,8 @@ class SourcePlayer(DataSources):
     def passing(self, site: CallSite, own: Callable[[], Intake]) -> Any:
         feed, turn = self._feed(), self._turns[site]
         self._turns[site] += 1
-        calls = feed.intakes.get(site) or (() if feed.in_stages else _nearest(site, feed.intakes))
+        paired = site if site in feed.intakes or feed.in_stages else _nearest(site, feed.intakes)
+        calls = () if paired in feed.evaluating else feed.intakes.get(paired)
         if not calls or (site.route in ("seed", "draw") and turn >= len(calls)):
             return None
         theirs = calls[turn % len(calls)]  # alone, it may accumulate more batches
@@ -150,7 +151,7 @@ def _is_multiple(own: Array, theirs: Array) -> bool:
     return bool(factor and np.allclose(own * factor, theirs, rtol=1e-6, atol=0))
 
 
-def _nearest(site: CallSite, intakes: Intakes) -> list[Intake]:
+def _nearest(site: CallSite, intakes: Intakes) -> CallSite:
     """Alone, the script may reach the same line by another way, as when it does not call `spawn`."""
 
     def shared(other: CallSite) -> int:
@@ -158,4 +159,4 @@ def _nearest(site: CallSite, intakes: Intakes) -> list[Intake]:
         return next((depth for depth, (mine, theirs) in pairs if mine != theirs), len(site.lines))
 
     best = max((each for each in intakes if each.route == site.route), key=shared, default=None)
-    return intakes[best] if best and shared(best) else []
+    return best if best and shared(best) else site

@@ -9,7 +9,7 @@ import math
 from suite.reference.base import PASSES, Connections
 from suite.reference.script import matching
 from suite.reference.script.measuring import Measuring
-from suite.reference.script.protocol import CannotRepeatError
+from suite.reference.script.protocol import CannotRepeatError, Repeated
 from suite.reference.script.repetition import Outcome, RankSteps, Repetition
 from suite.schema.record import Cause, Comparison, Effect, Note
 from suite.trace import count_sketch
@@ -61,6 +61,12 @@ class Modes:
         self._keep(_for_passes(step.now, way.repetition.has_updated) if may_join else None)
         return found
 
+    def conclude(self, end: RankSteps) -> list[Repeated]:
+        """The copies, once they have done what follows the last step. One that cannot is no fault of the run's."""
+        with contextlib.suppress(CannotRepeatError):
+            return self._ways[0].repetition.conclude(end) if self._ways else []
+        return []
+
     def _is_met(self, comparisons: list[Comparison]) -> bool:
         return self._tolerance.within_limits(comparisons)
 
@@ -111,8 +117,7 @@ class Modes:
         self._ways = list(ways)
 
     def close(self) -> None:
-        for way in self._ways:
-            way.repetition.close()
+        self._only()
 
     def _unverified(self, step: RankSteps, why: str, checks: tuple[str, ...], cause: Cause = "") -> None:
         self._connections.note(Note(Effect.UNVERIFIED, why, checks, step.now.step or 0, cause=cause))

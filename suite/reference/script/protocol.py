@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from suite.schema.record import Cause, Note
 from suite.trace.activations import Recording
 from suite.trace.arrays import Array, Named, Tensors
-from suite.trace.steps import CallSite, ForwardPass, Intake, LoadedBatch, LoaderId, ProgramRun, Snapshot
+from suite.trace.steps import CallSite, Evaluated, ForwardPass, Intake, LoadedBatch, LoaderId, ProgramRun, Snapshot
 
 ARGUMENTS = "Give it arguments with which it trains on one rank, as model.reference_args"
 
@@ -56,6 +56,12 @@ class Feed:
     """A static script's, by run, shard and rank."""
     numbers: frozenset[str] = frozenset()
     """What it feeds every rank's program alike, and is a single number."""
+    evaluated: list[Named] = field(default_factory=list)
+    """For each set of weights that the ranks evaluated before the step, those that are not the step's own."""
+    evaluating: frozenset[CallSite] = frozenset()
+    """Where that evaluation took in its data. A copy evaluates all of its own."""
+    last: bool = False
+    """No step follows the evaluation."""
 
 
 @dataclass(frozen=True)
@@ -139,5 +145,6 @@ class Repeated:
     drew: bool = False
     """It drew random numbers that were not the run's."""
     notes: list[Note] = field(default_factory=list)
+    evaluated: Evaluated = field(default_factory=Evaluated)
     recording: Recording | None = None
     """Of its sublayers, in a step that is watched."""

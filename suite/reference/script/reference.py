@@ -11,7 +11,7 @@ import numpy as np
 from suite.reference import compare, hints
 from suite.reference.base import PASSES, Connections
 from suite.reference.loop import Reference, Sketches
-from suite.reference.script import recordings, static, updates
+from suite.reference.script import evaluations, recordings, static, updates
 from suite.reference.script.matching import CutByHandError, Matching
 from suite.reference.script.modes import Modes, doubts
 from suite.reference.script.protocol import CannotRepeatError, Repeated
@@ -39,6 +39,9 @@ class ScriptReference(Reference):
         """The copy that has taken the open step's update."""
         self._followed: list[Comparison] = []
         """The open step's update, if all of it could be written down."""
+        self._copies: list[Repeated] = []
+        self._last, self._precision = 0, "fp32"
+        """Of the last step that was compared."""
         self._quiet: set[str] = set()
         """The open step's gradients that may be only rounding, as for a bias before a norm."""
 
@@ -46,7 +49,7 @@ class ScriptReference(Reference):
         self._connections.note(Note(effect, text, checks, self._run.now.step or 0))
 
     def begin(self, now: Snapshot) -> None:
-        self._run, self._updater = RankSteps(now), None
+        self._run, self._updater, self._copies = RankSteps(now), None, []
         norms = {name: norm(gradient) for name, gradient in self._run.gradients.items()}
         bound = self._tolerance.noise_beside(max(norms.values(), default=0.0))
         self._quiet = {name for name, size in norms.items() if size <= bound}
@@ -63,7 +66,14 @@ class ScriptReference(Reference):
             self._give_up(error)
         for remark in *self._remarks.on_samples(self._run), *static.remarks(now):
             self._note(Effect.REMARK, remark)
+        self._precision = now.ranks[0].script.precision or self._precision
+        self._tell_evaluation(now, self._copies)
+        self._last = now.step or 0
         return found
+
+    def _tell_evaluation(self, now: Snapshot, copies: list[Repeated]) -> None:
+        if found := evaluations.measured(now, [each.evaluated for each in copies], self._last, self._precision):
+            self._connections.evaluated(found)
 
     def _give_up(self, error: CannotRepeatError) -> None:
         self.close()
@@ -74,6 +84,7 @@ class ScriptReference(Reference):
 
     def _repeated(self, step: RankSteps) -> tuple[list[Comparison], list[Note]]:
         way, (comparisons, outcome) = self._modes.repeat(step)
+        self._copies = outcome.copies
         first, matching = outcome.copies[0], way.repetition.matching
         self._updater = None if step.is_written_down else (first, matching)
         if self._connections.sublayers:
@@ -133,6 +144,8 @@ class ScriptReference(Reference):
         return {label: found[label] for label in found if not (label.startswith("extra ") and label.endswith(quiet))}
 
     def afterwards(self, now: Snapshot) -> Compared:
+        reported = self._case.verify.evaluation and any(rank.script.evaluated.numbers for rank in now.ranks)
+        self._tell_evaluation(now, self._modes.conclude(self._run) if reported else [])
         return Compared(None, [], {label + AFTERWARDS: value for label, value in _observed(now).items()})
 
 

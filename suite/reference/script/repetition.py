@@ -13,7 +13,7 @@ from suite.capture.script import generators
 from suite.reference import compare
 from suite.reference.base import PASSES, Connections
 from suite.reference.expected import Expected
-from suite.reference.script import intakes, static
+from suite.reference.script import evaluations, intakes, static
 from suite.reference.script.answers import RunAnswers
 from suite.reference.script.matching import Layout, Matching
 from suite.reference.script.protocol import CannotRepeatError, Feed, Repeated
@@ -60,6 +60,8 @@ class RankSteps:
 
     @functools.cached_property
     def trained(self) -> set[str]:
+        if self.now.step is None:
+            return {name for rank in self.now.ranks for name in rank.script.evaluated.trained}
         return {key.name for rank in self.now.ranks for key in rank.tensors if key.kind is Kind.WEIGHT}
 
     @functools.cached_property
@@ -131,6 +133,10 @@ class Repetition:
             raise CannotRepeatError("alone, the script takes another number of batches for a step than its ranks do")
         return outcome
 
+    def conclude(self, end: RankSteps) -> list[Repeated]:
+        """What follows the last step."""
+        return self._taken(self._team, end, self._feeds(end), end.starts).copies if self._team else []
+
     def _each_shards_own(self, step: RankSteps, copy: Repeated) -> str | None:
         """A norm that does not train, such as a teacher's, uses its statistics. A global batch has only one shard's."""
         moved = {self.matching.names.get(name) for name in copy.of_first_shard}
@@ -178,6 +184,7 @@ class Repetition:
         drawn = Snapshot([RankStep(rank.step, rank.position, {}, draws=rank.draws) for rank in step.now.ranks], {})
         feeds, taken_in = [], intakes.for_copies(step.now.ranks, scripts, self.whole_batch)
         self._set_up = self._set_up or taken_in
+        swapped_in = evaluations.swapped_in(step.now, self.matching)
         for shard, joined in enumerate([scripts] if self.whole_batch else [[script] for script in scripts]):
             try:
                 batches = {
@@ -202,6 +209,9 @@ class Repetition:
                 loss_scale=first.loss_scale,
                 overflow=first.overflow,
                 draws=None if one_generator else (drawn, None if self.whole_batch else shard),
+                evaluated=swapped_in,
+                evaluating=frozenset(site for rank in step.now.ranks for site in rank.script.evaluated.sites),
+                last=step.now.step is None,
             )
             if len(joined) > 1:
                 firsts, sizes = [script.first_output for script in joined], [script.samples for script in joined]

@@ -8,13 +8,16 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import IO, Any
 
+from suite.checks import evaluation
 from suite.checks.limits import Tolerance
 from suite.checks.retention import Retention
+from suite.redaction import redacted
 from suite.runtime.launch.launch import Launch
 from suite.runtime.launch.logbook import Logbook
 from suite.runtime.launch.worker import Worker
 from suite.schema.case import fingerprint
 from suite.schema.course import Course
+from suite.schema.evaluation import Evaluation
 from suite.schema.messages import (
     Afterwards,
     Called,
@@ -35,6 +38,7 @@ from suite.schema.record import BEFORE_TRAINING, Build, Divergence, Note, Rank, 
 from suite.trace.mesh import Position
 
 Sketches = dict[str, tuple[float, ...]]
+MOST_EVALUATIONS = 200
 
 
 class Recorder:
@@ -61,6 +65,7 @@ class Recorder:
         self._perturbed: defaultdict[int, list[PerturbedStep]] = defaultdict(list)
         self._notes: dict[Note, None] = {}
         self._patches: dict[str, list[str]] = {}
+        self._evaluations: list[Evaluation] = []
         self._called: set[str] = set()
         self._rewrites: dict[str, Rewrite] = {}
         self._logbook = Logbook(task.case, metrics) if task.is_long else None
@@ -95,6 +100,8 @@ class Recorder:
                 self._perturbed[message.step].append(message)
             case Note():
                 self._notes[message] = None
+            case Evaluation() if len(self._evaluations) < MOST_EVALUATIONS:
+                self._evaluations.append(message)
             case Patched():
                 self._patches |= message.targets
             case Called():
@@ -171,6 +178,7 @@ class Recorder:
             # Mirrored runs stray in opposite directions, so their mean is an unperturbed process's loss.
             single_losses=[sum(t.mean_loss for t in runs) / len(runs) for runs in self._perturbed.values()],
             streamed=self._streamed,
+            evaluations=self._evaluations,
         )
         return replace(record, trace=self._trace(record))
 
@@ -198,7 +206,8 @@ class Recorder:
                 summaries[label].append(Summary(step, norm, first, second, _rounded(strayed, 2)))
         reported = {rank: values for rank, values in losses.items() if values}
         inputs = {number: [step.inputs[:8] for step in steps] for number, steps in enumerate(self.steps)}
-        trace = Trace(self._step_digests, reported, envelope, dict(summaries), inputs)
+        printed = [each._replace(name=redacted(each.name)) for each in evaluation.printed(record)]
+        trace = Trace(self._step_digests, reported, envelope, dict(summaries), inputs, printed=printed)
         trace = self._logbook.traced(trace) if self._logbook else trace
         return replace(
             trace, hashing="folded" if self._folded else "whole", masks="recorded" if self._drew else "seeded"

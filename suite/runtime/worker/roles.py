@@ -138,7 +138,7 @@ def reference(given: Assignment) -> None:
     inbox = Inbox(case.launcher.host, case.world_size, *((others.share, others.inboxes) if others else ()))
     with contextlib.closing(inbox):
         send(inbox.listener.address)
-        connections = replace(given.connections(), updaters=others)
+        connections = replace(given.connections(), updaters=others, evaluated=send)
         trace = list(inbox) if given.task.takes_turns else inbox
         if given.task.takes_turns:
             given.control.receive()  # the ranks have gone
