@@ -43,9 +43,10 @@ class Line(NamedTuple):
         return f"{self.file}:{self.number}"
 
 
-def name_from(root: str, models: str) -> None:
-    """Once in each worker, with the case's version of the repository and of the models."""
-    _folders[:] = (Path(models).resolve(), Path(models).resolve().parent), (Path(root).resolve(),) * 2
+def name_from(models: str, *roots: str | Path) -> None:
+    """Once in each worker, with the case's version of the models, and each path to that of the repository."""
+    _folders[:] = [(Path(models).resolve(), Path(models).resolve().parent)]
+    _folders.extend((Path(root).resolve(), Path(root).resolve()) for root in roots)
     _name.cache_clear()
 
 
@@ -134,12 +135,16 @@ def _best(places: Iterable[tuple[str, int]]) -> Line | None:
     return min(found, key=lambda each: (each.owner, each.file.startswith(COMMUNICATION)), default=None)
 
 
-def definition(kind: type) -> Line | None:
-    """Of its `forward`. Python keeps no line for a class, and a script's classes belong to no module on disk."""
-    methods = (vars(base).get(name) for base in kind.__mro__ for name in ("forward", "__init__"))
+def definition(kind: type, names: tuple[str, ...] = ("forward", "__init__")) -> Line | None:
+    """Of such a method. Python keeps no line for a class, and a script's classes belong to no module on disk."""
+    methods = (vars(base).get(name) for base in kind.__mro__ for name in names)
     codes = (getattr(inspect.unwrap(method), "__code__", None) for method in methods if method)
     named = ((code, _name(code.co_filename)) for code in codes if code)
     return next((Line(owner(code.co_filename), name, code.co_firstlineno) for code, name in named if name), None)
+
+
+def text(of: Line) -> str:
+    return linecache.getline(_paths[of.file], of.number)
 
 
 def sources(lines: Iterable[Line | None]) -> dict[str, str]:

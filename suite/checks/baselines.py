@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from suite.checks import drift, memory, miniature, policy, step_time, straggler
+from suite.checks import drift, habits, memory, miniature, policy, step_time, straggler
 from suite.checks.common import complete
 from suite.checks.drift import bits, kinds, long_runs, packing
 from suite.schema import migrations
@@ -41,6 +41,7 @@ def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Base
         repeatable=False if record.spread else record.repeatable or None,
         spread=record.spread,
         single_losses=record.single_losses,
+        habits=list(habits.found(record)),
         trace=record.trace,
         reach=replace(reach, text="") if (reach := miniature.reach(record)) and reach.miniature else None,
         miniature=_of_miniature(record.miniature) if record.miniature and complete(record.miniature) else None,
@@ -50,7 +51,7 @@ def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Base
 def _of_miniature(small: Record) -> Baseline:
     """Only `drift` reads it."""
     found = baseline(small, Origin("run", "the miniature"))
-    return replace(found, settings=small.settings | {"steps": small.case.steps}, lags=[], limits={})
+    return replace(found, settings=small.settings | {"steps": small.case.steps}, lags=[], limits={}, habits=[])
 
 
 def absence(settings: dict[str, Any], known: Iterable[tuple[str, dict[str, Any]]]) -> Absence:

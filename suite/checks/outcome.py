@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from suite import checks
-from suite.checks import drift, miniature, policy, straggler
+from suite.checks import drift, habits, miniature, policy, straggler
 from suite.checks.common import complete
 from suite.checks.drift import miniatures
 from suite.schema.baseline import Baseline
@@ -32,14 +32,15 @@ def decide(record: Record, baseline: Baseline | None) -> CaseVerdict:
         status, reason = "error", reason or _reason(record, blocking[0])
     notes = [*record.setup.notes, *(n.text for n in record.notes if n.effect is Effect.REMARK and not n.checks)]
     notes += [] if record.setup.reference.dropout else ["Verified with any dropout off."]
-    warnings = _warnings(record, baseline, findings)
+    new_habits, old_habits = habits.told(record, baseline)
+    warnings = [*_warnings(record, baseline, findings), *new_habits]
     return replace(
         CaseVerdict.of(case),
         status=status,
         reason=reason,
         remedy=[] if status == "pass" or record.stopped else _remedy(record, baseline, blocking, status),
         findings=findings,
-        notes=[*notes, *policy.notes(record, warnings)],
+        notes=[*notes, *old_habits, *policy.notes(record, warnings)],
         unchecked=unchecked(findings),
         accepted=[each.check for each in findings if each.status == "inconclusive" and each.check in case.accept],
         warnings=warnings,

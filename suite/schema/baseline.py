@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from suite.schema.case import fingerprint
+from suite.schema.habits import Habit
 from suite.schema.record import Scatter, Trace
 from suite.schema.verdict import Origin, Reach
 
@@ -82,6 +83,8 @@ class Baseline:
     spread: dict[str, list[Scatter]] = field(default_factory=dict)
     single_losses: list[float] = field(default_factory=list)
     """The perturbed runs' mean losses, from which an identical run takes its loss gap."""
+    habits: list[Habit] = field(default_factory=list)
+    """Those of which the run was warned."""
     trace: Trace = Trace()
     packed: Packed | None = None
     reach: Reach | None = None

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from suite.schema.case import Case, fingerprint
 from suite.schema.course import Course, Shortening
 from suite.schema.evaluation import Evaluation, Printed
+from suite.schema.habits import Conduct
 from suite.schema.migrations import FORMAT
 from suite.trace.mesh import Position
 from suite.trace.site import Site
@@ -179,6 +180,7 @@ class Rank:
     """How many steps of a long run it took after those."""
     later: list[Step] = field(default_factory=list)
     """A few of them, evenly spaced, and the first that went wrong. Memory is zero where it was not measured."""
+    conduct: Conduct = field(default_factory=Conduct)
 
     @property
     def taken(self) -> int:

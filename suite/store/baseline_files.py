@@ -148,6 +148,7 @@ def _same_numbers(old: Baseline | None, new: Baseline | None) -> bool:
 def _says_the_same(old: Baseline, new: Baseline) -> bool:
     same_numbers = _same_numbers(old, new)
     nothing_new = bool(old.lags) or max(new.lags, default=0) <= straggler.LIMIT * new.step_time
+    nothing_new &= [each.kind for each in old.habits] == [each.kind for each in new.habits]
     if old.origin.run_id and old.origin.run_id == new.origin.run_id:
         return same_numbers and nothing_new
     return same_numbers and nothing_new and policy.DEFAULTS | old.limits == new.limits and not new.waived

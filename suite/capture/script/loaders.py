@@ -28,6 +28,7 @@ from suite.capture.script import generators
 from suite.capture.script.observations import holders
 from suite.capture.taps import Taps
 from suite.patches import Function, Patches
+from suite.schema.habits import Fetch
 from suite.trace import nests
 from suite.trace.arrays import Array
 from suite.trace.digests import digest
@@ -64,6 +65,7 @@ class Receipt:
     indices: tuple[int, ...] | None = None
     samples: bytes | None = None
     seed: int | None = None
+    fetch: Fetch | None = None
 
 
 def _pickled(value: Any) -> bytes | None:
@@ -151,6 +153,8 @@ class Loaders:
         self.fresh = True
         """A batch has been taken since the last forward pass that trained; with no loader, a backward pass."""
         self.obstacle = ""
+        self.onlooker: Callable[[object, str, int, Receipt | None], None] = lambda *_: None
+        """Is told of each batch or end: in which pass through a loader, and of which data set of which length."""
 
     def install(self, taps: Taps, at_first_batch: Callable[[], object]) -> None:
         for kind in fetcher._MapDatasetFetcher, fetcher._IterableDatasetFetcher:
@@ -172,16 +176,22 @@ class Loaders:
             iterator.watched_as = name
             return iterator
 
+        def taken(name: LoaderId | None, batch: Any, receipt: Receipt | None) -> None:
+            if name:
+                use = self._uses[name]
+                self.onlooker((name, use.epoch), use.data_set or name.site, use.length, receipt)
+                self._taken(use, batch, receipt)
+
         def take(original: Any, iterator: Any) -> Any:
-            use = self._uses[iterator.watched_as] if taps.listening and hasattr(iterator, "watched_as") else None
+            name = getattr(iterator, "watched_as", None) if taps.listening else None
             try:
                 batch = original(iterator)
             except StopIteration:
-                self._taken(use, None, None)
+                taken(name, None, None)
                 raise
             if not (isinstance(batch, list) and len(batch) == 2 and isinstance(batch[1], Receipt)):
                 return batch
-            self._taken(use, *batch)
+            taken(name, *batch)
             return batch[0]
 
         for kind in ITERATORS:  # never lifted, since workers may go on sending receipts
@@ -257,7 +267,7 @@ def _with_receipt(alike: bool, fetch: Any, source: Any, indices: Any, *rest: Any
     if isinstance(source, fetcher._MapDatasetFetcher):
         with contextlib.suppress(TypeError, ValueError):  # a sampler may give keys of any kind
             numbers = tuple(map(int, indices if source.auto_collate_batch else [indices]))
-    return None if batch is None else [batch, Receipt(numbers, samples, seed)]
+    return None if batch is None else [batch, Receipt(numbers, samples, seed, getattr(source, "fetched", None))]
 
 
 def fingerprint(data_set: Any) -> tuple[str, int]:

@@ -17,6 +17,7 @@ from suite.capture.holdings import Pairs
 from suite.capture.inventory import Inventory, is_wrapper
 from suite.capture.reporter import Reporter
 from suite.capture.script.exchange import Exchange, comparable
+from suite.capture.script.habits import HabitWatch
 from suite.capture.script.inputs import StepInputs
 from suite.capture.script.observations import arrays
 from suite.capture.script.omissions import Omissions
@@ -90,12 +91,15 @@ class ScriptWatch(Watch):
         self._exchange, self._meshes = Exchange(self.inventory, self.clock, reporter.examine), ProcessMeshes()
         self._finished, self._begun, self._losses = finished, False, Losses()
         self._omissions = Omissions(reporter)
+        self.habits = HabitWatch(self.clock, lambda: self.taken, self.inventory, self.holdings)
         self._inputs: list[str] = []
         self._last_inputs = self._crossing = ""
         self._updating, self._latest_optimizers = list[Any](), list[Any]()
         """Kept alive, so that what the last step left can be read once the script has ended."""
 
     def install(self, listener: taps.TapListener | None = None) -> taps.Taps:
+        if self.verifying:
+            self.habits.install(self.step_inputs.loaders)
         installed, exchange = super().install(listener), self._exchange
         self._meshes.install(installed.patches)
         if self.verifying:
@@ -172,7 +176,7 @@ class ScriptWatch(Watch):
     def update(self, optimizer: Any, scaler: Any) -> Iterator[None]:
         self._open()
         self._omissions.updated()
-        with self.cutter.update(optimizer):
+        with self.cutter.update(optimizer), self.habits.update(optimizer):
             self._updating += [optimizer] * self.reporter.case.to_end
             self._hold(optimizer, old=True)
             passes = len(self.step_inputs.step.unexchanged)
@@ -257,6 +261,8 @@ class ScriptWatch(Watch):
         if self.reporter.case.to_end:
             self._latest_optimizers, self._updating = self._updating, []
         self.end()
+        if not self.verifying:
+            self.habits.lift()
         self.taken, self._begun = self.taken + 1, False
         if self.taken == len(self.reporter.steps):
             self._finished()

@@ -183,6 +183,7 @@ class ScriptRun(taps.TapListener):
         if self._reporter.task.mode == "verified" and not self.watching:
             self.ending.note_later_failure()
             self.epochs.conclude()
+            self._reporter.control.send(self.watch.habits.conduct())
             for place in self.entropy.places():
                 self._reporter.note(Note(Effect.REMARK, PINNED.format(place)))
             self.watch.sublayers.finish(self.inventory.named_networks, self._reporter.position, 1.0)

@@ -18,6 +18,7 @@ from suite.runtime.launch.worker import Worker
 from suite.schema.case import fingerprint
 from suite.schema.course import Course
 from suite.schema.evaluation import Evaluation
+from suite.schema.habits import Conduct
 from suite.schema.messages import (
     Afterwards,
     Called,
@@ -56,6 +57,7 @@ class Recorder:
         """Timed ranks that wait for their turn."""
         self._positions = [Position() for _ in ranks]
         self._courses = [Course() for _ in ranks]
+        self._conducts = [Conduct() for _ in ranks]
         self._step_digests: list[str] = []
         self._folded = self._drew = False
         self._divergences: list[Divergence] = []
@@ -85,6 +87,8 @@ class Recorder:
                 self.steps[worker.rank].append(message)
             case Course():
                 self._courses[worker.rank] = message
+            case Conduct():
+                self._conducts[worker.rank] = message
             case Turn():
                 self.waiting += 1
             case Digests():
@@ -151,6 +155,7 @@ class Recorder:
     def ranks(self, launch: Launch | None) -> list[Rank]:
         finished = {each.rank for each in launch.ranks if each.ended and not each.ended.error} if launch else set()
         ranks = [Rank(self._positions[n], steps, n in finished, self._courses[n]) for n, steps in enumerate(self.steps)]
+        ranks = [replace(rank, conduct=conduct) for rank, conduct in zip(ranks, self._conducts, strict=True)]
         return self._logbook.completed(ranks) if self._logbook else ranks
 
     def record(self, launch: Launch | None, build: Build, settings: dict[str, Any]) -> Record:

@@ -116,7 +116,7 @@ def _enter(task: Task) -> None:
             os.environ[name] = ":".join(git.relocated(os.environ[name].split(":"), Path(tree.home), Path(tree.root)))
     sys.path[:0] = dict.fromkeys([tree.workdir, tree.root, f"{tree.root}/src"])
     mount("suite.models", Path(tree.models))
-    callers.name_from(tree.root, tree.models)
+    callers.name_from(tree.models, tree.root, Path.cwd() / os.path.relpath(tree.root, tree.workdir))
 
 
 def _traceback(error: BaseException) -> str:
