@@ -22,7 +22,8 @@ from suite.checks.common import complete
 from suite.gate import timing, verify
 from suite.store import location, promotions
 from suite.store.tracker import Tracker
-from tests.support import REPOSITORY, Project
+from suite.tools.selftest.trials import SCRIPTS
+from tests.support import REPOSITORY, SUITE, Project
 
 ROUNDS = 5
 MIB = 2**20
@@ -61,6 +62,7 @@ def script(project: Project) -> None:
     """An unmodified script's verified run, beside its plain launch: one epoch, which is 16 steps on two ranks."""
     shutil.copytree(REPOSITORY / "examples/script", project.path, dirs_exist_ok=True)
     verified = "run", "model=script", "model.file=train.py", "model.args=--epochs 1", "steps=16", "device=cpu"
+    project.miniature = True
 
     def plain() -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -76,6 +78,27 @@ def script(project: Project) -> None:
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
     spread = f"{statistics.median(ratios):.2f} times ({min(ratios):.2f} to {max(ratios):.2f})"
     print(f"a script: verified {ours:.1f} s, plain launch {theirs:.1f} s, {spread}")
+
+
+def miniature(project: Project) -> None:
+    """A script's run under the defaults, beside the same without its miniature. It may take twice as long."""
+    shutil.copytree(REPOSITORY / "examples/script", project.path, dirs_exist_ok=True)
+    shutil.copy(SCRIPTS / "grader.py", project.path)
+
+    def cost(file: str, epochs: int) -> tuple[float, float]:
+        """Of a command of its own, so that the CPU time of all its processes is counted."""
+        command = SUITE, "run", "model=script", f"model.file={file}", "device=cpu", f"verify.epochs={epochs}"
+        before = os.times()
+        subprocess.run(command, cwd=project.path, env=project.environment, check=True, capture_output=True)
+        _, _, user, system, elapsed = (now - then for now, then in zip(os.times(), before, strict=True))
+        return elapsed, user + system
+
+    cost("grader.py", 0)  # creates the store
+    for file in "train.py", "grader.py":
+        rounds = [(cost(file, 3), cost(file, 0)) for _ in range(GATE_ROUNDS)]
+        for number, unit in enumerate(["s", "CPU s"]):
+            ours, bare = (statistics.median(each[side][number] for each in rounds) for side in (0, 1))
+            print(f"{file}: with its miniature {ours:.1f} {unit}, without {bare:.1f}, {ours / bare:.2f} times")
 
 
 def gate(project: Project) -> None:
@@ -190,7 +213,8 @@ def choosing(project: Project) -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (commands, script, gate, verified_step, timed_step, scaling, choosing)}
+    every = commands, script, miniature, gate, verified_step, timed_step, scaling, choosing
+    parts = {part.__name__: part for part in every}
     with common.folder() as path:
         for name in sys.argv[1:] or parts:
             parts[name](Project(path / "work"))

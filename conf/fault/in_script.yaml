@@ -21,3 +21,11 @@ fault:
       - {title: micro-batches divided twice, sound: pipeline, mistake: divided_twice, check: gradients}
       - {title: the schedule stepped once per rank, mistake: schedule_per_rank, note: moves twice}
       - {title: each rank shuffles all the data, mistake: own_shuffle, note: same samples}
+    jobs: # later in a whole job, and so in its miniature
+      - {title: a layer unfrozen after wrapping, mistake: unfreezes_late, check: reduction}
+      - {title: the rate lowered on rank 0 alone, mistake: lowers_rate_on_rank_0, check: replicas}
+      - {title: a short batch skipped on rank 0, mistake: skips_short_batch, check: completion}
+      - title: a resume that repeats an epoch
+        mistake: repeats_epoch
+        check: resume
+        resumes: true

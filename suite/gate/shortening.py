@@ -37,21 +37,31 @@ def with_evaluations(plan: Shortening, courses: Sequence[Course], shards: int) -
     return replace(plan, lengths=plan.lengths | lengths, unit=0 if by_hand else plan.unit)
 
 
-def was_followed(plan: Shortening, courses: Sequence[Course]) -> bool:
-    return all(each.shown == plan.lengths.get(each.label, each.shown) for own in courses for each in own.feeders)
+def corrected(plan: Shortening, courses: Sequence[Course], shards: int) -> Shortening | None:
+    """For the sets that only the miniature met, and shortened by a guess. None if that was right."""
+    right = with_evaluations(plan, courses, shards)
+    shown = (each.shown == right.lengths.get(each.label, each.shown) for own in courses for each in own.feeders)
+    return None if all(shown) and right.unit == plan.unit else right
 
 
-def steps(plan: Shortening, epochs: int) -> int:
+def steps(plan: Shortening, courses: Sequence[Course], epochs: int) -> int:
     """Those that so many epochs take. 0 if they have no known end."""
-    each_epoch = (-(-each.batches // each.accumulated) * each.steps for own in plan.training for each in own)
-    return epochs * max(each_epoch, default=0)
+    seen = (course.starts[1] - course.starts[0] for course in courses if len(course.starts) > 1)
+    return epochs * (epoch(plan.training) or max(seen, default=0))
 
 
-def alone(plan: Shortening) -> Shortening:
-    """For one process that is to take as many batches in an epoch as a rank does."""
-    own = next(filter(None, plan.training), [])
-    shares = {each.label: -(-each.shown // each.readers) for each in own if each.length and not each.stream}
-    return replace(plan, lengths=plan.lengths | shares, training=[own], alone=True)
+def epoch(by_rank: Sequence[Sequence[Feeder]]) -> int:
+    """The steps of one."""
+    training = (each for own in by_rank for each in own if each.trains)
+    return max((-(-each.batches // each.accumulated) * each.steps for each in training), default=0)
+
+
+def with_whole_evaluations(plan: Shortening, courses: Sequence[Course]) -> Shortening | None:
+    """None if they are whole already."""
+    trained = {each.label for own in plan.training for each in own}
+    if all(each.shown == each.length for own in courses for each in own.feeders if each.label not in trained):
+        return None
+    return replace(plan, lengths={label: n for label, n in plan.lengths.items() if label in trained}, unit=0)
 
 
 def _first_of_each(course: Course) -> list[Feeder]:
@@ -59,12 +69,19 @@ def _first_of_each(course: Course) -> list[Feeder]:
     return list({each.label: each for each in reversed(course.feeders) if each.trains}.values())[::-1]
 
 
+def _follows_length(feeder: Feeder) -> bool:
+    """Whether its sampler goes through the set once. Else the set stays whole, and only the sampler is cut."""
+    return abs(feeder.length / (feeder.readers * feeder.batch) - feeder.batches) < 1
+
+
 def _spare(feeder: Feeder) -> int:
     """How many batches an epoch can do without. All ranks drop as many, so that what is uneven stays so."""
-    full = min(feeder.batches, feeder.length // (feeder.readers * feeder.batch) or feeder.batches)
+    full = feeder.length // (feeder.readers * feeder.batch) if _follows_length(feeder) else feeder.batches
     return max(0, full // feeder.accumulated - LEAST_UPDATES) * feeder.accumulated
 
 
 def _without(feeder: Feeder, spare: int) -> Feeder:
-    shown = feeder.length - spare * feeder.readers * feeder.batch
+    if feeder.stream and feeder.workers > 1 and feeder.length:  # each has a stream of its own, of a length unknown
+        return replace(feeder, shown=feeder.accumulated * feeder.batch, batches=feeder.accumulated * feeder.workers)
+    shown = feeder.length - spare * feeder.readers * feeder.batch * _follows_length(feeder)
     return replace(feeder, shown=shown, batches=max(feeder.batches - spare, 0))

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+BY_HAND = -1
+LEAST_SAMPLES = 16
+"""That an evaluation keeps, so that its result is seldom right by chance."""
 
 
 @dataclass(frozen=True)
@@ -19,20 +23,18 @@ class Feeder:
     """Samples in one rank's batch."""
     batches: int
     """In one rank's epoch."""
+    readers: int = 1
+    """Among how many ranks its sampler divides the set."""
     turn: int = 0
-    """How many loaders the script had made before it."""
+    """How many loaders the script had made before it, or BY_HAND."""
+    stream: bool = False
+    workers: int = 0
     fingerprint: str = ""
     trains: bool = False
-    stream: bool = False
     accumulated: int = 1
     """Batches in one step."""
     steps: int = 1
     """Steps on one batch."""
-
-    @property
-    def readers(self) -> int:
-        """Among how many ranks its sampler divides the set."""
-        return max(1, round(abs(self.shown) / (max(self.batches, 1) * self.batch)))
 
     @property
     def label(self) -> str:
@@ -70,11 +72,18 @@ class Shortening:
     seconds: float = 0
     """With `steps`, the most that it takes."""
     alone: bool = False
-    """The one rank runs as a copy would, on its own data."""
+    """It is for a copy, or for one rank that runs as a copy would, on its own data."""
 
+    def of_rank(self, rank: int) -> list[Feeder]:
+        """A script may resume on more ranks than it began with."""
+        return self.training[rank % len(self.training)] if self.training else []
 
-LEAST_SAMPLES = 16
-"""That an evaluation keeps, so that its result is seldom right by chance."""
+    def for_one_process(self, only_by_hand: bool) -> Shortening:
+        """Its epoch is to have as many batches as a rank's. A copy's loaders are given those in any case."""
+        own = next(filter(None, self.training), [])
+        divided = (each for each in own if not each.stream and (each.turn == BY_HAND or not only_by_hand))
+        shares = {each.label: -(-each.shown // each.readers) for each in divided}
+        return replace(self, lengths=self.lengths | shares, training=[own], alone=True)
 
 
 def evaluated(length: int, unit: int) -> int:

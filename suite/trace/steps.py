@@ -152,6 +152,8 @@ class ScriptStep:
     """How many its first forward pass was given."""
     unexchanged: list[bool] = field(default_factory=list)
     """For each backward pass, whether it kept its gradients to itself, as under `no_sync`."""
+    counters: dict[str, int] = field(default_factory=dict)
+    """In a miniature, the script's own count of its epochs."""
     takes_share: bool = False
     """It feeds its model only some of each batch, as when it takes its rank's share by hand."""
     collective: str = ""

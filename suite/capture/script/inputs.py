@@ -16,6 +16,7 @@ from suite.capture.holdings import Holdings
 from suite.capture.inventory import Inventory
 from suite.capture.reporter import Reporter, StepResult
 from suite.capture.script import generators
+from suite.capture.script.counters import counters
 from suite.capture.script.evaluations import EvaluationWatch, trains
 from suite.capture.script.loaders import Loaders
 from suite.capture.script.observations import Observations, arrays, output_hook
@@ -104,6 +105,7 @@ class StepInputs:
         self._has_trained = True
         self.loaders.backward()
         self.step.unexchanged.append(unexchanged)
+        self.step.counters = counters() if self._reporter.task.setup.shortening else {}
 
     def close(self, result: StepResult, collective: str) -> None:
         """Add the step_inputs to the step's result."""

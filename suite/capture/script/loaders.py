@@ -271,17 +271,27 @@ def _with_receipt(alike: bool, fetch: Any, source: Any, indices: Any, *rest: Any
 
 
 def fingerprint(data_set: Any) -> tuple[str, int]:
-    """Of a few samples, augmented alike on every rank, and the length. A child reads them, so that no state moves."""
+    """Of a few samples, augmented alike on every rank, and the length."""
     if isinstance(data_set, paddle.io.IterableDataset) or not hasattr(data_set, "__len__"):
         return "", 0
-    (reading, writing), length = os.pipe(), len(data_set)
+    length = len(data_set)
+
+    def read() -> str:
+        leaves = nests.leaves([data_set[index] for index in (0, length // 2, length - 1)])
+        arrays = (np.asarray(layers.array(leaf) if isinstance(leaf, paddle.Tensor) else leaf) for leaf in leaves)
+        return digest(np.array(length), *(each for each in arrays if each.dtype != object))
+
+    return in_a_child(read), length
+
+
+def in_a_child(read: Callable[[], str]) -> str:
+    """So that no state moves. Empty if it fails or takes too long."""
+    reading, writing = os.pipe()
     if not (child := os.fork()):
         try:
             for seed in generators.SEEDERS:
                 seed(0)
-            leaves = nests.leaves([data_set[index] for index in (0, length // 2, length - 1)])
-            arrays = (np.asarray(layers.array(leaf) if isinstance(leaf, paddle.Tensor) else leaf) for leaf in leaves)
-            os.write(writing, digest(np.array(length), *(each for each in arrays if each.dtype != object)).encode())
+            os.write(writing, read().encode())
         finally:
             os._exit(0)
     os.close(writing)
@@ -290,4 +300,4 @@ def fingerprint(data_set: Any) -> tuple[str, int]:
     with contextlib.suppress(ProcessLookupError, ChildProcessError):
         os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)
-    return found, length
+    return found

@@ -25,8 +25,8 @@ SAMPLERS = io.BatchSampler, io.DistributedBatchSampler, io.RandomSampler, io.Seq
 class Shortener:
     def __init__(self, plan: Shortening | None, rank: int, made: Callable[[Any, Feeder], None] | None = None) -> None:
         """With no plan, it only tells `made` of each loader."""
-        self._plan, self._made, self._patches = plan, made, Patches("miniature" if plan else "capture")
-        self._training = {each.turn: each for each in plan.training[rank]} if plan and plan.training else {}
+        self._plan, self._made = plan, made
+        self._training = {each.turn: each for each in plan.of_rank(rank)} if plan else {}
         self._sites: dict[tuple[object, ...], Feeder] = {}
         self._turns, self._patched = itertools.count(), set[tuple[type, str]]()
         self._shown: dict[int, tuple[Any, int, int]] = {}
@@ -34,27 +34,39 @@ class Shortener:
         self._read: dict[int, Any] = {}
         """Those whose real length the script has been shown."""
         self._measuring: set[int] = set()
+        self.indexed: Any = None
+        """The data set from which a sample was last read."""
 
-    def install(self) -> None:
+    def install(self, patches: Patches | None = None) -> None:
+        self._patches = patches or Patches("miniature")
+
         @self._patches.around(io.DataLoader, "__init__")
         def _(construct: Function, /, loader: Any, dataset: Any, *rest: Any, **options: Any) -> None:
             self._meet(dataset)
             construct(loader, dataset, *rest, **options)
             self._loader(loader)
 
-        if self._plan is None:
-            return
-        for kind in SAMPLERS:
+        for kind in SAMPLERS if self._plan else ():
             self._patches.around(kind, "__init__")(self._sampler)
         for kind in _descendants(io.Dataset):
-            self._show_length(kind)
+            self._watch(kind)
         inherited = io.Dataset.__init_subclass__.__func__
 
         def derived(kind: type, /, **options: Any) -> None:
             inherited(kind, **options)
-            self._show_length(kind)
+            self._watch(kind)
 
         self._patches.set(io.Dataset, "__init_subclass__", classmethod(derived))
+
+    def _watch(self, kind: type) -> None:
+        if self._plan:
+            self._show_length(kind)
+        else:
+            self._replace(kind, "__getitem__", self._item)
+
+    def _item(self, read: Function, /, data: Any, *arguments: Any, **options: Any) -> Any:
+        sample, self.indexed = read(data, *arguments, **options), data
+        return sample
 
     def _sampler(self, construct: Function, /, sampler: Any, *arguments: Any, **options: Any) -> None:
         self._meet(arguments[0] if arguments else options.get("dataset", options.get("data_source")))
@@ -123,10 +135,10 @@ class Shortener:
             self._cut(data, planned.shown) if stream else self._cut(sampler, planned.batches)
         shown = self._shown.get(id(data), (data, real, real))[2]
         batches = 0 if stream else shown if sampler is None else _length_of(sampler)
-        batch = getattr(sampler, "batch_size", 1 if sampler is None else None)
-        if not isinstance(batch, int):
-            batch = -(-shown // max(batches, 1))
-        found = Feeder(type(data).__name__, real, shown, max(batch, 1), batches, turn, stream=stream)
+        # A sampler of the script's own need not say either.
+        batch = _count(sampler, "batch_size", 1 if sampler is None else -(-shown // max(batches, 1)))
+        readers = _count(sampler, "nranks", round(shown / (max(batches, 1) * batch)))
+        found = Feeder(type(data).__name__, real, shown, batch, batches, readers, turn, stream, loader.num_workers)
         if self._made:
             self._made(loader, replace(found, shown=-shown) if shown < real and id(data) in self._read else found)
 
@@ -134,14 +146,20 @@ class Shortener:
         """A stream, or a sampler that goes by no length. A copy's has too many batches, as it takes all shards'."""
         stream = isinstance(source, io.IterableDataset)
         real = self._real(source)
-        too_long = count and (stream or count < real) and id(source) not in self._shown
-        if too_long and (type(source) is list or self._replace(type(source), "__iter__", self._first_of)):
+        differs = stream or count < real or (self._plan and self._plan.alone)
+        if not (count and differs) or id(source) in self._shown:
+            return
+        if type(source) is list or self._replace(type(source), "__iter__", self._first_of):
             self._shorten(source, real, count)
 
     def _first_of(self, iterate: Function, source: Any) -> Iterator[Any]:
         if id(source) not in self._shown:
             return iterate(source)
         return itertools.islice(iterate(source), self._shown[id(source)][2])
+
+
+def _count(sampler: Any, name: str, guess: int) -> int:
+    return max(1, said if isinstance(said := getattr(sampler, name, None), int) else guess)
 
 
 def _length_of(sampler: Any) -> int:

@@ -156,7 +156,7 @@ class ScriptProgram(Program):
         """As a copy, which the reference steers."""
         os.environ.update(ALONE)
         if plan := task.setup.shortening:
-            Shortener(plan, 0).install()
+            Shortener(plan.for_one_process(only_by_hand=True), 0).install()
         copy = StaticCopy(reference, leave, task.watched)
         copy.run(lambda rank: self._execute(self.alone, Entropy(self.case.seed, rank), plan))
 

@@ -182,7 +182,7 @@ class ScriptRun(taps.TapListener):
         """Report what the script has done since its last step."""
         if self._reporter.task.mode == "verified" and not self.watching:
             self.ending.note_later_failure()
-            self.epochs.conclude()
+            self.epochs.conclude(not self.ending.stopped)
             self._reporter.control.send(self.watch.habits.conduct())
             for place in self.entropy.places():
                 self._reporter.note(Note(Effect.REMARK, PINNED.format(place)))
@@ -225,7 +225,7 @@ class ScriptRun(taps.TapListener):
     def backward(self, roots: Any, seeded: bool) -> taps.Scope:
         if self._guard:
             self._guard.backward()
-        self.epochs.backward(self.watching)
+        self.epochs.backward(self.watching, self._step_inputs.step.samples)
         if self.watching:
             return self.watch.backward(roots, seeded)
         if self.ending.stopped:

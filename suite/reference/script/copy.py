@@ -15,6 +15,7 @@ import paddle
 from suite.capture import borrowing, layers, taps
 from suite.capture.holdings import Holdings, Pairs
 from suite.capture.script import generators
+from suite.capture.script.counters import counters
 from suite.capture.script.evaluations import EvaluationWatch, trains
 from suite.capture.script.observations import holders
 from suite.capture.script.outlets import Outlets
@@ -66,6 +67,7 @@ class Copy(taps.TapListener):
         self._result, self._started, self._pending = Repeated(), False, False
         self._forwards = self._backwards = 0
         self._has_carried = False
+        self._told: Shapes | None = None
         self._sources.next_step()
         self._sublayers.start(next(self._steps))
 
@@ -145,22 +147,20 @@ class Copy(taps.TapListener):
             carried.write(self._fed().carried)
             self._result.carried = self._carried.read()
 
+    def _shapes(self) -> Shapes:
+        trained, shapes = self.inventory.trained(), {n: tuple(p.shape) for n, p in self.inventory.everything().items()}
+        weights, others = ({n: shapes[n] for n in shapes if (n in trained) == kept} for kept in (True, False))
+        return Shapes(weights, others, frozenset(self._large()), len(self.inventory.optimizers))
+
     def _anchored(self) -> Anchor:
         if self._anchor is None:
             self._fed()
-            trained, held = self.inventory.trained(), self.inventory.everything()
-            shapes = {name: tuple(each.shape) for name, each in held.items()}
-            self._send(
-                Shapes(
-                    {n: shapes[n] for n in shapes if n in trained},
-                    {n: shapes[n] for n in shapes if n not in trained},
-                    frozenset(self._large()),
-                    len(self.inventory.optimizers),
-                )
-            )
+            self._told = self._shapes()
+            self._send(self._told)
             self._anchor = self._receive()
             assert self._anchor
             self._take_start(self._anchor)
+            held = self.inventory.everything()
             self._feeding.whole.synchronised = {id(held[name]) for name in self._anchor.synchronised}
         return self._anchor
 
@@ -185,6 +185,9 @@ class Copy(taps.TapListener):
         self._outlets.tap_loggers()
         if trains(layer) and self._has_trained and self._fed():
             self._conclude_if_last()
+        begins = paddle.is_grad_enabled() and not (self._forwards or self._backwards)
+        if begins and self._anchor and self._told != self._shapes():
+            self._anchor = None  # since its evaluation, the script has frozen, unfrozen or added layers
         if self.inventory.optimizers:
             again = self._anchor is not None and paddle.is_grad_enabled() and not (self._started and self._has_trained)
             anchor = self._anchored()
@@ -246,6 +249,7 @@ class Copy(taps.TapListener):
         self._evaluations.backward()
         self._conclude_if_last()
         self._losses.backward(roots)
+        self._result.counters = counters()
         yield
         unexchanged, number = self._fed().unexchanged, self._backwards
         self._has_trained, self._pending, self._backwards = True, True, number + 1

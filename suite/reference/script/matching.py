@@ -38,8 +38,19 @@ class Matching:
     """The run's name for each of the copy's tensors."""
     guessed: bool = False
     """The names differ, and so does the order of the shapes."""
+    unmatched: UnmatchedError | None = None
+    """Why the names are still an earlier step's. A copy that evaluates has yet to change what it trains."""
 
     def settle(self, copy: Shapes, run: Named, trained: set[str]) -> None:
+        self.unmatched = None
+        try:
+            self._pair(copy, run, trained)
+        except UnmatchedError as error:
+            if not self.names:
+                raise
+            self.unmatched, self.names = error, {own: name for own, name in self.names.items() if name in run}
+
+    def _pair(self, copy: Shapes, run: Named, trained: set[str]) -> None:
         shapes = {name: array.shape for name, array in run.items()}
         weights = {name: shape for name, shape in shapes.items() if name in trained}
         names = _paired(copy.trained, weights)

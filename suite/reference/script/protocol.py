@@ -140,6 +140,7 @@ class Repeated:
     """The buffers that only the first shard of a global batch has moved."""
     doubt: str = ""
     """Why it may rightly give other numbers than the ranks did."""
+    counters: dict[str, int] = field(default_factory=dict)
     altered: bool = False
     """Its model was not given what the rank's was, for all that it was handed."""
     drew: bool = False

@@ -86,6 +86,9 @@ class ScriptReference(Reference):
         way, (comparisons, outcome) = self._modes.repeat(step)
         self._copies = outcome.copies
         first, matching = outcome.copies[0], way.repetition.matching
+        elsewhere = any(first.counters.get(name, n) != n for name, n in step.readers[0].script.counters.items())
+        if elsewhere and not self._tolerance.within_limits(comparisons):
+            raise CannotRepeatError("alone, the script's epochs have another length, and its step depends on them")
         self._updater = None if step.is_written_down else (first, matching)
         if self._connections.sublayers:
             loss_agrees = self._tolerance.within_limits(each for each in comparisons if each.check == "loss")

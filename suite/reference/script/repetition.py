@@ -227,6 +227,8 @@ class Repetition:
         updaters = range(team.size if feeds[0].runs else int(updates))
         answers = RunAnswers(step, matching, starts, updaters, alone=divisor == 1)
         copies, exchange, received = team.step(feeds, answers, divisor)
+        if matching.unmatched:
+            raise matching.unmatched
         self.has_updated |= answers.gave_gradients
         gradients, mean = matching.to_run(received.gradients), matching.to_run(exchange.gradients)
         losses = [copy.loss or 0.0 for copy in copies]

@@ -16,7 +16,9 @@ from suite.schema.verdict import CaseVerdict, Finding
 UPSTREAM_LIMIT = 1e-5
 """Paddle's harness passes a run whose mean losses are this close to one process's."""
 PLANTED = "steps=2", "timing.enabled=false"
-SCRIPT = "model=script", f"model.file={Path(__file__).with_name('scripts') / 'tagger.py'}", "verify.epochs=0", *PLANTED
+SCRIPTS = Path(__file__).with_name("scripts")
+IN_SCRIPTS = {"scripts": ("tagger.py", "verify.epochs=0"), "jobs": ("grader.py",)}
+"""By the key that lists its mistakes, a script and its overrides."""
 LEAST_SHARE = 0.95
 """Of the faults that are planted in layers, and of those in operators, how many must be traced there."""
 Answer = Literal["caught", "MISSED", "LATE", "FALSE ALARM", "MISNAMED", "undecided", "not run", "ERROR"]
@@ -85,14 +87,18 @@ def of(composer: Composer, fault: str, typed: list[str]) -> list[Trial]:
         operator, backward = (faulty[0].fault.options[key] for key in ("operator", "backward"))
         title = f"{faulty[0].title}, {'gradient' if backward else 'output'} of {operator}"
         found.append(Trial(title, None, faulty, control, operator=operator))
-    for row in about.get("scripts", ()):
-        common, sound = [*SCRIPT, *row.get("overrides", "").split()], row.get("sound", "plain")
-        faulty, control = (
-            both(*common, f"model.args={sound} {row['mistake']}")[0],
-            both(*common, f"model.args={sound}")[1],
-        )
-        found.append(Trial(f"in a script, {row['title']}", row.get("check"), faulty, control, note=row.get("note")))
+    for key, (file, *fixed) in IN_SCRIPTS.items():
+        for row in about.get(key, ()):
+            common = ["model=script", f"model.file={SCRIPTS / file}", *PLANTED, *fixed]
+            faulty, control = both(*common, *_told(row, row["mistake"]))[0], both(*common, *_told(row))[1]
+            found.append(Trial(f"in a script, {row['title']}", row.get("check"), faulty, control, note=row.get("note")))
     return found
+
+
+def _told(row: dict[str, str], *mistake: str) -> list[str]:
+    words = " ".join([row.get("sound", "plain"), *mistake])
+    resuming = ["verify.resume=true", f"model.resume_args={words} resumes"] if row.get("resumes") else []
+    return [*row.get("overrides", "").split(), f"model.args={words}", *resuming]
 
 
 def score(trial: Trial, faulty: CaseVerdict, control: CaseVerdict) -> Row:
@@ -103,7 +109,7 @@ def score(trial: Trial, faulty: CaseVerdict, control: CaseVerdict) -> Row:
     if control.status == "error":
         return Row(trial, "ERROR", why=control.reason)
     if trial.note:
-        noted = [any(trial.note in note for note in case.notes) for case in (faulty, control)]
+        noted = [any(trial.note in note for note in case.notes + case.warnings) for case in (faulty, control)]
         wrongly = noted[1] or faulty.status != "pass"
         return Row(trial, "FALSE ALARM" if wrongly else "caught" if noted[0] else "MISSED")
     failures = [finding for finding in faulty.findings if finding.status == "fail"]
