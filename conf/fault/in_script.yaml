@@ -25,7 +25,9 @@ fault:
       - {title: a layer unfrozen after wrapping, mistake: unfreezes_late, check: reduction}
       - {title: the rate lowered on rank 0 alone, mistake: lowers_rate_on_rank_0, check: replicas}
       - {title: a short batch skipped on rank 0, mistake: skips_short_batch, check: completion}
-      - title: a resume that repeats an epoch
-        mistake: repeats_epoch
-        check: resume
-        resumes: true
+      - {title: a resume that repeats an epoch, mistake: repeats_epoch, check: resume, resumes: true}
+      - {title: an evaluation that counts its padding, mistake: counts_padding, check: evaluation}
+      - {title: an evaluation of one shard, mistake: own_shard_only, check: evaluation}
+      - {title: training left in eval mode, mistake: stays_in_eval_mode, note: in eval mode}
+      - {title: the same order in every epoch, mistake: same_order, note: the same order}
+      - {title: every rank writes the checkpoint, mistake: all_ranks_save, note: several ranks write}
