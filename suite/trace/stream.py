@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import pickle
 import queue
 import threading
@@ -14,7 +15,7 @@ import numpy as np
 
 from suite.trace import spill
 from suite.trace.arrays import Array, Tensors
-from suite.trace.arriving import Arriving, Sender, parcels
+from suite.trace.arriving import Arriving, RankGoneError, Sender, parcels
 from suite.trace.channel import Address, Channel, Listener
 from suite.trace.steps import RankStep, Snapshot
 
@@ -139,6 +140,15 @@ class Inbox:
             snapshot.complete()
         if not isinstance(snapshot, EOFError):  # such as a want of memory, which must not look like the trace's end
             raise snapshot
+
+    def whole(self) -> list[Snapshot]:
+        """The trace to its end, for a reference that begins only then."""
+        trace = []
+        with contextlib.suppress(RankGoneError):
+            for snapshot in self:
+                snapshot.complete()
+                trace.append(snapshot)
+        return trace
 
     def close(self) -> None:
         """Let the ranks go on alone. They would otherwise wait for a reference that has failed."""

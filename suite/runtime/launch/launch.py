@@ -159,10 +159,10 @@ class Launch:
 
     @property
     def crowded(self) -> Worker | None:
-        """The one for which a device had no room, if that has spoiled the launch."""
+        """The one for which a device had no room, even if its script went on regardless."""
         if self.task.case.device == "cpu":
             return None
-        suspects = [*blame.broken(self.everyone.values()), *(self.ranks if self.failure else ())]
+        suspects = [*blame.broken(self.everyone.values()), *(self.everyone.values() if self.over else ())]
         return next((worker for worker in suspects if worker.lacks), None)
 
     def run(self, until: Callable[[], bool] = lambda: False) -> None:

@@ -139,7 +139,7 @@ def reference(given: Assignment) -> None:
     with contextlib.closing(inbox):
         send(inbox.listener.address)
         connections = replace(given.connections(), updaters=others, evaluated=send)
-        trace = list(inbox) if given.task.takes_turns else inbox
+        trace = inbox.whole() if given.task.takes_turns else inbox
         if given.task.takes_turns:
             given.control.receive()  # the ranks have gone
         for compared in given.program_alone().reference(connections).compare(trace):
