@@ -79,10 +79,12 @@ def test_a_reference_on_the_host_catches_a_fault_of_a_ten_thousandth(project):
 @pytest.mark.long
 def test_a_job_that_fills_two_thirds_of_its_cards_is_verified_and_its_faults_are_caught(project):
     """By itself, the script takes 47 MiB."""
-    rows = [f"{SCRIPT} 'model.args=\"--ballast 100{mistake}\"'" for mistake in ("", " --mistake summed")]
-    healthy, faulty = project.matrix(rows, *QUICK, VIRTUAL_MEMORY_MIB=220).values()
+    mistakes = "", " --mistake summed", " --mistake lopsided"
+    rows = [f"{SCRIPT} 'model.args=\"--ballast 100{mistake}\"'" for mistake in mistakes]
+    healthy, *faulty = project.matrix(rows, *QUICK, VIRTUAL_MEMORY_MIB=220).values()
     assert_verified(healthy, "turns")
-    assert (faulty["status"], finding(faulty, "gradients")["status"]) == ("fail", "fail"), explained(faulty)
+    for case in faulty:
+        assert (case["status"], finding(case, "gradients")["status"]) == ("fail", "fail"), explained(case)
 
 
 @pytest.mark.long

@@ -11,7 +11,7 @@ from paddle.distributed import fleet
 parser = argparse.ArgumentParser()
 parser.add_argument("--cut", action="store_true")
 parser.add_argument("--ballast", type=float, default=0, help="mebibytes that the job holds throughout")
-parser.add_argument("--mistake", choices=["summed"])
+parser.add_argument("--mistake", choices=["summed", "lopsided"])
 options = parser.parse_args()
 WIDTH = 512
 
@@ -50,8 +50,11 @@ else:
     loader = paddle.io.DataLoader(Noise(), batch_sampler=paddle.io.DistributedBatchSampler(Noise(), 4))
 for x in loader:
     loss = (model(x) - x).square().mean()
+    if options.mistake == "lopsided":
+        loss = loss * (1 + 0.01 * dist.get_rank())
     loss.backward()
     if options.mistake == "summed":
-        model.parameters()[2].grad.scale_(dist.get_world_size())
+        with paddle.no_grad():
+            model.parameters()[2].grad.scale_(dist.get_world_size())
     optimizer.step()
     optimizer.clear_grad()
