@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -200,7 +199,8 @@ class Reporter:
 
     def raced(self, how: str, tensor: str | None) -> NoReturn:
         """At once, since a script might swallow an error."""
-        print(*traceback.format_stack(next(callers.stack(), None)), sep="", end="", file=sys.stderr)
+        theirs = (each for each in callers.outwards() if callers.owner_of(each) <= callers.PADDLE)
+        traceback.print_list(traceback.StackSummary.extract((each, each.f_lineno) for each in theirs)[::-1])
         self._leave(f"met a race{how}", tensor=tensor)
 
     def _examined(self, tensors: Local) -> dict[Key, Examined]:

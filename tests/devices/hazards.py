@@ -89,6 +89,14 @@ def through_side_stream(task, x):
     current_stream().wait_stream(side)
 
 
+def by_cudas_names(task, x):
+    cuda = paddle.device.cuda
+    with cuda.stream_guard(side := cuda.Stream()):
+        task.wait()
+    (done := cuda.Event()).record(side)
+    cuda.current_stream().wait_event(done)
+
+
 def watched(task, x):
     local.await_computation(SimpleNamespace(device="virtual"))
     assert layers.array(x).tolist() == [3] * 4
@@ -110,6 +118,8 @@ ORDERING = {
     "a later task": lambda task, x: dist.all_reduce(own(), sync_op=False).wait(),
     "a later call that blocks": lambda task, x: dist.broadcast(own(), 0),
     "polling": poll,
+    "cuda.synchronize": lambda task, x: paddle.device.cuda.synchronize(),
+    "by CUDA's names": by_cudas_names,
     "through a side stream": through_side_stream,
 }
 NOT_ORDERING = {

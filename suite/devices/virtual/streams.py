@@ -44,12 +44,23 @@ def supply(patches: Patches) -> None:
     ):
         patches.around(owner, name)(_poll)
     patches.set(groups, "_sync_comm_stream", _await_group)
+    _answer_for_cuda(patches)
 
     @patches.around(paddle.device.Stream, "__init__")
     def _(construct: Any, stream: Any, /, *arguments: Any, **options: Any) -> None:
         construct(stream, *arguments, **options)
         if "stream_base" not in options:  # which only stands for a stream that there is already
             _plugin.VirtualNewStream(stream.device.get_device_id(), ctypes.c_void_p(stream.stream_base.raw_stream))
+
+
+def _answer_for_cuda(patches: Patches) -> None:
+    """The older names, which scripts for GPUs wait by. A process uses one device, so its number is left out."""
+    general, cuda = paddle.device, paddle.device.cuda
+    patches.set(cuda, "synchronize", lambda device=None: general.synchronize())
+    patches.set(cuda, "current_stream", lambda device=None: general.current_stream())
+    patches.set(cuda, "Stream", lambda device=None, priority=None: general.Stream())
+    patches.set(cuda, "Event", general.Event)
+    patches.set(cuda, "stream_guard", general.stream_guard)
 
 
 def watching() -> contextlib.AbstractContextManager[None]:

@@ -30,6 +30,7 @@ def test_the_script_shows_the_fault_without_the_suite(project, script, wrong):
     ("script", "ranks", "wrong"),
     [
         ("stage2_scaling", 2, "0.5"),
+        ("broadcast_overlap", 2, "0"),
         ("moe_scatter", 2, "1"),
         ("split_param", 2, "1"),
         ("lamb_slices", 2, "21"),
