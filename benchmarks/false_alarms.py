@@ -8,6 +8,7 @@ from collections import Counter
 from itertools import combinations
 
 from benchmarks import common
+from suite.devices import switches
 from suite.trace.formats import HALF
 from tests.gate.test_upgrades import OTHER_ROUNDING
 from tests.support import Project, explained, finding
@@ -52,8 +53,9 @@ def healthy(number: int, seed: int) -> str:
     return f"seed={rng.randrange(2**32)} {trained} {device}"
 
 
-def false_alarms(project: Project, count: int, seed: int) -> None:
-    print(f"--seed {seed}", flush=True)
+def false_alarms(project: Project, count: int, seed: int, like_gpu: str) -> None:
+    print(f"--seed {seed} --like-gpu '{like_gpu}'", flush=True)
+    project.environment[switches.VARIABLE] = like_gpu
     cases = project.matrix([healthy(number, seed) for number in range(count)], "timeout=900")
     print(dict(Counter(f"{case['device']} {case['status']}" for case in cases.values())))
     for row, case in cases.items():
@@ -88,10 +90,11 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", help="detection_floor, false_alarms or rounding; by default all")
     parser.add_argument("--cases", type=int, default=CASES, help="how many healthy cases to draw")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="of the draw; by default a fresh one")
+    parser.add_argument("--like-gpu", nargs="?", const="all", default="", help="the virtual device's switches, or all")
     given = parser.parse_args()
     parts = {
         "detection_floor": detection_floor,
-        "false_alarms": lambda project: false_alarms(project, given.cases, given.seed),
+        "false_alarms": lambda project: false_alarms(project, given.cases, given.seed, given.like_gpu),
         "rounding": rounding,
     }
     if unknown := set(given.parts) - set(parts):

@@ -9,6 +9,7 @@ import linecache
 import re
 import sys
 import sysconfig
+import traceback
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FrameType
@@ -123,6 +124,15 @@ def line(constructing: object = None) -> Line | None:
 def line_in(dump: str) -> Line | None:
     """The same, of another process, from a stack that `faulthandler` wrote."""
     return _best((file, int(number)) for file, number in re.findall(r'File "(/.*?)", line (\d+)', dump))
+
+
+def raisers(error: BaseException) -> list[Line]:
+    """The last line outside Paddle that led to an error and, if that is a library's, the user's own before it."""
+    while error.__cause__:
+        error = error.__cause__
+    places = [(frame.f_code.co_filename, number) for frame, number in traceback.walk_tb(error.__traceback__)][::-1]
+    last = _best([place for place in places if owner(place[0]) <= LIBRARY][:1])
+    return [each for each in dict.fromkeys([last, _best(places)]) if each]
 
 
 def _best(places: Iterable[tuple[str, int]]) -> Line | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,8 +11,9 @@ import paddle
 from paddle.distributed.fleet import meta_parallel
 
 from suite.capture import layers
-from suite.capture.random_kernels import Dropout, RandomTaps, generator_kept, output
-from suite.devices.survey import PADDLE_2
+from suite.capture.random_kernels import Dropout, Fused, RandomTaps, output
+from suite.devices import generator
+from suite.devices.attention import Attention
 from suite.patches import Function, Patches
 from suite.schema.record import Effect, Note
 from suite.trace.steps import OUTSIDE, Draw
@@ -56,7 +56,7 @@ class DrawRecorder(RandomTaps[Draw]):
     def dropout(self, call: Dropout) -> Any:
         # The kernel keeps its mask to itself, and its output hides it wherever the input is zero.
         if not call.x.is_dist():
-            with generator_kept():
+            with generator.kept():
                 self._add(Draw.of("dropout", layers.array(output(call.run(paddle.ones_like(call.x)))) != 0))
         return call.run(call.x)
 
@@ -66,11 +66,14 @@ class DrawRecorder(RandomTaps[Draw]):
             self._add(Draw.of(kernel, layers.array(result)))
         return result
 
-    def fused(self, kernel: str, x: paddle.Tensor, run: Callable[[], Any]) -> Any:
-        # cuDNN has a generator of its own, and Paddle 2 does not pickle all of its state.
-        if not (kernel == "rnn" and x.place.is_gpu_place()) and not PADDLE_2:
-            self._add(Draw(kernel, tuple(x.shape), "state", pickle.dumps(paddle.get_rng_state())))
-        return run()
+    def fused(self, call: Fused) -> Any:
+        if source := call.source():
+            self._add(Draw(call.name, call.shape, "state", source))
+        return call.run()
+
+    def attended(self, call: Attention) -> Any:
+        self._add(Draw.of("dropout", call.kept()))
+        return call.run()
 
     def chosen(self, scores: paddle.Tensor, axis: int, best: Any) -> Any:
         self._add(Draw.of("topk", layers.array(best[1])))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib
 import itertools
+import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ import paddle
 
 from suite import callers
 from suite.capture.taps import Hooks
+from suite.devices import attention, cuda, generator
+from suite.devices.attention import Attention
 from suite.patches import Function, Patches
 
 VALUES = (
@@ -22,22 +24,68 @@ VALUES = (
     *("standard_gamma", "gaussian_inplace_", "uniform_inplace_", "exponential_"),
 )
 """Their result is the draw."""
+
+
+def _drops(rate: int, testing: int) -> Callable[..., bool]:
+    """From the positions of those two arguments."""
+    return lambda *arguments: arguments[rate] > 0 and not arguments[testing]
+
+
 FUSED: dict[str, Callable[..., bool]] = {
     "rnn": lambda *arguments: arguments[5] > 0 and arguments[9] > 1 and not arguments[12],
     "rrelu": lambda *arguments: not arguments[3],
     "gumbel_softmax": lambda *arguments: True,
+    "flash_attn_qkvpacked": _drops(3, 6),
+    "flash_attn_unpadded": _drops(10, 13),
+    "flash_attn_varlen_qkvpacked": _drops(8, 11),
+    "fused_bias_dropout_residual_layer_norm": _drops(5, 6),
+    "fused_dot_product_attention": lambda *arguments: arguments[7] > 0 and arguments[8],
+    "fused_dropout_add": _drops(3, 4),
 }
 """They use their draw without showing it. Each with the test of whether a call draws."""
+RNN_SEED = 11
 Item = TypeVar("Item")
 
 
-@contextlib.contextmanager
-def generator_kept() -> Iterator[None]:
-    state = paddle.get_rng_state()
-    try:
-        yield
-    finally:
-        paddle.set_rng_state(state)
+@dataclass(frozen=True)
+class Fused:
+    """One call of such a kernel."""
+
+    name: str
+    kernel: Function
+    arguments: tuple[Any, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.arguments[0].shape)
+
+    def source(self) -> bytes | None:
+        """What its draw will follow from. None if that cannot be saved."""
+        place = self.arguments[0].place
+        with generator.kept():  # cuDNN's seed comes from a part of the generator that Paddle 2 does not pickle
+            seed = cuda.rnn_seed(place) if self.name == "rnn" else None
+        whole = generator.IS_SAVED_WHOLE or place.is_gpu_place()
+        return pickle.dumps((_kind_of_device(), seed, generator.state())) if whole else None
+
+    def run(self) -> Any:
+        return self.kernel(*self.arguments)
+
+    def repeated(self, source: bytes) -> Any:
+        """None on another kind of device, which would draw other numbers."""
+        kind, seed, state = pickle.loads(source)
+        if kind != _kind_of_device():
+            return None
+        arguments = list(self.arguments)
+        with generator.kept():
+            if seed:
+                arguments[RNN_SEED] = arguments[RNN_SEED] or seed
+            else:
+                generator.restore(state)
+            return self.kernel(*arguments)
+
+
+def _kind_of_device() -> str:
+    return paddle.get_device().partition(":")[0]
 
 
 @dataclass(frozen=True)
@@ -81,7 +129,15 @@ class RandomTaps(Hooks, ABC, Generic[Item]):
     def drawn(self, kernel: str, run: Callable[[], paddle.Tensor]) -> paddle.Tensor: ...
 
     @abstractmethod
-    def fused(self, kernel: str, x: paddle.Tensor, run: Callable[[], Any]) -> Any: ...
+    def fused(self, call: Fused) -> Any: ...
+
+    @abstractmethod
+    def attended(self, call: Attention) -> Any:
+        """Its mask counts as a dropout's, which it is wherever Paddle does not fuse attention."""
+
+    def idle(self, run: Callable[[], Any]) -> Any:
+        """A call that draws nothing. On a GPU it may move the generator all the same."""
+        return run()
 
     @abstractmethod
     def chosen(self, scores: paddle.Tensor, axis: int, best: Any) -> Any:
@@ -101,6 +157,7 @@ class RandomTaps(Hooks, ABC, Generic[Item]):
             patches.around(kernels, name)(functools.partial(self._drawn, name))
         for name in filter(vars(kernels).__contains__, FUSED):
             patches.around(kernels, name)(functools.partial(self._fused, name))
+        attention.tap(patches, self._attended)
         patches.around(kernels, "topk")(self._chosen)
         kernel = kernels.dropout
         for name in filter(vars(kernels).__contains__, ["dropout", "dropout_"]):
@@ -125,8 +182,19 @@ class RandomTaps(Hooks, ABC, Generic[Item]):
         return self.chosen(scores, axis, best) if watched and options.get("out") is None else best
 
     def _fused(self, name: str, kernel: Function, /, *arguments: Any) -> Any:
-        run = functools.partial(kernel, *arguments)
-        return self.fused(name, arguments[0], run) if self.listening and FUSED[name](*arguments) else run()
+        call = Fused(name, kernel, arguments)
+        if not self.listening:
+            return call.run()
+        return self.fused(call) if FUSED[name](*arguments) else self.idle(call.run)
+
+    def _attended(self, call: Attention) -> Any:
+        if not self.listening:
+            return call.run()
+        if not call.rate:
+            return self.idle(call.run)
+        if call.is_plain:
+            return self.attended(call)
+        return self.fused(Fused(call.name, call.kernel, tuple(call.given.values())))
 
     def _dropout(self, plain: Function, kernel: Function, /, x: Any, *rest: Any) -> Any:
         _, rate, is_test, mode = rest[:4]

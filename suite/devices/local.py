@@ -14,6 +14,7 @@ from paddle.base import core
 from suite.devices import cuda, mkl
 from suite.devices.kinds import VIRTUAL
 from suite.devices.virtual import like_gpu, streams
+from suite.patches import Patches
 from suite.schema.case import Case
 from suite.trace.formats import HALF
 
@@ -30,10 +31,10 @@ class _HeapInfo(ctypes.Structure):
 
 def select(case: Case, exact: bool) -> None:
     """Settle the device. `exact` asks for kernels that the reference can repeat."""
-    if case.device == "gpu" and exact:
-        cuda.make_exact()
     if case.device == VIRTUAL:
         like_gpu.supply()
+    if case.device in ("gpu", VIRTUAL) and exact:
+        cuda.make_exact(Patches("exact kernels"))
     paddle.set_device(case.device)  # with no number, the name means the one that this process was given
 
 

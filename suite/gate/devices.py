@@ -77,6 +77,17 @@ def settled(case: Case, build: Build) -> Case:
     return case
 
 
+def fallback(asked: Case, build: Build) -> str:
+    """What to say where `auto` passes over GPUs."""
+    needed, found = asked.most_ranks_per_node, len(build.gpus)
+    if asked.device != "auto" or not 0 < found < needed:
+        return ""
+    return (
+        f"device=auto ran on the CPU, since the case needs {needed} GPUs and Paddle sees {found}. "
+        "Use fewer ranks to test a GPU, or device=gpu to make this an error."
+    )
+
+
 def diagnose(case: Case, servers: Servers) -> DeviceReport:
     """On two ranks, or on one for each node."""
     nodes = servers.nodes(case)

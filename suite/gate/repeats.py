@@ -17,8 +17,8 @@ def settle(
     record: Record, baseline: Baseline | None, ours: Version, other: Version | None, machine: Machine
 ) -> tuple[Record, Baseline | None]:
     """Both, with what is needed of their repeatability. A run that is meant to become a baseline must know its own."""
-    if record.trace.loss_envelope or outcome.objection(record):
-        return record, baseline  # the suite draws its random numbers, or it is wrong in any case
+    if outcome.objection(record):
+        return record, baseline  # it is wrong in any case
     return _settled(record, baseline, ours, other, machine, record)
 
 
@@ -42,6 +42,10 @@ def _settled(
 ) -> tuple[Record, Baseline | None]:
     """`compared` is as much of the record as the baseline covers."""
     found = drift.check(compared, baseline)[0]
+    if drift.UNMEASURED in found.message and is_unsteady(record, ours, machine):
+        return replace(record, repeatable=False), baseline
+    if record.trace.loss_envelope:
+        return record, baseline  # the suite draws its random numbers
     if found.brief == "identical":
         return replace(record, repeatable=True), baseline
     owed = (
@@ -60,6 +64,13 @@ def _settled(
     if baseline and other and _is_owed(record, baseline, other):
         baseline = _of_other(baseline, other, machine)
     return record, baseline
+
+
+def is_unsteady(record: Record, version: Version, machine: Machine) -> bool:
+    """Whether launches differ in their bits, as where a GPU's kernels add with atomics. Two may agree by chance."""
+    further = range(1, spread.LAUNCHES) if record.case.device != "cpu" else ()
+    traces = (verify.again(version, machine, summarised=False) for _ in further)
+    return any(trace and not bits.same(trace, record.trace) for trace in traces)
 
 
 def _is_owed(record: Record, baseline: Baseline, other: Version) -> bool:

@@ -9,9 +9,11 @@ from dataclasses import replace
 
 from suite.checks import resumption
 from suite.checks.common import complete
+from suite.checks.drift import ATOMICS
 from suite.checks.resumption import Difference
 from suite.config.resizing import resized
 from suite.errors import UsageError
+from suite.gate import repeats
 from suite.gate.resume_script import NotResumableError, Resumer
 from suite.gate.verify import Finished, launched
 from suite.gate.version import Machine, inspect
@@ -48,6 +50,8 @@ def _of_model(record: Record, unbroken: Finished, machine: Machine) -> Record:
         if found:
             break
     found.sort(key=lambda difference: order.get(difference[2], 2))
+    if found and repeats.is_unsteady(record, unbroken.version, machine):
+        return _unverified(record, f"its {found[0][2]} has other bits once resumed, but {ATOMICS}. Try device=cpu")
     return replace(record, resumed=Resumed(start, found[:MOST], again.launch.failure))
 
 

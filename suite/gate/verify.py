@@ -12,7 +12,7 @@ from suite.gate.version import Machine, Version
 from suite.runtime.launch.launch import Launch
 from suite.runtime.launch.recorder import Recorder
 from suite.schema.messages import Mode, Role
-from suite.schema.record import Rank, Record, Trace
+from suite.schema.record import Effect, Note, Rank, Record, Trace
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,7 @@ def verified(
     finished = Finished(version, *machine.run(task, _roles(version), lambda: Recorder(task, metrics), until))
     record = finished.record()
     notes = [] if finished.launch.crowded else machine.thrift.notes(version.case)
+    notes = [*notes, Note(Effect.REMARK, version.fallback)] if version.fallback else notes
     return replace(record, notes=[*record.notes, *notes]), finished
 
 

@@ -32,6 +32,8 @@ class Version:
     """The model's own code failed while it was inspected."""
     caches: bool = False
     """That code wrote files."""
+    fallback: str = ""
+    """Why `auto` is the CPU, though there are GPUs."""
     whole: Case | None = None
     """The case before it was cut short. Its length settles which samples are drawn."""
 
@@ -125,6 +127,7 @@ class Machine:
 def inspect(case: Case, servers: Servers, sandboxes: Sandboxes | None = None, claimed: Sequence[str] = ()) -> Version:
     """Settle the device, read the data, and ask Paddle whether the case can run. Bad input is refused here."""
     source = pools.source(case.data)
+    fallback = devices.fallback(case, servers.local(case).build)
     case = devices.settled(case, servers.local(case).build)
     build = [server.build for server in servers.nodes(case)][0]  # noqa: RUF015 - every node must import Paddle
     devices.try_once(case, servers)
@@ -142,4 +145,4 @@ def inspect(case: Case, servers: Servers, sandboxes: Sandboxes | None = None, cl
     except UnsupportedError as error:
         inspected = replace(inspected, unsupported=str(error))
     settings = case.numerics() | ({"data.digest": source.digest} if source else {})
-    return Version(case, build, inspected, settings, launch.failure, bool(sandboxes and sandboxes.last_wrote))
+    return Version(case, build, inspected, settings, launch.failure, bool(sandboxes and sandboxes.last_wrote), fallback)

@@ -56,20 +56,29 @@ def loss(step: int | None, rank: int | None, run: float, expected: float) -> Com
 
 
 def update(
-    now: Snapshot, before: Snapshot, old: Named, new: Named, state: Tensors, nearby: Named | None = None
+    now: Snapshot,
+    before: Snapshot,
+    old: Named,
+    new: Named,
+    state: Tensors,
+    nearby: Named | None = None,
+    foreign: bool = False,
 ) -> Iterator[Comparison]:
     """The run's update against one that was repeated from `old`, by whichever optimizer, and gave `new` and `state`.
 
     `before` is what the ranks held as theirs began, and `nearby` is an equally right `new`. Where the ranks keep a
-    master weight, that is what is judged, so `old` and `new` must be `precise`.
+    master weight, that is what is judged, so `old` and `new` must be `precise`. They are `foreign` if another kind
+    of device computed them.
     """
-    yield from _moves(now, before, old, new, nearby)
+    yield from _moves(now, before, old, new, nearby, foreign)
     for key, array in state.items():
         yield tensor("update", now, key, constant(array))
     yield from _rounded_masters(now)
 
 
-def _moves(now: Snapshot, before: Snapshot, old: Named, new: Named, nearby: Named | None) -> Iterator[Comparison]:
+def _moves(
+    now: Snapshot, before: Snapshot, old: Named, new: Named, nearby: Named | None, foreign: bool
+) -> Iterator[Comparison]:
     """Each rank's move, new minus old weights, against the reference's."""
     for name, weight in new.items():
         master, move = Key(Kind.STATE, name, MASTER), weight - old[name]
@@ -82,6 +91,7 @@ def _moves(now: Snapshot, before: Snapshot, old: Named, new: Named, nearby: Name
                 expected, end = part_of(move, held.placements), now.arrays[held.digest]
                 same = end is weight and start is old[name] and not held.placements
                 run = expected if same else _without_rounding_flips(end - start, expected, end)
+                run = _without_last_places(run, expected, start, end) if foreign else run
                 blank = Comparison("update", now.step, rank, "update", name, 0.0, 0.0, rounding=rounding)
                 distinct[held, id(start)] = _measured(blank, run, expected, hints.update)
         absent = Comparison("update", now.step, None, "update", name, math.inf, 1.0, hint="is reported by no rank")
@@ -127,6 +137,16 @@ def _without_rounding_flips(run: Array, expected: Array, weight: Array) -> Array
         return run
     flipped = (run != expected) & (np.abs(run - expected) <= np.spacing(np.abs(weight)))
     return np.where(flipped, expected, run) if np.count_nonzero(flipped) <= 4 + run.size // 100 else run
+
+
+def _without_last_places(run: Array, expected: Array, start: Array, end: Array) -> Array:
+    """Another device's formula may round every weight otherwise.
+
+    For AdamW's decay a GPU rounds a factor, a product and a sum, and the CPU two sums: half a unit each, at most.
+    """
+    if run.shape != expected.shape:
+        return run
+    return np.where(np.abs(run - expected) <= 2 * np.spacing(np.maximum(np.abs(start), np.abs(end))), expected, run)
 
 
 def constant(array: Array) -> Callable[[int], Array]:

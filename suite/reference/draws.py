@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -16,7 +15,9 @@ import numpy as np
 import paddle
 
 from suite.capture import layers
-from suite.capture.random_kernels import Dropout, RandomTaps, generator_kept
+from suite.capture.random_kernels import Dropout, Fused, RandomTaps
+from suite.devices import generator
+from suite.devices.attention import Attention
 from suite.patches import Patches
 from suite.reference import joining, ties
 from suite.reference.base import PASSES
@@ -58,6 +59,8 @@ class DrawPlayer(RandomTaps[Array | Draw | None]):
         self._shards: list[list[Lane]] | None = None
         self._notes: dict[Note, None] = {}
         self._served: defaultdict[int, int] = defaultdict(int)
+        self.rounds_otherwise = False
+        """It has put plain operators in the place of a fused kernel."""
 
     def load(self, step: Snapshot, shard: int | None) -> None:
         """With no shard, the process takes the global batch: the shards' batches joined in their order."""
@@ -88,7 +91,7 @@ class DrawPlayer(RandomTaps[Array | Draw | None]):
             if call.upscales and call.rate < 1:  # the kernel's own arithmetic, so that the bits agree
                 kept = kept / layers.like(np.array(np.float32(1) - np.float32(call.rate)), wide)
             kept = kept.astype(x.dtype)
-        with generator_kept():
+        with generator.kept():
             ones = paddle.ones([1])
             usual = call.run(ones)
         if usual is ones:
@@ -96,7 +99,7 @@ class DrawPlayer(RandomTaps[Array | Draw | None]):
         return (kept, *usual[1:]) if isinstance(usual, tuple | list) else kept
 
     def drawn(self, kernel: str, run: Callable[[], paddle.Tensor]) -> paddle.Tensor:
-        with generator_kept():
+        with generator.kept():
             result = run()
         values = self.item(lambda: self._next(kernel, tuple(result.shape)))
         if not isinstance(values, np.ndarray):
@@ -105,12 +108,26 @@ class DrawPlayer(RandomTaps[Array | Draw | None]):
             paddle.assign(layers.like(values.copy(), result), result)
         return result
 
-    def fused(self, kernel: str, x: paddle.Tensor, run: Callable[[], Any]) -> Any:
-        draw = self.item(lambda: self._state(kernel, tuple(x.shape)))
+    def fused(self, call: Fused) -> Any:
+        draw = self.item(lambda: self._state(call.name, call.shape))
         if not isinstance(draw, Draw):
-            return run()
-        with generator_kept():
-            paddle.set_rng_state(pickle.loads(draw.content))
+            return call.run()
+        if (result := call.repeated(draw.content)) is None:
+            self._miss(call.name, "another kind of device draws other ones. Set verify.device=shared")
+        return call.run() if result is None else result
+
+    def attended(self, call: Attention) -> Any:
+        mask = self.item(lambda: self._next("dropout", call.shape))
+        if not isinstance(mask, np.ndarray):
+            return call.run()
+        with generator.kept(), paddle.no_grad():
+            usual, *rest = call.run()  # in the type that mixed precision gives it
+        self.rounds_otherwise = True
+        return call.cast(usual.dtype).by_formula(mask)[0], *rest
+
+    def idle(self, run: Callable[[], Any]) -> Any:
+        """A generator that has moved is taken to show a draw that was not the ranks'."""
+        with generator.kept():
             return run()
 
     def chosen(self, scores: paddle.Tensor, axis: int, best: Any) -> Any:

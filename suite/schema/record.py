@@ -53,6 +53,8 @@ class Arithmetic:
     """A static program keeps every constant, such as one over the number of ranks, in float32."""
     widened: str | None = None
     """The precision that a script is made to use wherever it asks for a narrower one."""
+    unbiased_variance: bool = False
+    """The ranks' batch norm keeps an unbiased running variance, as cuDNN's does. Known under verify.device=cpu."""
 
 
 @dataclass(frozen=True)

@@ -7,23 +7,19 @@ import re
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import paddle
-from numpy.typing import NDArray
 from paddle.distributed.fleet.utils import tensor_fusion_helper
-from paddle.nn import functional
 
 from suite import callers
+from suite.devices import attention, cuda
 from suite.patches import Function, Patches
 
 CHECKS = re.compile(r"_?check_(gpu|cuda|device)")
 """Paddle's toolkits each have such a function, which ends the program if `use_gpu` is set and there is none."""
-ATTENTION_FLAGS = {"FLAGS_cudnn_deterministic": False, "FLAGS_flash_attn_version": 2}
-"""Paddle reads them on its way to the kernel, and only a CUDA build has them."""
 
 
 def gpu_names(patches: Patches) -> None:
-    """`gpu` means the case's device. All other code that asks for CUDA is still told that there is none."""
+    """`gpu` means the case's device. All other code that asks for CUDA is told that there is none, by any build."""
     device = paddle.get_device().partition(":")[0]
     # All code calls the two functions, so the shim counts as used only where it gives another answer.
     instead, asking = SimpleNamespace(), Patches("gpu_names")
@@ -35,11 +31,15 @@ def gpu_names(patches: Patches) -> None:
         return select(instead.answer(device) if names_gpu else asked)
 
     def has_cuda(ask: Function) -> bool:
-        frame = callers.nearest()
-        return instead.answer(True) if frame and CHECKS.fullmatch(frame.f_code.co_name) else ask()
+        if not (frame := callers.nearest()):
+            return ask()
+        wanted = bool(CHECKS.fullmatch(frame.f_code.co_name))
+        return wanted if wanted == ask() else instead.answer(wanted)
 
+    cuda.supply_flags(asking)
     for owner in paddle, paddle.device:
         asking.around(owner, "set_device")(set_device)
+    for owner in (paddle, paddle.device, paddle.base, *[paddle.base.core] * paddle.is_compiled_with_cuda()):
         asking.around(owner, "is_compiled_with_cuda")(has_cuda)
     if device == "cpu":  # these raise there
         patches.set(paddle.device, "synchronize", lambda device=None: None)
@@ -61,37 +61,9 @@ def fused_rms_norm(patches: Patches) -> None:
 
 
 def flashmask(patches: Patches) -> None:
-    """Attention over [batch, position, head, width], in which each key lists the queries that do not see it."""
-
-    def kernel(query: Any, key: Any, value: Any, rows: Any, *options: Any) -> tuple[Any, ...]:
-        _, dropout, causal, _, testing, _ = options
-        with paddle.amp.auto_cast(enable=False):
-            wide, heads = "float64" if query.dtype == paddle.float64 else "float32", query.shape[2]
-            q, k, v = (each.astype(wide).transpose([0, 2, 1, 3]) for each in (query, key, value))
-            hidden = _hidden(rows.numpy(), q.shape[2], causal)
-            seen = paddle.to_tensor(~hidden.repeat(heads // hidden.shape[1], 1)).astype(wide)
-            k, v = (each.repeat_interleave(heads // each.shape[1], 1) for each in (k, v))
-            scores = paddle.matmul(q, k, transpose_y=True) / q.shape[-1] ** 0.5 + (seen - 1) * 1e30
-            weights = functional.dropout(functional.softmax(scores) * seen, dropout, training=not testing)
-            output = paddle.matmul(weights, v).transpose([0, 2, 1, 3]).astype(query.dtype)
-            return output, None, scores.detach().logsumexp(-1), None
-
-    def get_flags(get: Function, flags: Any) -> Any:
-        return {flags[0]: ATTENTION_FLAGS[flags[0]]} if len(flags) == 1 and flags[0] in ATTENTION_FLAGS else get(flags)
-
-    patches.set(paddle._C_ops, "flashmask_attention", kernel)
-    for owner in () if paddle.is_compiled_with_cuda() else (paddle, paddle.base.framework):
-        Patches("attention's flags").around(owner, "get_flags")(get_flags)  # apart, since all code reads flags
-
-
-def _hidden(rows: NDArray[Any], queries: int, causal: bool) -> NDArray[np.bool_]:
-    """By batch, head, query and key."""
-    query, keys = np.arange(queries)[:, None], rows.shape[2]
-    bounds: list[Any] = list(np.moveaxis(rows[:, :, None], -1, 0))
-    if len(bounds) == (1 if causal else 2):  # the ranges reach the edges
-        bounds[1:1] = [queries] if causal else [queries, 0]
-    ranges = [(start <= query) & (query < end) for start, end in zip(bounds[::2], bounds[1::2], strict=True)]
-    return np.any(ranges, axis=0) | (causal & (query + keys - queries < np.arange(keys)))
+    """And the other kernels of fused attention."""
+    attention.supply(patches)
+    cuda.supply_flags(Patches("CUDA's flags"))  # apart, since all code reads flags
 
 
 def fused_buffers(patches: Patches) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import paddle
 
+from suite.devices import attention, generator
 from suite.patches import Patches
 from suite.trace.arrays import Array
 
@@ -55,6 +56,12 @@ def numpy_initialisers(seed: int) -> Iterator[None]:
 
 
 def disable_dropout() -> None:
-    """Paddle's dropout layers, attention and recurrent layers all call these functions."""
+    """Paddle's dropout layers, attention and recurrent layers all call these functions, or fused attention."""
     for name in "dropout", "dropout2d", "dropout3d", "alpha_dropout":
         Patches("dropout off").set(paddle.nn.functional, name, lambda x, *arguments, **options: x)
+
+    def attend(call: attention.Attention) -> Any:
+        with generator.kept():
+            return call.run(rate=0.0)
+
+    attention.tap(Patches("dropout off"), attend)

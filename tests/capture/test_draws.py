@@ -7,6 +7,7 @@ from paddle import nn
 from paddle.distributed.fleet.utils import recompute
 
 from suite.capture.draws import REDRAWN, DrawRecorder
+from suite.devices import attention
 from suite.patches import Patches
 from suite.reference.draws import UNEQUAL, DrawPlayer
 from suite.schema.record import Effect
@@ -119,3 +120,20 @@ def test_it_says_what_it_could_not_serve_and_who_disagreed():
     assert (note.effect, "dropout of shape [3, 4]" in note.text) == (Effect.UNVERIFIED, True)
     scalars = [Draw.of("uniform", np.float32([n / 4]), n, 0) for n in range(2)]
     assert "each micro-batch" in played([rank(scalars)], lambda: paddle.rand([1]))[1][0].text
+
+
+def test_the_masks_of_fused_attention_are_joined_by_head():
+    query = paddle.randn([2, 6, 4, 4])
+
+    def attend(heads):
+        x = query[:, :, heads]
+        return paddle._C_ops.flash_attn(x, x, x, None, None, 0.5, True, False, False, "")[0].numpy()
+
+    with Patches("test") as patches:
+        attention.supply(patches)
+        halves = [recorded(lambda heads=heads: attend(heads)) for heads in (slice(2), slice(2, 4))]
+        ranks = [rank(draws, mp=number) for number, (_, draws, _) in enumerate(halves)]
+        whole, notes = played(ranks, lambda: attend(slice(4)))
+        assert not np.allclose(attend(slice(4)), whole, atol=0.1)
+    np.testing.assert_allclose(whole, np.concatenate([output for output, _, _ in halves], 2), atol=1e-6)
+    assert notes == []

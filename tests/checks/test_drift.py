@@ -226,3 +226,15 @@ def test_a_logged_number_keeps_its_sign_and_may_stay_nan():
 @pytest.mark.parametrize("number", [-2.5, 0.0, 3.0])
 def test_one_number_is_read_back_from_its_summary(number):
     assert kinds.value("metric", Summary(0, *sketch(np.array([number]))[:3], 0.0)) == number
+
+
+@pytest.mark.parametrize(
+    ("device", "repeatable", "status"), [("gpu", False, "pass"), ("gpu", True, "fail"), ("cpu", False, "fail")]
+)
+def test_other_bits_alone_are_rounding_only_where_an_accelerator_differs_from_itself(device, repeatable, status):
+    old = replace(baseline_of(healthy()), repeatable=True)
+    new = healthy(trace=replace(healthy().trace, digests=["other"] * STEPS), repeatable=repeatable)
+    new = replace(new, case=replace(new.case, device=device))
+    assert drift.check(new, old)[0].status == status
+    changed = replace(new, trace=replace(new.trace, summaries=summaries(3, norm=1.01)))
+    assert drift.check(changed, old)[0].status == "fail"

@@ -16,9 +16,11 @@ from paddle.distributed import fleet
 from paddle.distributed.fleet import meta_parallel
 from paddle.distributed.fleet.utils import mix_precision_utils, sequence_parallel_utils
 
-from suite.devices import local
-from suite.devices.virtual import conformance
-from suite.devices.virtual.conformance import on_cpu, values
+from suite.capture.script import loaders
+from suite.devices import generator, local
+from suite.devices.virtual import conformance, like_gpu
+from suite.devices.virtual.proofs import on_cpu, values
+from suite.errors import UsageError
 
 LAYERS, WIDTH = 8, 8
 BATCHES = values(3, 8, WIDTH).astype("float32")
@@ -288,11 +290,101 @@ def static_program():
     return [run(), on_cpu(run)]
 
 
+def switched():
+    def ways():
+        if os.environ["VIRTUAL_LIKE_GPU"]:
+            like_gpu.supply()
+            for each in vars(F.sdpa).values():
+                getattr(each, "cache_clear", tuple)()
+        norm = nn.BatchNorm1D(1, momentum=0.0)
+        norm(paddle.to_tensor([[-1.5], [-0.5], [0], [0.5], [1.5]]))
+        start = (1 + values(999) / 7).astype("float32")
+        weight = paddle.base.framework.EagerParamBase.from_tensor(paddle.to_tensor(start))
+        (weight * 0).sum().backward()
+        paddle.optimizer.AdamW(1e-3, parameters=[weight], weight_decay=0.1).step()
+        multiplied = np.array_equal(weight.numpy(), start * np.float32(1 - 1e-4))
+        table, terms = paddle.to_tensor([[0.0] * 9], stop_gradient=False), paddle.randn([99, 9])
+        picked = (paddle.index_select(table, paddle.zeros([99], "int64")) * terms).sum()
+        sums = {paddle.grad(picked, table, retain_graph=True)[0].numpy().tobytes() for _ in range(5)}
+        recurrent, x = nn.GRU(8, 8), paddle.ones([1, 8, 8, 8])
+        return {
+            "variance": round(norm._variance.item(), 5),
+            "decay": "multiplied" if multiplied else "subtracted",
+            "sums": len(sums),
+            "seeded": draws(lambda: recurrent(x[0])),
+            "attention": "fused" if draws(lambda: F.scaled_dot_product_attention(x, x, x)) else "math",
+        }
+
+    def draws(action):
+        before = generator.state()
+        action()
+        return generator.state() != before
+
+    found = {}
+    for value in "", "all", "atomic":
+        os.environ["VIRTUAL_LIKE_GPU"] = value
+        try:
+            found[value] = ways()
+        except UsageError as error:
+            found[value] = str(error)
+    return found
+
+
+def forked():
+    def fails(action):
+        if not (child := os.fork()):
+            try:
+                action()
+                os._exit(0)
+            finally:
+                os._exit(1)
+        return bool(os.waitpid(child, 0)[1])
+
+    class Made(paddle.io.Dataset):
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return paddle.rand([3]) + index
+
+    held, before = [paddle.io.TensorDataset([paddle.full([4, 2], n)]) for n in (1, 2)], generator.state()
+    return {
+        "child fails": {
+            "on the device": fails(lambda: paddle.ones([2])),
+            "on the CPU": fails(lambda: on_cpu(paddle.ones, [2])),
+        },
+        "fingerprints": [loaders.fingerprint(each)[0] for each in (Made(), *held)],
+        "generator stays": generator.state() == before,
+    }
+
+
+def searching_flags():
+    names, convolution = ["FLAGS_cudnn_deterministic", "FLAGS_cudnn_exhaustive_search"], nn.Conv2D(1, 1, 1)
+    paddle.set_flags({names[0]: False, names[1]: True})
+    convolution(paddle.ones([1, 1, 1, 1]))
+    found = {"exact": list(paddle.get_flags(names).values())}
+    framework = paddle.base.framework
+    framework._global_flags_ = framework._global_flags_.table
+    paddle.set_flags(dict.fromkeys(names, True))
+    try:
+        convolution(paddle.ones([1, 1, 1, 1]))
+    except ValueError as error:
+        found["otherwise"] = str(error)
+    return found
+
+
 def sabotage():
     """For each way of breaking the device, the proofs that notice."""
     dist.init_parallel_env()
     dist.all_reduce(paddle.ones([1]))  # finds the plug-in, before its folder is changed for one with no proofs
     gelu, all_reduce, adam = F.gelu, dist.all_reduce, paddle.optimizer.Adam
+
+    kernels = paddle._C_ops
+    rotate, norm = kernels.fused_rotary_position_embedding, kernels.fused_rms_norm_ext
+    swiglu, flash = kernels.swiglu, kernels.flash_attn
+
+    def mirrored(q, k, v, sin, *rest):
+        return rotate(q, k, v, sin if sin is None else -sin, *rest)
 
     def inflated(x, **options):
         y = gelu(x, **options)
@@ -308,6 +400,14 @@ def sabotage():
         ),
         "random state is not restored": (paddle, "set_rng_state", lambda state: None),
         "a sum is a maximum": (dist, "all_reduce", lambda tensor, op=None: all_reduce(tensor, dist.ReduceOp.MAX)),
+        "a rotation goes the other way": (kernels, "fused_rotary_position_embedding", mirrored),
+        "a norm forgets its epsilon": (kernels, "fused_rms_norm_ext", lambda x, scale, epsilon: norm(x, scale, 1e-9)),
+        "SwiGLU gates with the wrong half": (
+            kernels,
+            "swiglu",
+            lambda x, y: swiglu(*([x, y] if y is None else [y, x])),
+        ),
+        "attention scales by the width": (kernels, "flash_attn", lambda query, *rest: flash(query / 2, *rest)),
         "statistics stay local": (nn, "SyncBatchNorm", nn.BatchNorm2D),
     }
     noticed = {}

@@ -10,7 +10,7 @@ import pytest
 
 from suite.devices.virtual import errors
 from suite.errors import UsageError
-from suite.gate.devices import settled
+from suite.gate.devices import fallback, settled
 from suite.runtime.launch.servers import inherited
 from suite.schema.record import Build
 from tests.records import composed
@@ -47,6 +47,14 @@ def test_any_device_that_paddle_has_can_be_named_and_auto_takes_none_but_a_gpu()
     chosen = [settled(replace(composed(), device=name), BUILD) for name in ("npu", "virtual", "auto")]
     assert [(case.device, case.forks) for case in chosen] == [("npu", False), ("virtual", True), ("cpu", True)]
     assert len({BUILD.hardware(case.device) for case in chosen}) == 3
+
+
+def test_auto_says_when_it_passes_over_gpus():
+    one, auto = replace(BUILD, gpus=("A100",)), composed("device=auto")
+    assert "ran on the CPU, since the case needs 2 GPUs and Paddle sees 1" in fallback(auto, one)
+    assert not any(
+        [fallback(auto, BUILD), fallback(composed("device=cpu"), one), fallback(replace(auto, world_size=1), one)]
+    )
 
 
 @pytest.mark.parametrize(
@@ -101,7 +109,7 @@ def test_a_case_passes_with_no_shim_of_the_cpu(cases):
 @pytest.mark.parametrize("when", ["at_once", "on_a_rank", "in_the_reference"])
 def test_a_kernel_that_the_device_lacks_is_no_regression(cases, when):
     reason = "The virtual device lacks the kernel matmul for int8."
-    assert (cases[when]["status"], cases[when]["reason"]) == ("unsupported", reason)
+    assert (cases[when]["status"], cases[when]["reason"]) == ("unsupported", f"{reason} It is called at odd.py:19.")
 
 
 def test_ranks_that_disagree_fail_with_both_sides(cases):

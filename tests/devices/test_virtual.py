@@ -14,6 +14,7 @@ EXACT |= {"sliced_stages": 4, "interleaved": 4, "interleaved_with_overlap": 4}
 BFLOAT16 = {"main_grad": 2, "bfloat16_slices": 2}
 OTHERS = {"proofs": 4, "recomputed_dropout": 2, "disagreements": 2, "footprint": 2, "sabotage": 2}
 OTHERS |= dict.fromkeys(["memory", "half_precision_problems", "lone_sync_batch_norm", "static_program"], 1)
+OTHERS |= dict.fromkeys(["switched", "forked", "searching_flags"], 1)
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +42,12 @@ def test_the_conformance_test_fails_for_what_is_broken_and_for_nothing_else(resu
         "a gradient is 5% too large": ["kernels in float32 and float64", "kernels in float16 and bfloat16"],
         "an update leaves its buffer": ["updates in place, through views"],
         "master weights are ignored": ["optimizers and master weights"],
-        "random state is not restored": ["random state"],
+        "random state is not restored": ["random state", "fused attention"],
         "a sum is a maximum": ["collectives in five types", "max, min, product and average", "sync_batch_norm"],
+        "a rotation goes the other way": ["fused rotary embedding"],
+        "a norm forgets its epsilon": ["fused RMS norms"],
+        "SwiGLU gates with the wrong half": ["fused SwiGLU"],
+        "attention scales by the width": ["fused attention"],
         "statistics stay local": ["sync_batch_norm"],
     }
 
@@ -104,3 +109,24 @@ def test_a_static_program_gives_the_bits_of_the_cpu(results):
     ((device, cpu),) = results["static_program"]
     assert device == cpu
     assert np.ptp(cpu) > 0
+
+
+def test_each_switch_gives_what_a_gpu_does_and_none_is_on_unasked(results):
+    (found,) = results["switched"]
+    assert found[""] == {"variance": 1, "decay": "subtracted", "sums": 1, "seeded": False, "attention": "math"}
+    assert found["all"].pop("sums") > 1
+    assert found["all"] == {"variance": 1.25, "decay": "multiplied", "seeded": True, "attention": "fused"}
+    assert "'atomic', which is not one of" in found["atomic"]
+
+
+def test_a_forked_child_has_only_the_cpu_and_data_sets_are_still_told_apart(results):
+    (found,) = results["forked"]
+    assert found["child fails"] == {"on the device": True, "on the CPU": False}
+    assert all(found["fingerprints"]) and len(set(found["fingerprints"])) == 3
+    assert found["generator stays"]
+
+
+def test_an_exact_launch_convolves_whatever_flags_a_script_sets(results):
+    (found,) = results["searching_flags"]
+    assert found["exact"] == [True, False]
+    assert "cannot both be on" in found["otherwise"]

@@ -81,3 +81,16 @@ def test_sketches_differ_by_about_the_distance(size, seed):
     apart = np.linalg.norm(np.subtract(sketch(first)[1:], sketch(second)[1:])) / 8**0.5
     assert 0.1 < apart / distance(first, second) < 3
     assert sketch(first)[0] == pytest.approx(norm(first))
+
+
+@given(seed=st.integers(0, 1000), rate=st.floats(1e-4, 1e-2))
+def test_another_devices_decay_is_forgiven_and_a_decay_that_is_a_tenth_off_is_not(seed, rate):
+    random, decay = np.random.default_rng(seed), np.float32(rate * 0.1)
+    old, step = random.normal(1, 0.1, 1000).astype("f4"), random.normal(0, rate, 1000).astype("f4")
+
+    def error(end, foreign):
+        ran, new = snapshot((end, None)), {"w": old - decay * old + step}
+        return limits.error(next(compare.update(ran, snapshot((old, None)), {"w": old}, new, {}, foreign=foreign)))
+
+    assert error(old * (1 - decay) + step, True) == 0
+    assert error(old * (1 - decay * np.float32(0.9)) + step, True) > 100 * limits.FLOOR["fp32"]

@@ -22,12 +22,12 @@ from suite import callers, redaction
 from suite.capture import flight_recorder
 from suite.capture.holdings import Holdings
 from suite.capture.inventory import Inventory
-from suite.capture.script import generators
 from suite.capture.script.loaders import ITERATORS
 from suite.capture.script.observations import arrays, holders, output_hook
 from suite.capture.script.outlets import OutletListener, plain_numbers
 from suite.capture.script.sources import LOSSES
 from suite.capture.taps import Taps
+from suite.devices import generator
 from suite.patches import Function
 from suite.trace import nests, reported
 from suite.trace.arrays import Array
@@ -108,12 +108,12 @@ class EvaluationWatch(OutletListener):
             yield
             return
         self._begin_pass()
-        rows, state = self._rows.setdefault(id(layer), []), generators.of_paddle()
+        rows, state = self._rows.setdefault(id(layer), []), generator.state()
 
         def look(output: Any) -> None:
             if given is not None:
                 own = _corner(output, len(given))
-                rows.append(own if own is not None else given if generators.of_paddle() == state else given * np.nan)
+                rows.append(own if own is not None else given if generator.state() == state else given * np.nan)
 
         with output_hook(layer, look):
             yield

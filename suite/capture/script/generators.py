@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 import paddle
 
+from suite.devices import generator
 from suite.patches import Function, Patches
 
-IS_SAVED_WHOLE = not paddle.__version__.startswith("2.")
-"""Paddle 2 pickles a generator's seed, and not how far it has got."""
 SEEDERS = random.seed, np.random.seed, paddle.seed
 """As they were before any script or patch."""
 
@@ -41,8 +40,8 @@ def stand_in(kind: Any, around: Function) -> type:
         def __instancecheck__(cls, instance: Any) -> bool:
             return isinstance(instance, kind) if cls is made else type.__instancecheck__(cls, instance)
 
-    def construct(generator: Any, *arguments: Any, **options: Any) -> None:
-        around(kind.__init__, generator, *arguments, **options)
+    def construct(instance: Any, *arguments: Any, **options: Any) -> None:
+        around(kind.__init__, instance, *arguments, **options)
 
     made = Meta(kind.__name__, (kind,), {"__init__": construct, "__module__": "numpy.random"})
     return made
@@ -64,20 +63,12 @@ def seeded(seed: int | None) -> Iterator[None]:
         np.random.set_state(of_numpy)
 
 
-def of_paddle() -> bytes:
-    """This process's own device has one of the states that Paddle lists."""
-    states, (_, _, number) = paddle.get_rng_state(), paddle.get_device().partition(":")
-    return pickle.dumps(states[int(number or 0)])
-
-
 def save() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state(), of_paddle()))
+    return pickle.dumps((random.getstate(), np.random.get_state(), generator.state()))
 
 
 def restore(saved: bytes) -> None:
     of_python, of_numpy, own = pickle.loads(saved)
     random.setstate(of_python)
     np.random.set_state(of_numpy)
-    states, (_, _, number) = paddle.get_rng_state(), paddle.get_device().partition(":")
-    states[int(number or 0)] = pickle.loads(own)
-    paddle.set_rng_state(states)
+    generator.restore(own)

@@ -27,6 +27,7 @@ from suite.capture.clock import Clock
 from suite.capture.script import generators
 from suite.capture.script.observations import holders
 from suite.capture.taps import Taps
+from suite.devices import generator
 from suite.patches import Function, Patches
 from suite.schema.habits import Fetch
 from suite.trace import nests
@@ -281,23 +282,32 @@ def fingerprint(data_set: Any) -> tuple[str, int]:
         arrays = (np.asarray(layers.array(leaf) if isinstance(leaf, paddle.Tensor) else leaf) for leaf in leaves)
         return digest(np.array(length), *(each for each in arrays if each.dtype != object))
 
-    return in_a_child(read), length
+    return in_a_child(read, or_here=paddle.get_device() != "cpu"), length  # its tensors may be on the device
 
 
-def in_a_child(read: Callable[[], str]) -> str:
+def in_a_child(read: Callable[[], str], or_here: bool = False) -> str:
     """So that no state moves. Empty if it fails or takes too long."""
+
+    def seeded() -> str:
+        for seed in generators.SEEDERS:
+            seed(0)
+        return read()
+
     reading, writing = os.pipe()
     if not (child := os.fork()):
         try:
-            for seed in generators.SEEDERS:
-                seed(0)
-            os.write(writing, read().encode())
+            with paddle.base.dygraph.guard(paddle.CPUPlace()):  # as in a loader's worker, which has no device
+                os.write(writing, seeded().encode())
         finally:
             os._exit(0)
     os.close(writing)
-    found = os.read(reading, 64).decode() if select.select([reading], [], [], FINGERPRINT_SECONDS)[0] else ""
+    ended = bool(select.select([reading], [], [], FINGERPRINT_SECONDS)[0])
+    found = os.read(reading, 64).decode() if ended else ""
     os.close(reading)
     with contextlib.suppress(ProcessLookupError, ChildProcessError):
         os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)
+    if or_here and ended and not found:
+        with contextlib.suppress(Exception), generators.seeded(0), generator.kept(), generator.kept("cpu"):
+            found = seeded()
     return found

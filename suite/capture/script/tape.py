@@ -26,6 +26,7 @@ from suite.capture.script import generators
 from suite.capture.script.loaders import Batches, Frozen, is_batch, tap_queues
 from suite.capture.script.sources import DataSources
 from suite.capture.taps import Taps
+from suite.devices import generator
 from suite.patches import Function
 from suite.trace import nests
 from suite.trace.steps import CallSite, Intake, LoaderId
@@ -84,7 +85,7 @@ class RandomState:
                 each.__setstate__(own[key])
         if tracked and of_paddle:
             get_rng_state_tracker().set_states_tracker(tracked)
-        generators.restore(shared if of_paddle else pickle.dumps((*pickle.loads(shared)[:2], generators.of_paddle())))
+        generators.restore(shared if of_paddle else pickle.dumps((*pickle.loads(shared)[:2], generator.state())))
 
 
 class Tape(DataSources):

@@ -15,6 +15,7 @@ REMEDY = "Gate with against=, or promote this run, which knows its spread."
 RECORD_AGAIN = "Record the baseline again: promote this run, and export it if you keep files."
 NO_BASELINE = "no baseline"
 UNMEASURED = "a tensor has other bits, and nothing that was measured shows by how much, so it cannot pass as rounding"
+ATOMICS = "two launches of one version differ in their last bits on this device"
 _UNCOMPARED = {
     "buffer": "buffers",
     "extra": "layers that no optimizer owns",
@@ -60,6 +61,9 @@ def _step_by_step(record: Record, baseline: Baseline) -> list[Finding]:
     if any(each.excess > 1 for each in compared):
         failures = causes.findings(record, baseline, compared)
     elif first is not None and not any(map(_moved, compared)):
+        if record.case.device != "cpu" and False in (record.repeatable, baseline.repeatable):
+            message = f"rounding only, against {name}: all that was measured is the same, and {ATOMICS}"
+            return [Finding("drift", "pass", message, observed=0.0, brief="rounding only")]
         failures = [_changed(f"changed from {name}: {UNMEASURED}", first)]
     elif any(each.observed for each in compared):
         closest = causes.finding(max(compared, key=lambda each: each.excess))

@@ -21,13 +21,15 @@ from paddle.distributed.fleet.layers.mpu import mp_ops
 from paddle.distributed.utils.moe_utils import global_gather, global_scatter
 
 from suite.devices import trials
+from suite.devices.virtual.fused import OF_FUSED_KERNELS
+from suite.devices.virtual.proofs import HALVES, differentiated, on_cpu, values
 
 
 def answers() -> dict[str, str]:
     """By what is proved: `right`, or what went wrong. Every rank of the default group must call this."""
     alone = dist.get_world_size() == 1
     kept = Path(os.environ["CUSTOM_DEVICE_ROOT"]) / ("proved-alone.json" if alone else "proved.json")
-    proofs = OF_KERNELS if alone else OF_KERNELS | OF_COLLECTIVES
+    proofs = OF_KERNELS | OF_FUSED_KERNELS | ({} if alone else OF_COLLECTIVES)
     if _on_every_rank(kept.exists() and json.loads(kept.read_text()) == list(proofs)):
         return dict.fromkeys(proofs, "right")
     found = {}
@@ -52,8 +54,6 @@ def _on_every_rank(holds: bool) -> bool:
     return bool(everywhere.item())
 
 
-HALVES = {"float16": 2.0**-11, "bfloat16": 2.0**-8}
-"""The largest relative error of rounding to each."""
 LABELS = [[0], [3], [1], [2]]
 # Between them they take every kind of argument: lists, optional tensors, scalars, strings, floats and types.
 OPERATIONS: dict[str, tuple[Callable[..., paddle.Tensor], list[tuple[int, ...]]]] = {
@@ -75,36 +75,16 @@ OPERATIONS: dict[str, tuple[Callable[..., paddle.Tensor], list[tuple[int, ...]]]
 }
 
 
-def values(*shape: int, seed: int = 0) -> Any:
-    """Sixteenths, which every floating type holds exactly."""
-    return np.random.default_rng([seed, *shape]).integers(-32, 32, shape) / 16
-
-
 def _put(x: paddle.Tensor, row: paddle.Tensor) -> paddle.Tensor:
     x[paddle.to_tensor([3, 1])] = row
     return x
 
 
-def on_cpu(compute: Callable[..., Any], *arguments: Any) -> Any:
-    device = paddle.get_device()
-    paddle.set_device("cpu")
-    try:
-        return compute(*arguments)
-    finally:
-        paddle.set_device(device)
-
-
 def _differentiate(name: str, dtype: str) -> list[Any]:
-    operation, shapes = OPERATIONS[name]
-    inputs = [paddle.to_tensor(values(*shape, seed=n)).astype(dtype) for n, shape in enumerate(shapes)]
-    for each in inputs:
-        each.stop_gradient = False
-    result = operation(*inputs)
-    result.backward(paddle.to_tensor(values(*result.shape)).astype(dtype))
-    tensors = [result, *(each.grad for each in inputs)]
+    tensors = differentiated(*OPERATIONS[name], dtype)
     # Paddle gives a loss of bfloat16 logits in float32, on any device.
     typed = tensors[1:] if name == "cross_entropy" else tensors
-    assert all(each.dtype == inputs[0].dtype for each in typed), f"{name} in {dtype} gives another type"
+    assert all(each.dtype == getattr(paddle, dtype) for each in typed), f"{name} in {dtype} gives another type"
     return [each.astype("float64").numpy() for each in tensors]
 
 

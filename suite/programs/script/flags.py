@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import builtins
-import contextlib
 import os
 import sys
 from typing import Any
 
 import paddle
 
+from suite.devices import cuda
 from suite.patches import Function, Patches
 
 PIR = "FLAGS_enable_pir_api"
-TRUE = "1", "t", "true", "y", "yes", "on"
 
 
 def at_import() -> None:
@@ -30,11 +29,8 @@ def at_import() -> None:
 
 
 def _apply(changed: dict[str, str]) -> None:
-    flags, had_pir = paddle.base.core.globals(), uses_pir()
-    for name in filter(flags.is_public, changed):
-        kind, text = type(flags[name]), changed[name]
-        with contextlib.suppress(ValueError):  # as at an import, one that cannot be read keeps its value
-            paddle.set_flags({name: text.lower() in TRUE if kind is bool else kind(text)})
+    had_pir = uses_pir()
+    cuda.read_flags(changed)
     if had_pir and not uses_pir():
         _leave_pir()
 

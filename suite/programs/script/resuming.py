@@ -13,13 +13,14 @@ import paddle
 from suite.capture import taps
 from suite.capture.holdings import Holdings, Pairs
 from suite.capture.reporter import Reporter
-from suite.capture.script import generators, resume_points, tape
+from suite.capture.script import resume_points, tape
 from suite.capture.script.evaluations import trains
 from suite.capture.script.observations import arrays
 from suite.capture.script.saves import Saves
 from suite.capture.script.steps import Cutter
 from suite.capture.static import executor
 from suite.capture.static.partition import Partition
+from suite.devices import generator
 from suite.patches import Patches
 from suite.schema.messages import Checkpoint, Leg, Marked, Marks
 from suite.trace.arrays import Array
@@ -69,7 +70,7 @@ class ResumeRun(taps.TapListener):
                 trained = self.inventory.trained()
                 rest = self._holdings.values({n: t for n, t in self.inventory.everything().items() if n not in trained})
                 self._marks = {("buffer", name): each for (_, name), each in resume_points.of(rest, False).items()}
-            self._marks.setdefault(("random state", ""), digest(np.frombuffer(generators.of_paddle(), np.uint8)))
+            self._marks.setdefault(("random state", ""), digest(np.frombuffer(generator.state(), np.uint8)))
         yield
 
     def _fed(self, inputs: list[Array]) -> None:

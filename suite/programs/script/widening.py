@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import re
 from typing import Any
 
 import paddle
@@ -22,7 +23,7 @@ SPELLINGS = {
     "fp32": ("float32", "FP32"),
     "fp64": ("float64", "FP64"),
 }
-NO_KERNEL = "(NotFound) The kernel"
+NO_KERNEL = re.compile(r"\(NotFound\) The kernel|must be .*, but got \[float64\]")
 
 
 class Retyping:
@@ -98,8 +99,8 @@ def _widen_kernels(patches: Patches, wide: Retyping, narrow: Retyping | None) ->
         if name not in lacking:
             try:
                 return kernel(*nests.mapped(wide, arguments), **options)
-            except RuntimeError as error:
-                if not narrow or NO_KERNEL not in str(error):
+            except (RuntimeError, ValueError) as error:
+                if not narrow or not NO_KERNEL.search(str(error)):
                     raise
                 lacking.add(name)
         assert narrow

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from suite.reference import compare
+from suite.reference import compare, draws
 from suite.reference.base import PASSES, Connections
 from suite.reference.expected import Expected, measure
 from suite.reference.loop import Reference, Sketches
@@ -71,9 +72,13 @@ class ModelReference(Reference):
             seeds=SEEDS if self._replay.is_small() else 1,
             wide=functools.cache(lambda: expect(self._wide)),
             rescaled=lambda: expect(scale=loss_scale * RESCALE),
-            exact=self._connections.setup.arithmetic.same or needless,
+            exact=(self._connections.setup.arithmetic.same and not draws.player().rounds_otherwise) or needless,
         )
-        found = self._rounding.search(plain, functools.partial(measure, now, last=last), again, self._tolerance)
+        search = functools.partial(self._rounding.search, plain, functools.partial(measure, now, last=last))
+        try:
+            found = search(again, self._tolerance)
+        except (RuntimeError, ValueError):  # many of a GPU's kernels have no float64, and any other error comes again
+            found = search(replace(again, wide=None), self._tolerance)
         if needless:
             hint = f"was skipped for an overflow, and the reference has none at {larger} times the loss scale"
             found.append(Comparison("update", now.step, None, "update", None, math.inf, 1.0, hint=hint))

@@ -122,7 +122,8 @@ class Updates:
             self._other_clip.park()
         if not self._share or self._share.owns(""):  # the learning rate has no name
             state = {LEARNING_RATE: np.array(rate)} | state
-        return [*compare.update(now, before, weights, new, state, nearby), *found]
+        foreign = self._case.verify.device == "cpu"
+        return [*compare.update(now, before, weights, new, state, nearby, foreign), *found]
 
     @functools.cached_property
     def _other_clip(self) -> Replay | None:

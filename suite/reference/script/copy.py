@@ -21,6 +21,7 @@ from suite.capture.script.observations import holders
 from suite.capture.script.outlets import Outlets
 from suite.capture.script.steps import Cutter, Losses
 from suite.capture.sublayers import SublayerTap
+from suite.devices import generator
 from suite.reference import draws
 from suite.reference.script import alone, carried
 from suite.reference.script.feeding import Feeding
@@ -197,13 +198,13 @@ class Copy(taps.TapListener):
         if trains(layer):
             self._carry()
         follows = trains(layer) and self._follow(inputs)
-        before, whole = generators.of_paddle(), self._feeding.whole
+        before, whole = generator.state(), self._feeding.whole
         first = trains(layer) and self._forwards == 1
         joined = whole.forward(layer, self._fed().first_outputs) if first else contextlib.nullcontext()
         with self._evaluations.forward(layer, inputs), joined:
             yield
         self._result.doubt, whole.doubt = self._result.doubt or whole.doubt, ""
-        self._result.drew |= trains(layer) and not follows and generators.of_paddle() != before
+        self._result.drew |= trains(layer) and not follows and generator.state() != before
 
     def _take_evaluated(self, number: int) -> None:
         """The script has swapped in weights of its own, such as their average. The ranks' take their place."""

@@ -12,6 +12,7 @@ import paddle
 from paddle import nn
 
 from suite.capture.script.observations import arrays, output_hook
+from suite.devices import running_variance
 from suite.patches import Patches
 from suite.trace.arrays import Array, distance, norm
 
@@ -35,6 +36,7 @@ class GlobalBatch:
     def install(self, patches: Patches) -> None:
         for kind in nn.layer.norm._BatchNormBase, nn.BatchNorm:
             patches.around(kind, "forward")(self._by_shard)
+        running_variance.follow(patches, lambda variance: False if id(variance) in self.synchronised else None)
 
     def _by_shard(self, forward: Any, layer: nn.Layer, input: paddle.Tensor) -> paddle.Tensor:
         """A batch norm that is not synchronised sees one shard at a time, as on the ranks."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from suite.capture.script import generators
+from suite.devices import generator
 from suite.reference import compare
 from suite.reference.base import PASSES, Connections
 from suite.reference.expected import Expected
@@ -180,7 +180,7 @@ class Repetition:
         if not step.starts[0].keys() >= step.trained:
             raise CannotRepeatError("the script's forward pass calls no paddle.nn.Layer after its optimizer is made")
         in_stages = any("pp" in rank.position.coordinates for rank in step.now.ranks)
-        one_generator = generators.IS_SAVED_WHOLE and not self.whole_batch and len(scripts) == len(step.now.ranks)
+        one_generator = generator.IS_SAVED_WHOLE and not self.whole_batch and len(scripts) == len(step.now.ranks)
         drawn = Snapshot([RankStep(rank.step, rank.position, {}, draws=rank.draws) for rank in step.now.ranks], {})
         feeds, taken_in = [], intakes.for_copies(step.now.ranks, scripts, self.whole_batch)
         self._set_up = self._set_up or taken_in

@@ -90,6 +90,8 @@ def _ending(error: BaseException) -> Ended:
     if hazard := errors.hazard(whole):
         return Ended(hazard)
     lack = errors.lack(whole) if os.environ.get("PADDLE_XCCL_BACKEND") == VIRTUAL else ""
+    if lack and (lines := callers.raisers(error)):
+        lack += f" It is called at {', from '.join(map(str, lines))}."
     return Ended(f"raised {_last_line(error)}", secondary=bool(PEER_GONE.search(str(error))), unsupported=lack)
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import fcntl
 import os
+from dataclasses import replace
 
 from suite.runtime.worker.roles import Assignment
+from suite.trace.formats import HALF
 
 
 def fill_caches(given: Assignment) -> None:
@@ -15,10 +17,17 @@ def fill_caches(given: Assignment) -> None:
         if os.fstat(done.fileno()).st_size:
             return
         if child := os.fork():
-            os.waitpid(child, 0)
-            done.write("done")
+            done.write("" if os.waitpid(child, 0)[1] else "done")
             return
         try:
-            given.program_alone().inspect()
+            _on_cpu(given).program_alone().inspect()
+            os._exit(0)
         finally:
-            os._exit(0)  # the rank will meet any error itself
+            os._exit(1)  # the next rank tries again, and each will meet a lasting error itself
+
+
+def _on_cpu(given: Assignment) -> Assignment:
+    """A forked child cannot use an accelerator."""
+    case = given.task.case
+    case = replace(case, device="cpu", precision="fp32" if case.precision in HALF else case.precision)
+    return replace(given, task=replace(given.task, case=case))

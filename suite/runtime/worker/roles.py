@@ -23,9 +23,10 @@ from suite.capture.offloading import Offloader
 from suite.capture.reporter import Reporter
 from suite.capture.sublayers import SublayerTap
 from suite.checks.limits import Tolerance
-from suite.devices import local
+from suite.devices import attention, local, running_variance
 from suite.devices.virtual import streams
 from suite.errors import UnsupportedError, UsageError
+from suite.patches import Patches
 from suite.programs import loading
 from suite.programs.program import Program, Strategy
 from suite.programs.script import widening
@@ -84,9 +85,12 @@ class Assignment:
         """`exact` asks for kernels and dropout that another process can repeat."""
         local.select(self.task.case, exact)
         paddle.set_default_dtype(precision.dtype(self.task.case))
+        wider = self.task.setup.arithmetic.widened
+        if self.task.case.device != "cpu" or self.task.case.verify.device == "cpu":
+            attention.supply(Patches("attention where it has no kernel"), in_float32=bool(wider))
         if exact and not self.task.setup.reference.dropout:
             seeding.disable_dropout()
-        if wider := self.task.setup.arithmetic.widened:
+        if wider:
             shims.apply(shims.in_use(self.task.case, ["embedding_fp64"]))
             widening.install(wider)
 
@@ -97,8 +101,12 @@ class Assignment:
             Offloader(local.place(self.task.case)).install()
         collectives.alone()
         streams.ignore_races()
+        case, setup = self.task.case, self.task.setup
+        if setup.traits.shared_buffers or setup.arithmetic.unbiased_variance:
+            unbiased = not setup.traits.shared_buffers
+            running_variance.follow(Patches("the ranks' running variance"), lambda variance: unbiased)
         np.seterr(all="ignore")  # a run's NaN is for the checks to report
-        return loading.load(self.task.case, self.task.pool)
+        return loading.load(case, self.task.pool)
 
     def replay(self) -> Replay:
         program = self.program_alone()
@@ -185,6 +193,8 @@ def inspector(given: Assignment) -> None:
         setup = program.inspect()
         if not case.on_host:  # a static or fused kernel need not match the eager one
             setup = replace(setup, arithmetic=replace(setup.arithmetic, same=False))
+        if case.verify.device == "cpu" and running_variance.is_unbiased():
+            setup = replace(setup, arithmetic=replace(setup.arithmetic, unbiased_variance=True))
         found = Inspected(replace(setup, shims=shims.in_use(case, setup.shims)), program.input_shape())
         if isinstance(program, Strategy):
             workload = program.workload

@@ -44,7 +44,7 @@ class NotedGenerator(np.random.Generator):
 
 def _state(generator: Any) -> str:
     if generator is paddle:
-        return short(generators.of_paddle())
+        return short(generator.state())
     if isinstance(generator, np.random.Generator):
         return short(pickle.dumps(generator.bit_generator.state))
     return short(pickle.dumps(generator.getstate() if hasattr(generator, "getstate") else generator.get_state()))

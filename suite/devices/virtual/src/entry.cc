@@ -114,6 +114,7 @@ struct Reader {
 };
 
 void EnterStatic(const Entry& entry, phi::KernelContext* given) {
+  RefuseIfForked();
   Call call{const_cast<phi::DeviceContext*>(&given->GetDeviceContext<phi::DeviceContext>())};
   for (size_t n = 0; n < entry.signature.input_defs().size(); ++n) {
     auto& list = call.inputs.emplace_back();
@@ -137,6 +138,7 @@ extern "C" __attribute__((used, visibility("hidden"))) void VirtualEnter(double 
                                                                          double f4, double f5, double f6, double number,
                                                                          phi::DeviceContext* context, ...) {
   const Entry& entry = entries[BitCast<uint32_t>(number)];
+  RefuseIfForked();
   const double floats[kFloatRegisters] = {f0, f1, f2, f3, f4, f5, f6};
   Reader reader{{}, floats};
   Call call{context};

@@ -54,6 +54,11 @@ Body OnHost(Body body);
 inline bool IsHalf(DataType type) { return type == DataType::FLOAT16 || type == DataType::BFLOAT16; }
 Body Widened(const std::string& name, DataType type, Body body);
 
+// like_gpu.cc
+bool SwitchedOn(const std::string& name);
+Body LikeGpu(const std::string& name, Body body);
+void RefuseIfForked();
+
 // The device's own kernels. Their arguments are in the order of Paddle's headers.
 void SyncBatchNorm(Call call);
 void SyncBatchNormGrad(Call call);
@@ -65,6 +70,22 @@ void LookUp(Call call);
 void LookUpGrad(Call call);
 void ParallelCrossEntropy(Call call);
 void ParallelCrossEntropyGrad(Call call);
+void FlashAttention(Call call);
+void FlashAttentionGrad(Call call);
+void FlashMask(Call call);
+void FlashMaskGrad(Call call);
+void EfficientAttention(Call call);
+void EfficientAttentionGrad(Call call);
+void CausalSoftmax(Call call);
+void CausalSoftmaxGrad(Call call);
+void FusedRmsNorm(Call call);
+void FusedRmsNormGrad(Call call);
+void RmsNorm(Call call);
+void RmsNormGrad(Call call);
+void ResidualRmsNorm(Call call);
+void ResidualRmsNormGrad(Call call);
+void Rotary(Call call);
+void RotaryGrad(Call call);
 
 // registry.cc
 void RegisterKernels();

@@ -81,7 +81,7 @@ void Adopt(const std::string& name, phi::KernelKeyMap& kernels) {
     if (!CanEnter(cpu.args_def())) continue;
     // A float32 kernel may be given half precision too, as when a gradient is added to `main_grad`.
     const bool widens = !kNeverWidened.count(name) && (cpu_type == DataType::FLOAT32 || name == "cast");
-    const Body body = widens ? Widened(name, type, AsBody(cpu)) : AsBody(cpu);
+    const Body plain = LikeGpu(name, AsBody(cpu)), body = widens ? Widened(name, type, plain) : plain;
     phi::Kernel& kernel = kernels[{Device(), kAnyLayout, type}];
     kernel = AsKernel(name, OnDevice(cpu.args_def(), cpu_type, type), OnHost(body));
     // Or Paddle would round the learning rate to `type`.
@@ -104,8 +104,9 @@ void Complete(const std::string& name, Body body) {
 
 // `inputs` has a T for each tensor, and a ? for each that is optional.
 void Define(const std::string& name, Body body, const std::string& inputs,
-            const std::vector<phi::AttributeType>& attributes, int outputs) {
+            const std::vector<phi::AttributeType>& attributes, int outputs, bool in_float64 = true) {
   for (DataType type : kFloats) {
+    if (type == DataType::FLOAT64 && !in_float64) continue;
     phi::KernelArgsDef signature;
     for (char kind : inputs) {
       const auto& id = kind == '?' ? typeid(paddle::optional<DenseTensor>) : typeid(DenseTensor);
@@ -115,6 +116,33 @@ void Define(const std::string& name, Body body, const std::string& inputs,
     for (int n = 0; n < outputs; ++n) signature.AppendOutput(Device(), kAnyLayout, type, typeid(DenseTensor*));
     phi::KernelFactory::Instance().kernels()[name][{Device(), kAnyLayout, type}] = AsKernel(name, signature, body);
   }
+}
+
+// What toolkits call unasked, and only a GPU has. No GPU has attention in float64.
+void DefineFused() {
+  using A = phi::AttributeType;
+  const std::vector<A> flash = {A::FLOAT32, A::BOOL, A::BOOL, A::BOOL, A::STRING};
+  Define("flash_attn", FlashAttention, "TTT??", flash, 4, false);
+  Define("flash_attn_grad", FlashAttentionGrad, "TTTTTT?T", {A::FLOAT32, A::BOOL}, 3, false);
+  Define("flashmask_attention", FlashMask, "TTTT?", flash, 4, false);
+  Define("flashmask_attention_grad", FlashMaskGrad, "TTTTTTTT", {A::FLOAT32, A::BOOL}, 3, false);
+  Define("memory_efficient_attention", EfficientAttention, "TTT?????",
+         {A::SCALAR, A::SCALAR, A::BOOL, A::FLOAT64, A::FLOAT32, A::BOOL}, 3, false);
+  Define("memory_efficient_attention_grad", EfficientAttentionGrad, "TTT???TTTT",
+         {A::SCALAR, A::SCALAR, A::BOOL, A::FLOAT64, A::FLOAT32}, 4, false);
+  Define("fused_softmax_mask_upper_triangle", CausalSoftmax, "T", {}, 1);
+  Define("fused_softmax_mask_upper_triangle_grad", CausalSoftmaxGrad, "TT", {}, 1);
+  for (const std::string name : {"fused_rms_norm_ext", "fast_rms_norm"}) {
+    Define(name, FusedRmsNorm, "TT", {A::FLOAT32}, 2);
+    Define(name + "_grad", FusedRmsNormGrad, "TTTT", {A::FLOAT32}, 2);
+  }
+  Define("rms_norm", RmsNorm, "T?", {A::INT64S, A::FLOAT64}, 2);
+  Define("rms_norm_grad", RmsNormGrad, "T?TT", {A::INT64S, A::FLOAT64}, 2);
+  Define("fused_rms_norm_quant", ResidualRmsNorm, "T??T?",
+         {A::FLOAT32, A::INT32, A::FLOAT32, A::INT32, A::FLOAT32, A::FLOAT32}, 3);
+  Define("fused_rms_norm_quant_grad", ResidualRmsNormGrad, "T??T?TT", {A::FLOAT32, A::INT32, A::FLOAT32}, 3);
+  Define("fused_rotary_position_embedding", Rotary, "T?????", {A::BOOL, A::BOOL, A::FLOAT32}, 3);
+  Define("fused_rotary_position_embedding_grad", RotaryGrad, "???T??", {A::BOOL, A::BOOL, A::FLOAT32}, 3);
 }
 }  // namespace
 
@@ -134,6 +162,7 @@ void RegisterKernels() {
   Define("c_split", TakeSlice, "T", {A::INT32, A::INT32, A::BOOL}, 1);  // in 3.0, Paddle's takes the wrong arguments
   Define("c_softmax_with_cross_entropy", ParallelCrossEntropy, "TT", {A::INT64, A::INT32, A::INT32}, 2);
   Define("c_softmax_with_cross_entropy_grad", ParallelCrossEntropyGrad, "TTT", {A::INT64, A::INT32, A::INT32}, 1);
+  DefineFused();
 }
 
 }  // namespace virt

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "kernels.h"
 #include "paddle/phi/backends/context_pool.h"
 #include "paddle/phi/backends/custom/custom_context.h"
 #include "paddle/phi/backends/device_manager.h"
@@ -79,6 +80,7 @@ C_Status WaitEvent(C_Device, C_Stream handle, C_Event event) {
 
 template <const char* what, bool blocks>
 C_Status CopyAsync(C_Device, C_Stream stream, void* to, const void* from, size_t bytes) {
+  RefuseIfForked();
   const Operation operation = Enqueue(stream, what);
   Touch(operation, {from, bytes}, false), Touch(operation, {to, bytes}, true);
   std::memmove(to, from, bytes);

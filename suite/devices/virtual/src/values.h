@@ -47,4 +47,12 @@ inline void Write(const Call& call, size_t output, const Values& values, const p
   });
 }
 
+// In the shape and type that the output has been given already.
+inline void WriteAsInferred(const Call& call, size_t output, const Values& values) {
+  const DenseTensor* out = call.Out(output);
+  if (!out || out->dtype() == DataType::UNDEFINED) return;
+  const int64_t count = values.size();
+  Write(call, output, values, out->numel() == count ? out->dims() : phi::DDim{count}, out->dtype());
+}
+
 }  // namespace virt

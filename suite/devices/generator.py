@@ -1,0 +1,36 @@
+"""Paddle's random generator. Each device has its own, and a process draws from that of the device that it was given."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+from collections.abc import Iterator
+
+import paddle
+
+IS_SAVED_WHOLE = not paddle.__version__.startswith("2.")
+"""Paddle 2 pickles a generator's seed, and not how far it has got."""
+
+
+def _own() -> int:
+    return int(paddle.get_device().partition(":")[2] or 0)
+
+
+def state() -> bytes:
+    return pickle.dumps(paddle.get_rng_state()[_own()])
+
+
+def restore(saved: bytes) -> None:
+    """It may have been another device's."""
+    states = paddle.get_rng_state()
+    states[_own()] = pickle.loads(saved)
+    paddle.set_rng_state(states)
+
+
+@contextlib.contextmanager
+def kept(*device: str) -> Iterator[None]:
+    states = paddle.get_rng_state(*device)
+    try:
+        yield
+    finally:
+        paddle.set_rng_state(states, *device)
