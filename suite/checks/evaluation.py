@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from suite.checks import limits
-from suite.checks.common import count, numbered, thinned
+from suite.checks.common import count, thinned
 from suite.schema.evaluation import Evaluation, Printed
 from suite.schema.record import Effect, Record
 from suite.schema.verdict import Finding
@@ -32,6 +32,7 @@ OWN_STATISTICS = (
 OTHER_OUTPUTS = (
     "alone, the model gives other outputs, as under dropout, random augmentation or a random choice of samples"
 )
+OTHER_BATCHES = "alone, the script puts the samples into other batches, on which a result may depend"
 Key = tuple[str, str, int, int]
 
 
@@ -79,7 +80,7 @@ def check(record: Record) -> list[Finding]:
         for result in found:
             if not (wrong := _wrong(result, found, evaluation)):
                 right += [] if result.wrong and len(result.wrong) == len(result.ranks) else [(evaluation, result)]
-            elif doubt := _doubt(evaluation, wrong):
+            elif doubt := _doubt(evaluation, result, wrong):
                 doubts.append(f"{_both(result, wrong[0])}, but {doubt}")
             else:
                 failures.append(_failure(evaluation, result, wrong))
@@ -173,6 +174,7 @@ def _is_result(pair: Paired, evaluation: Evaluation) -> bool:
     if _is_named(number) and (not marked or number.scope == "evaluation" or (number.scope and number.kind != "loss")):
         return True
     counts = number.value.is_integer() or pair.first.value.is_integer()
+    counts |= (number.kind, number.scope) == ("other", "") and bool(_factor(evaluation, pair, next(iter(pair.ranks))))
     agreed = len(evaluation.alone) > 1 and _is_fine(number) and not counts
     divided = bool(evaluation.collectives or evaluation.left_out)  # or the ranks could only differ in something else
     return agreed and (number.kind != "other" or ((divided or not pair.wrong) and bool(number.scope or not named)))
@@ -200,14 +202,24 @@ def _is_same_result(one: Reported, other: Reported) -> bool:
     )
 
 
-def _doubt(evaluation: Evaluation, wrong: list[int]) -> str:
+def _doubt(evaluation: Evaluation, result: Paired, wrong: list[int]) -> str:
     """Why the ranks may rightly differ from a copy. With no collective, a rank's result has only its own outputs."""
     unlike = set(evaluation.unlike)
     if evaluation.weight and evaluation.collectives and 0 not in unlike:
         return ""
     if evaluation.buffer and (evaluation.collectives or wrong[0]):
         return OWN_STATISTICS.format(evaluation.buffer)
-    return OTHER_OUTPUTS if wrong[0] in unlike or (unlike and evaluation.collectives) else ""
+    if wrong[0] in unlike or (unlike and evaluation.collectives):
+        return OTHER_OUTPUTS
+    return OTHER_BATCHES if evaluation.regrouped and not _factor(evaluation, result, wrong[0]) else ""
+
+
+def _factor(evaluation: Evaluation, result: Paired, rank: int) -> float | None:
+    """By which the rank's result is a copy's, if that is about the number of ranks or shards, or one over it."""
+    ratio = result.ranks[rank].value / (result.alone.value or math.nan)
+    sizes = {len(evaluation.shares), len(evaluation.ranks)} - {0, 1}
+    near = (math.isclose(ratio, factor, rel_tol=0.1) for size in sizes for factor in (size, 1 / size))
+    return ratio if any(near) else None
 
 
 def _shown(number: Reported) -> str:
@@ -233,17 +245,15 @@ def _failure(evaluation: Evaluation, result: Paired, wrong: list[int]) -> Findin
 
 
 def _cause(evaluation: Evaluation, result: Paired, rank: int) -> str:
-    own, shares, samples = result.ranks[rank], evaluation.shares, evaluation.samples
-    ratio = own.value / (result.alone.value or math.nan)
-    for size in {len(shares), len(evaluation.ranks)} - {1} if evaluation.collectives else ():
-        for factor, question in (size, "summed, and not divided"), (1 / size, "divided by too much"):
-            if math.isclose(ratio, factor, rel_tol=0.1):
-                return f"that is {ratio:.2f} times as much, on {size} ranks: {question}?"
+    shares, samples = evaluation.shares, evaluation.samples
+    if evaluation.collectives and (factor := _factor(evaluation, result, rank)):
+        question = "summed, and not divided" if factor > 1 else "divided by too much"
+        return f"that is {factor:.2f} times as much, on {len(evaluation.ranks)} ranks: {question}?"
     if evaluation.weight:
         return f"the ranks evaluate with different values of {evaluation.weight}"
     share = shares[rank * len(shares) // len(evaluation.ranks)] if shares else samples
     if share < samples and (result.by_rank or not set(evaluation.collectives) - {"barrier"}):
-        return f"it is taken from one rank only, as {numbered([rank])} evaluated {share} of {samples} samples"
+        return f"it is taken from one rank only, as rank {rank} evaluated {share} of {samples} samples"
     if evaluation.left_out:
         return f"{_samples(evaluation.left_out, samples)} left out: does the sampler drop the last batch?"
     if 0 < evaluation.twice < samples:

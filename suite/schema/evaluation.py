@@ -24,6 +24,8 @@ class Evaluation:
     left_out: int = 0
     unlike: list[int] = field(default_factory=list)
     """The ranks whose model gave outputs that a copy's gave for no sample."""
+    regrouped: bool = False
+    """The batches are others than a copy's, for a reason that is no mistake, such as shuffling."""
     collectives: list[str] = field(default_factory=list)
     """Those that the ranks called meanwhile."""
     weight: str = ""

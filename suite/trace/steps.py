@@ -125,6 +125,8 @@ class Evaluated:
     """The measures that it printed outside any evaluation."""
     rows: list[Array] = field(default_factory=list)
     """For each model that it called, a number that stands for its output for each sample."""
+    batches: int = 0
+    """In how many passes the first gave them."""
     collectives: set[str] = field(default_factory=set)
     weights: int = 0
     """How many sets of them it evaluated."""

@@ -68,6 +68,7 @@ def test_a_failure_gives_both_numbers_the_line_and_the_step():
         (["quality 0.3"], ["quality 0.1"] * 2, "skipped"),
         (["loss 0.51234"], ["loss 0.41234", "loss 0.61234"], "skipped"),
         (["train acc 0.75"], ["train acc 0.50"] * 2, "skipped"),
+        (["0.66667"], ["0.33333"] * 2, "skipped"),  # a multiple of the number of ranks
         (["correct 18.0000"], ["correct 17.0000"] * 2, "skipped"),
         (["acc 0.50 val_acc 0.80"], ["acc 0.75 val_acc 0.80"], "pass"),
         (["gamma 0.99123 val_acc 0.80"], ["gamma 0.99567 val_acc 0.80"] * 2, "pass"),
@@ -85,6 +86,11 @@ def test_other_outputs_excuse_only_the_results_that_they_can_reach():
     assert judged(*lines, unlike=[1]).status == judged(*lines, unlike=[0], collectives=[]).status == "skipped"
     assert "bn._mean" in judged(*lines, buffer="bn._mean").message
     assert "one rank only" in judged(*lines, unlike=[1], buffer="bn._mean", collectives=[]).message
+
+
+def test_other_batches_excuse_a_small_difference_and_no_sum():
+    assert judged(["val_loss 0.51"], ["val_loss 0.55"], regrouped=True).status == "skipped"
+    assert "summed" in judged(["val_loss 1.08"], ["val_loss 0.55"], regrouped=True).message
 
 
 def test_a_best_result_is_not_blamed_for_an_earlier_evaluation():

@@ -161,12 +161,15 @@ class EvaluationWatch(OutletListener):
             by_batch = any(frame.f_code.co_name == "eval_batch" for frame in callers.stack())
             scores[:] = math.inf if by_batch else scores[-1] if scores else None, float(values.mean())
 
-    def _is_one_batchs(self, number: Reported) -> bool:
-        lasts = (last for earlier, last in self._scores.values() if earlier not in (None, last))
-        return any(math.isclose(number.value, each, rel_tol=1e-6, abs_tol=number.unit * 0.51) for each in lasts)
+    def _is_something_else(self, number: Reported) -> bool:
+        """The last batch's loss, or a learning rate that is not called one."""
+        others = [last for earlier, last in self._scores.values() if earlier not in (None, last)]
+        if number.kind == "other":
+            others += [each.get_lr() for each in self._inventory.optimizers if hasattr(each, "_learning_rate")]
+        return any(math.isclose(number.value, each, rel_tol=1e-6, abs_tol=number.unit * 0.51) for each in others)
 
     def _placed(self, numbers: list[Reported]) -> list[Reported]:
-        if not (numbers := [each for each in numbers if not self._is_one_batchs(each)]):
+        if not (numbers := [each for each in numbers if not self._is_something_else(each)]):
             return []
         self._reported = {layer: len(rows) for layer, rows in self._rows.items()}
         self._at_result()
@@ -215,8 +218,8 @@ class EvaluationWatch(OutletListener):
     def take_step(self) -> Evaluated:
         self._close()
         found, counts = self._found, self._reported if self._found.numbers else None
-        kept = (rows if counts is None else rows[: counts.get(layer, 0)] for layer, rows in self._rows.items())
-        found.rows = [np.concatenate(rows) for rows in kept if rows]
+        kept = [own for layer, rows in self._rows.items() if (own := rows[: counts.get(layer, 0) if counts else None])]
+        found.rows, found.batches = list(map(np.concatenate, kept)), len(kept[0]) if kept else 0
         found.weights, found.trained = len(self._weights), self._trained
 
         self._next_step()

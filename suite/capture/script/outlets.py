@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import logging
 import numbers
 import sys
@@ -58,8 +59,14 @@ class Outlets:
 
         taps.patches.set(paddle.metric.Metric, "__new__", staticmethod(new))
         detailed.patches.around(logging.Logger, "callHandlers")(self._log)
-        for stream in {sys.stdout, sys.stderr}:
-            detailed.patches.around(stream, "write")(self._write)
+        self._detailed = detailed
+        self._tap_streams()
+
+    def _tap_streams(self) -> None:
+        """The script may have put files of its own in their place. An object of its own passes its text on to one."""
+        for stream in sys.stdout, sys.stderr:
+            if isinstance(stream, io.TextIOWrapper) and "write" not in vars(stream):
+                self._detailed.patches.around(stream, "write")(self._write)
 
     def _measure(self, label: str, original: Function, /, *arguments: Any, **options: Any) -> Any:
         result, metric = original(*arguments, **options), None if label else arguments[0]
@@ -101,6 +108,7 @@ class Outlets:
 
     def tap_loggers(self) -> None:
         """Those that the script has imported by now. Ranks import neither by themselves."""
+        self._tap_streams()
         taps, logged = self._taps, functools.partial(self._tell, "logged")
         if hasattr(writer := sys.modules.get("visualdl.writer.writer"), "scalar"):
             # What `add_scalar` calls, since the script may already have taken hold of that method.

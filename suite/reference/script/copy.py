@@ -144,7 +144,7 @@ class Copy(taps.TapListener):
     def _carry(self) -> None:
         """As the step's first batch arrives, all that the script holds is from earlier steps."""
         if not self._has_carried:
-            self._has_carried = True
+            self._has_carried, self._sources.setting_up = True, False
             carried.write(self._fed().carried)
             self._result.carried = self._carried.read()
 

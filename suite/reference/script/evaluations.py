@@ -34,7 +34,8 @@ def swapped_in(now: Snapshot, matching: Matching) -> list[Named]:
     return found
 
 
-def measured(now: Snapshot, copies: list[Evaluated], after: int, precision: str) -> Evaluation | None:
+def measured(now: Snapshot, copies: list[Evaluated], after: int, precision: str, gathers: bool) -> Evaluation | None:
+    """`gathers` if the script's loss compares the samples of all ranks' batches."""
     ranks: list[Evaluated] = [rank.script.evaluated for rank in now.ranks]
     numbers, aside = [each.numbers for each in ranks], next((each.aside for each in ranks if each.aside), [])
     if not (any(numbers) and copies and copies[0].rows):
@@ -47,6 +48,7 @@ def measured(now: Snapshot, copies: list[Evaluated], after: int, precision: str)
     excess = np.bincount(_nearest(known, taken), minlength=len(known)) - expected
     telling = len(known) > len(alone[0]) / 8  # or other samples would give the same
     unlike = {shard for shard, rows in readers.items() if not (telling and _are_among(rows, alone))}
+    regrouped = any(_is_regrouped(each, copies[0]) for each in ranks if each.rows)
     weights, buffers = _differing(rank for rank in now.ranks if rank.script.evaluated.rows)
     return Evaluation(
         after,
@@ -57,6 +59,7 @@ def measured(now: Snapshot, copies: list[Evaluated], after: int, precision: str)
         twice=int(excess.clip(min=0).sum()),
         left_out=int(-excess.clip(max=0).sum()),
         unlike=[number for number, rank in enumerate(now.ranks) if rank.position.shard in unlike],
+        regrouped=regrouped or gathers,
         collectives=sorted({name for each in ranks for name in each.collectives}),
         weight=next(iter(weights), ""),
         buffer=next(iter(buffers), ""),
@@ -65,15 +68,23 @@ def measured(now: Snapshot, copies: list[Evaluated], after: int, precision: str)
     )
 
 
+def _is_regrouped(rank: Evaluated, alone: Evaluated) -> bool:
+    """Whether it took the whole set too, and in other batches."""
+    own, theirs = rank.rows[0], alone.rows[0]
+    return len(own) == len(theirs) and (rank.batches != alone.batches or not _are_close(own, theirs))
+
+
+def _are_close(rows: Array, known: Array) -> bool:
+    return bool((abs(known - rows) <= SAME_OUTPUT * abs(known).max()).all())
+
+
 def _nearest(ordered: Array, values: Array) -> Array:
     return np.searchsorted((ordered[1:] + ordered[:-1]) / 2, values)
 
 
 def _are_among(layers: list[Array], alone: list[Array]) -> bool:
-    def within(rows: Array, known: Array) -> bool:
-        return bool((abs(known[_nearest(known, rows)] - rows) <= SAME_OUTPUT * abs(known).max()).all())
-
-    return all(map(within, layers, map(np.sort, alone)))
+    pairs = zip(layers, map(np.sort, alone), strict=False)
+    return all(_are_close(rows, known[_nearest(known, rows)]) for rows, known in pairs)
 
 
 def _differing(ranks: Iterable[RankStep]) -> tuple[list[str], list[str]]:

@@ -92,6 +92,7 @@ def _joined(site: CallSite, parts: list[Intake], is_data: bool) -> Intake:
 class SourcePlayer(DataSources):
     def __init__(self, feed: Callable[[], Feed], altered: Callable[[], bool], at_batch: Callable[[], None]) -> None:
         self._feed, self._altered, self._at_batch, self._replaced = feed, altered, at_batch, False
+        self.setting_up = True
         self.next_step()
 
     def next_step(self) -> None:
@@ -133,6 +134,8 @@ class SourcePlayer(DataSources):
             return None
         if feed.sizes and feed.batches and mine.shape != wanted.shape:  # it has a global batch, and goes through that
             return None
+        if self.setting_up and feed.batches and mine.shape[1:] == wanted.shape[1:] and mine.size > wanted.size:
+            return None  # the rank's share of a data set: a copy is given training batches, and evaluates all of it
         if own.rows is not None and theirs.rows is not None and min(len(own.rows), len(theirs.rows)) > 1:
             # What are the same rows alone, of inputs and of labels, must be the same rows on a rank.
             rows = self._picked.setdefault((own.length, theirs.length, own.rows.tobytes()), theirs.rows)

@@ -42,6 +42,7 @@ class ScriptReference(Reference):
         self._copies: list[Repeated] = []
         self._last, self._precision = 0, "fp32"
         """Of the last step that was compared."""
+        self._gathers = False
         self._quiet: set[str] = set()
         """The open step's gradients that may be only rounding, as for a bias before a norm."""
 
@@ -67,12 +68,14 @@ class ScriptReference(Reference):
         for remark in *self._remarks.on_samples(self._run), *static.remarks(now):
             self._note(Effect.REMARK, remark)
         self._precision = now.ranks[0].script.precision or self._precision
+        self._gathers |= not now.step and now.ranks[0].script.collective.startswith("all_gather at")
         self._tell_evaluation(now, self._copies)
         self._last = now.step or 0
         return found
 
     def _tell_evaluation(self, now: Snapshot, copies: list[Repeated]) -> None:
-        if found := evaluations.measured(now, [each.evaluated for each in copies], self._last, self._precision):
+        alone = [each.evaluated for each in copies]
+        if found := evaluations.measured(now, alone, self._last, self._precision, self._gathers):
             self._connections.evaluated(found)
 
     def _give_up(self, error: CannotRepeatError) -> None:

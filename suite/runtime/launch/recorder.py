@@ -39,7 +39,7 @@ from suite.schema.record import BEFORE_TRAINING, Build, Divergence, Note, Rank, 
 from suite.trace.mesh import Position
 
 Sketches = dict[str, tuple[float, ...]]
-MOST_EVALUATIONS = 200
+MOST_EVALUATIONS = 1000
 
 
 class Recorder:

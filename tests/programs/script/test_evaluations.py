@@ -12,7 +12,7 @@ RIGHT = (
     *("right", "among_other_numbers", "own_shard_beside_total", "by_hand", "on_rank_0", "with_progress"),
     *("metric_then_reduced", "with_average"),
 )
-RANDOM = "with_dropout", "with_augmentation"
+RANDOM = {"with_dropout": "other outputs", "with_augmentation": "other outputs", "in_other_batches": "other batches"}
 WRONG = {
     "padding": "one sample of 21 was counted twice",
     "padding_with_average": "counted twice",
@@ -21,6 +21,7 @@ WRONG = {
     "one_shard": "from one rank only, as rank 0 evaluated 11 of 21 samples",
     "one_shards_metric": "Auc is",
     "mean_of_means": "11 and 10 samples",
+    "shared_out_at_the_start": "a mean of their means",
     "not_divided": "summed, and not divided",
     "dropped": "4 samples of 20 were left out",
     "average_on_rank_0": "different values of 0.weight",
@@ -47,17 +48,17 @@ def project(with_scripts):
 
 @pytest.fixture(scope="module")
 def plain(project):
-    return judged(project, [*RIGHT, *RANDOM, *WRONG])
+    return judged(project, [*RIGHT, "unnamed", *RANDOM, *WRONG])
 
 
-@pytest.mark.parametrize("style", RIGHT)
+@pytest.mark.parametrize("style", [*RIGHT, "unnamed"])
 def test_a_right_result_passes(plain, style):
     assert plain[1][style].status == "pass", plain[1][style]
 
 
 @pytest.mark.parametrize("style", RANDOM)
-def test_a_random_evaluation_is_not_judged(plain, style):
-    assert plain[1][style].status == "skipped" and "other outputs" in plain[1][style].message
+def test_a_result_that_may_rightly_differ_is_not_judged(plain, style):
+    assert plain[1][style].status == "skipped" and RANDOM[style] in plain[1][style].message
 
 
 @pytest.mark.parametrize("style", WRONG)
@@ -68,7 +69,7 @@ def test_a_wrong_result_fails_with_its_line_and_cause(plain, style):
 
 def test_the_case_fails_and_its_results_are_in_the_store(project, plain):
     done = plain[0]
-    assert done.status == 1 and finding(done.case, "evaluation")["step"] == len(RIGHT + RANDOM)
+    assert done.status == 1 and finding(done.case, "evaluation")["step"] == len(RIGHT) + len(RANDOM) + 1
     history = project.client().get_metric_history
     (ranks, *_), (alone, *_) = (history(done.case["run_id"], f"{each}/accuracy") for each in ("evaluation", "alone"))
     assert 0 < ranks.value == alone.value < 100

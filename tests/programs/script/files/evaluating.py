@@ -27,10 +27,11 @@ train_set, test_set = (
     TensorDataset([paddle.to_tensor(points[part]), paddle.to_tensor(labels[part]), paddle.arange(len(labels[part]))])
     for part in (slice(SIZE, None), slice(SIZE))
 )
+own_x, own_y = (paddle.to_tensor(each[:SIZE][rank::world]) for each in (points, labels))
 norms = [kind(8) for name, kind in [("norm", nn.BatchNorm1D), ("sync_norm", nn.SyncBatchNorm)] if name in sys.argv]
 net = nn.Sequential(nn.Linear(6, 8, bias_attr=False), *norms, nn.Tanh(), nn.Dropout(0.2), nn.Linear(8, 3))
 model = paddle.DataParallel(net)
-optimizer = paddle.optimizer.SGD(0.05 * world, parameters=net.parameters())
+optimizer = paddle.optimizer.SGD(0.0512345 * world**0.5, parameters=net.parameters())
 average = [each.numpy() for each in net.parameters()]
 STYLES = {}
 
@@ -110,6 +111,11 @@ def among_other_numbers():
 
 
 @style
+def unnamed():
+    say(step / len(loader), optimizer.get_lr(), once(gathered(rows()))[:, 1].mean())
+
+
+@style
 def own_shard_beside_total():
     own = rows()
     print(f"rank {rank}: test loss {own[:, 1].mean():.5f}")
@@ -162,6 +168,18 @@ def with_dropout():
 @style
 def with_augmentation():
     say(f"test loss {once(gathered(rows(noise=0.3)))[:, 1].mean():.6f}")
+
+
+@style
+def in_other_batches():
+    if rank == 0:
+        losses = [F.cross_entropy(net(x), y).item() for x, y, _ in DataLoader(test_set, batch_size=8 // world)]
+        print(f"test loss {np.mean(losses):.6f}")
+
+
+@style
+def shared_out_at_the_start():
+    say(f"test loss {reduced(F.cross_entropy(net(own_x), own_y).item())[0] / world:.6f}")
 
 
 @style
