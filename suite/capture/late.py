@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable
+from time import time
 from typing import Any
 
 from suite.devices import local
@@ -31,7 +31,7 @@ class Ticker:
         rates = [(key, float(rate)) for key, rate in result.tensors.arrays.items() if key.kind is Kind.LEARNING_RATE]
         numbers: dict[str, tuple[float, ...]] = {f"{key.label} {key.name}": (rate, rate) for key, rate in rates}
         numbers |= result.script.observed if result.script else {}
-        self._control.send_soon(Tick(step, time.time(), seconds, result.loss, result.terms, result.overflow, numbers))
+        self._control.send_soon(Tick(step, time(), seconds, result.loss, result.terms, result.overflow, numbers))
         self._unchecked, self._kept = step if step >= self._detailed else None, []
         if (step + 1) % self._every == 0 or step + 1 == self._case.steps:
             self.check()

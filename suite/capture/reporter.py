@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from time import time  # a script's `time.time` is slower, as it may be pinned
 from typing import Any, NoReturn
 
 import numpy as np
@@ -115,8 +115,8 @@ class Reporter:
             self.progress()
 
     def progress(self) -> None:
-        if not self.late or time.time() - self._started > min(1.0, self.case.timeout / 20):  # else its ticks do
-            self._started = time.time() if self.late else self._started
+        if not self.late or time() - self._started > min(1.0, self.case.timeout / 20):  # else its ticks do
+            self._started = time() if self.late else self._started
             self.control.send(Progress(self.step, next(self._stages)))
 
     def note(self, note: Note) -> None:
@@ -138,7 +138,7 @@ class Reporter:
         if not self.verifying:
             self.control.send(Turn())
             self.control.receive()
-        self._started = time.time()
+        self._started = time()
         self.clock.start()
 
     def end(self, result: StepResult) -> None:

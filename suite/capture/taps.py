@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import os
 import threading
 from collections.abc import Callable, Iterator
+from os import getpid  # a script's `os.getpid` is slower, as it may be pinned
 from typing import Any
 
 import paddle
@@ -26,6 +26,7 @@ from suite.patches import Patches
 
 Scope = contextlib.AbstractContextManager[Any]
 Around = Callable[..., Scope]
+NOTHING = contextlib.nullcontext()
 WRAPPERS = (
     hybrid_parallel_optimizer.HybridParallelOptimizer,
     dygraph_sharding_optimizer.DygraphShardingOptimizer,
@@ -47,22 +48,22 @@ class TapListener:
         self.inventory = Inventory()
 
     def forward(self, layer: nn.Layer | None, inputs: Any) -> Scope:
-        return contextlib.nullcontext()
+        return NOTHING
 
     def scaled(self, scaler: Any, loss: paddle.Tensor) -> None:
         """The next backward pass starts from this loss times the scaler's scale."""
 
     def backward(self, roots: Any, seeded: bool) -> Scope:
         """`seeded` if the roots come with gradients, as between the stages of a pipeline."""
-        return contextlib.nullcontext()
+        return NOTHING
 
     def update(self, optimizer: Any, scaler: Any) -> Scope:
         """All of an optimizer's step. `optimizer` is the one inside Paddle's wrappers, and `scaler` may be None."""
-        return contextlib.nullcontext()
+        return NOTHING
 
     def receive(self, optimizer: Any, pairs: Pairs) -> Scope:
         """Within `update`: the gradients are exchanged and unscaled, and the optimizer is about to clip them."""
-        return contextlib.nullcontext()
+        return NOTHING
 
     def clipped(self, optimizer: Any, pairs: Pairs) -> None:
         """Within `receive`: any clipping is done."""
@@ -72,7 +73,7 @@ class Hooks:
     """Patches that listen only in the thread that made them."""
 
     def __init__(self) -> None:
-        self._owner = os.getpid(), threading.get_ident()
+        self._owner = getpid(), threading.get_ident()
 
     @property
     def listening(self) -> bool:
@@ -81,7 +82,7 @@ class Hooks:
 
     @property
     def in_own_thread(self) -> bool:
-        return (os.getpid(), threading.get_ident()) == self._owner
+        return (getpid(), threading.get_ident()) == self._owner
 
 
 class Taps(Hooks):
@@ -123,13 +124,17 @@ class Taps(Hooks):
         def _(original: Any, /, *arguments: Any, **options: Any) -> Any:
             if not self._inside.isdisjoint(blockers) or not self.listening:
                 return original(*arguments, **options)
-            with self.inside(event), around(*arguments, **options):
-                return original(*arguments, **options)
+            self._inside.add(event)  # as `inside` does, which would be felt at each step of a long run
+            try:
+                with around(*arguments, **options):
+                    return original(*arguments, **options)
+            finally:
+                self._inside.discard(event)
 
     def precede(self, owner: Any, name: str, notice: Callable[..., None]) -> None:
         def around(*arguments: Any, **options: Any) -> Scope:
             notice(*arguments, **options)
-            return contextlib.nullcontext()
+            return NOTHING
 
         self.surround(owner, name, f"before {name}", around)
 

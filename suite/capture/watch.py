@@ -125,6 +125,9 @@ class Watch(taps.TapListener):
             self._read_scale(scaler)
         with self.clock.phase("update"):
             yield
+        self._read_overflow(scaler)
+
+    def _read_overflow(self, scaler: Any) -> None:
         if scaler is not None and scaler.is_enable():
             with streams.watching():
                 self.result.overflow |= bool(scaler._cache_found_inf)

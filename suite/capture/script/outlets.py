@@ -40,12 +40,12 @@ class Outlets:
         self._listeners, self._unfinished = listeners, ""
 
     def _tell(self, event: str, *arguments: Any) -> None:
-        for listener in self._listeners:
+        for listener in self._listeners[: 1 if self._detailed.patches.lifted else None]:
             getattr(listener, event)(*arguments)
 
     def install(self, taps: Taps, detailed: Taps) -> None:
-        """A long run lifts the `detailed` taps."""
-        self._taps = taps
+        """A long run lifts the `detailed` taps, and from then on only the first listener hears anything."""
+        self._taps, self._detailed = taps, detailed
         taps.precede(paddle, "save", lambda obj, path, *rest, **options: self._tell("saved", obj, path))
         taps.patches.around(paddle.metric, "accuracy")(functools.partial(self._measure, "paddle.metric.accuracy"))
         known = set()

@@ -144,9 +144,7 @@ class ScriptWatch(Watch):
             with self.clock.paused():
                 given = list(arrays([layers.own_part(leaf) for leaf in nests.leaves(inputs)]))
                 self._inputs += [digest(*given)] if given else []
-        accounted: taps.Scope = self.step_inputs.forward(layer, inputs) if self.verifying else contextlib.nullcontext()
-        if self.reporter.late and not layer.training:
-            accounted = self.step_inputs.observations.evaluating(layer)
+        accounted = self.step_inputs.forward(layer, inputs) if self.verifying else contextlib.nullcontext()
         with accounted, super().forward(layer, inputs):
             yield
 
@@ -157,9 +155,8 @@ class ScriptWatch(Watch):
     @contextlib.contextmanager
     def backward(self, roots: Any, seeded: bool) -> Iterator[None]:
         self._open()
-        if self.reporter.verifying and not (seeded and groups.mesh()["pp"] > 1):
-            with self.clock.paused():
-                self._losses.backward(roots)
+        with self.clock.paused() if self.verifying else taps.NOTHING:
+            self.read_loss(roots, seeded)
         with contextlib.ExitStack() as stack:
             if self.verifying:
                 with self.clock.paused():
@@ -177,7 +174,6 @@ class ScriptWatch(Watch):
         self._open()
         self._omissions.updated()
         with self.cutter.update(optimizer), self.habits.update(optimizer):
-            self._updating += [optimizer] * self.reporter.case.to_end
             self._hold(optimizer, old=True)
             passes = len(self.step_inputs.step.unexchanged)
             with super().update(optimizer, scaler):
@@ -188,6 +184,32 @@ class ScriptWatch(Watch):
                 self.result.foreseeable = self.step_inputs.step.all_written
             else:
                 self._hold(optimizer, old=False)
+
+    def read_loss(self, roots: Any, seeded: bool) -> None:
+        if self.reporter.verifying and not (seeded and groups.mesh()["pp"] > 1):
+            self._losses.backward(roots)
+
+    def late_forward(self, layer: nn.Layer) -> taps.Scope:
+        """With `read_loss` and `late_update`, all that is done for a long run once its detailed steps are over."""
+        if paddle.is_grad_enabled():
+            self.cutter.close_if_updated()
+        self.reporter.progress()
+        if layer.training:
+            return taps.NOTHING
+        self.step_inputs.outlets.tap_loggers()
+        return self.step_inputs.observations.evaluating(layer)
+
+    @contextlib.contextmanager
+    def late_update(self, optimizer: Any, scaler: Any) -> Iterator[None]:
+        """The only optimizer's update ends the step, so the weights need not be gone through."""
+        alone = len(self.inventory.optimizers) == 1 and optimizer in self.inventory.optimizers
+        with taps.NOTHING if alone else self.cutter.update(optimizer):
+            self._updating.append(optimizer)
+            self._read_rate(optimizer)
+            yield
+            self._read_overflow(scaler)
+        if alone:
+            self._close()
 
     def _hold(self, optimizer: Any, old: bool) -> None:
         """On either side of the update, since a script may change weights between its updates."""
@@ -258,10 +280,9 @@ class ScriptWatch(Watch):
         elif self.reporter.late:
             self.result.loss = self._losses.take()
             self.result.script = ScriptStep(observed=self.step_inputs.observations.take_step())
-        if self.reporter.case.to_end:
             self._latest_optimizers, self._updating = self._updating, []
         self.end()
-        if not self.verifying:
+        if not self.verifying and not self._latest_optimizers:
             self.habits.lift()
         self.taken, self._begun = self.taken + 1, False
         if self.taken == len(self.reporter.steps):

@@ -206,7 +206,15 @@ class ScriptRun(taps.TapListener):
         self.ending.renew()
         return self.watch.evaluating(run)
 
+    @property
+    def _late(self) -> bool:
+        return self._reporter.late and self.watching
+
     def forward(self, layer: Any, inputs: Any) -> taps.Scope:
+        if (
+            self._late and (scope := self.watch.late_forward(layer)) and self.watching
+        ):  # it may have ended the last step
+            return scope
         if self.watching and paddle.is_grad_enabled():
             self.watch.cutter.close_if_updated()
         self.epochs.forward(trains(layer))
@@ -223,6 +231,9 @@ class ScriptRun(taps.TapListener):
         self.watch.scaled(scaler, loss)
 
     def backward(self, roots: Any, seeded: bool) -> taps.Scope:
+        if self._late:
+            self.watch.read_loss(roots, seeded)
+            return taps.NOTHING
         if self._guard:
             self._guard.backward()
         self.epochs.backward(self.watching, self._step_inputs.step.samples)
@@ -236,10 +247,10 @@ class ScriptRun(taps.TapListener):
     def update(self, optimizer: Any, scaler: Any) -> taps.Scope:
         if not self.watching or self.ending.stopped:
             self.ending.enough()
-        return self.watch.update(optimizer, scaler)
+        return (self.watch.late_update if self._late else self.watch.update)(optimizer, scaler)
 
     def receive(self, optimizer: Any, pairs: Pairs) -> taps.Scope:
-        return self.watch.receive(optimizer, pairs) if self.watching else contextlib.nullcontext()
+        return self.watch.receive(optimizer, pairs) if self.watching and not self._late else taps.NOTHING
 
     def clipped(self, optimizer: Any, pairs: Pairs) -> None:
         if self.watching:

@@ -1,0 +1,30 @@
+"""Trains a small network for so many steps, and prints the seconds and CPU seconds of a late step."""
+
+import sys
+import time
+
+import numpy as np
+import paddle
+from paddle import nn
+
+WARM_UP = 100
+model, steps = sys.argv[1], int(sys.argv[2])
+
+paddle.distributed.init_parallel_env()
+paddle.seed(0)
+if model == "cnn":
+    blocks = ((nn.Conv2D(a, b, 5), nn.ReLU(), nn.MaxPool2D(2)) for a, b in ((1, 20), (20, 50)))
+    network = nn.Sequential(*(layer for block in blocks for layer in block), nn.Flatten(), nn.Linear(800, 10))
+else:
+    network = nn.Sequential(nn.Flatten(), nn.Linear(784, 10))
+network, rng = paddle.DataParallel(network), np.random.default_rng(paddle.distributed.get_rank())
+optimizer = paddle.optimizer.SGD(0.01, parameters=network.parameters())
+for step in range(steps):
+    if step == WARM_UP:
+        began = time.perf_counter(), time.process_time()
+    x, y = paddle.to_tensor(rng.random((8, 1, 28, 28), "float32")), paddle.to_tensor(rng.integers(10, size=8))
+    nn.functional.cross_entropy(network(x), y).backward()
+    optimizer.step()
+    optimizer.clear_grad()
+ended = time.perf_counter(), time.process_time()
+print("a step:", *((end - start) / (steps - WARM_UP) for start, end in zip(began, ended, strict=True)))
