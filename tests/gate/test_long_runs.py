@@ -112,3 +112,17 @@ def test_workloads_run_long_too(project):
     assert all('"spread": {\n' in path.read_text() for path in (project.path / "baselines").glob("*.json"))
     again = project.matrix(rows[:2], *small, "baseline.dir=baselines").values()
     assert [finding(case, "drift")["brief"] for case in again] == ["identical", "identical"]
+
+
+@pytest.mark.long
+def test_late_steps_have_the_losses_of_steps_that_are_watched_in_full(project):
+    shutil.copytree(Path(__file__).parents[1] / "programs/script/files", project.path, dirs_exist_ok=True)
+    rows = [
+        "model.file=styles.py model.args='workers own_clip evaluates teacher' device=cpu",
+        "model.file=styles.py model.args='fp16 own_clip' device=virtual",
+        "model.file=static_fleet.py device=cpu",
+    ]
+    common = "model=script", "steps=8", "verify.steps=2", "verify.epochs=0", "timing.enabled=false"
+    project.matrix(rows, *common, "baseline.missing=record")
+    cases = project.matrix(rows, *common, "verify.every=3").values()
+    assert [(case["status"], finding(case, "drift")["brief"]) for case in cases] == [("pass", "identical")] * 3

@@ -282,7 +282,7 @@ class ScriptWatch(Watch):
             self.result.script = ScriptStep(observed=self.step_inputs.observations.take_step())
             self._latest_optimizers, self._updating = self._updating, []
         self.end()
-        if not self.verifying and not self._latest_optimizers:
+        if not self.verifying:
             self.habits.lift()
         self.taken, self._begun = self.taken + 1, False
         if self.taken == len(self.reporter.steps):

@@ -24,6 +24,7 @@ def cut(trace: Trace, steps: int) -> Trace:
         digests=trace.digests[:steps],
         losses={rank: losses[:steps] for rank, losses in trace.losses.items()},
         summaries={label: rows for label, rows in summaries.items() if rows},
+        printed=[each for each in trace.printed if each.step < steps],
         curve=None,
     )
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from suite.checks import drift, miniature
 from suite.checks.common import complete
+from suite.checks.drift.long_runs import cut
 from suite.schema.baseline import Baseline
-from suite.schema.record import Record, Trace
+from suite.schema.record import Record
 from suite.schema.verdict import Finding
 
 ARGUMENTS = "model.miniature_args"
@@ -22,20 +23,12 @@ def paired(record: Record, baseline: Baseline | None) -> tuple[Record, Baseline]
     then = replace(then, settings=small.settings, origin=baseline.origin)
     if small.case.steps == len(then.trace.digests):
         return small, then
-    small = replace(small, trace=_before(small.trace, shorter - 1))
-    return small, replace(then, trace=_before(then.trace, shorter - 1))
+    small = replace(small, trace=cut(small.trace, shorter - 1))
+    return small, replace(then, trace=cut(then.trace, shorter - 1))
 
 
 def _other_arguments(small: Record, then: Baseline) -> bool:
     return small.settings.get(ARGUMENTS) != then.settings.get(ARGUMENTS)
-
-
-def _before(trace: Trace, end: int) -> Trace:
-    summaries = {label: [each for each in rows if each.step < end] for label, rows in trace.summaries.items()}
-    losses = {rank: each[:end] for rank, each in trace.losses.items()}
-    kept = {label: rows for label, rows in summaries.items() if rows}
-    printed = [each for each in trace.printed if each.step < end]
-    return replace(trace, digests=trace.digests[:end], losses=losses, summaries=kept, printed=printed)
 
 
 def check(record: Record, baseline: Baseline | None) -> list[Finding]:

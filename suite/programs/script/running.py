@@ -211,10 +211,10 @@ class ScriptRun(taps.TapListener):
         return self._reporter.late and self.watching
 
     def forward(self, layer: Any, inputs: Any) -> taps.Scope:
-        if (
-            self._late and (scope := self.watch.late_forward(layer)) and self.watching
-        ):  # it may have ended the last step
-            return scope
+        if self._late:
+            scope = self.watch.late_forward(layer)
+            if self.watching:  # unless that has ended the last step
+                return scope
         if self.watching and paddle.is_grad_enabled():
             self.watch.cutter.close_if_updated()
         self.epochs.forward(trains(layer))

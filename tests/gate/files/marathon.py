@@ -62,7 +62,8 @@ def main():
         for x, y in loader:
             if options.late == "leave" and step == options.at and dist.get_rank() == 1:
                 return
-            loss = nn.functional.cross_entropy(model(x * 3 / 3 if options.late == "rounding" else x), y)
+            rounded = options.late == "rounding" and step >= 10
+            loss = nn.functional.cross_entropy(model(x * 3 / 3 if rounded else x), y)
             (go_wrong(network, optimizer, loss) if step == options.at else loss).backward()
             optimizer.step()
             optimizer.clear_grad()
