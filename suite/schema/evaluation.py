@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from suite.trace.reported import Reported
@@ -34,6 +35,12 @@ class Evaluation:
     precision: str = "fp32"
     aside: list[Reported] = field(default_factory=list)
     """The measures that were printed outside any evaluation. Only `drift` reads them."""
+
+    def renamed(self, change: Callable[[str], str]) -> Evaluation:
+        def each(numbers: list[Reported]) -> list[Reported]:
+            return [replace(number, name=change(number.name)) for number in numbers]
+
+        return replace(self, ranks=[*map(each, self.ranks)], alone=[*map(each, self.alone)], aside=each(self.aside))
 
 
 class Printed(NamedTuple):

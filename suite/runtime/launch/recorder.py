@@ -105,7 +105,7 @@ class Recorder:
             case Note():
                 self._notes[message] = None
             case Evaluation() if len(self._evaluations) < MOST_EVALUATIONS:
-                self._evaluations.append(message)
+                self._evaluations.append(message.renamed(redacted))  # a rank does not know every secret
             case Patched():
                 self._patches |= message.targets
             case Called():
@@ -211,7 +211,7 @@ class Recorder:
                 summaries[label].append(Summary(step, norm, first, second, _rounded(strayed, 2)))
         reported = {rank: values for rank, values in losses.items() if values}
         inputs = {number: [step.inputs[:8] for step in steps] for number, steps in enumerate(self.steps)}
-        printed = [each._replace(name=redacted(each.name)) for each in evaluation.printed(record)]
+        printed = evaluation.printed(record)
         trace = Trace(self._step_digests, reported, envelope, dict(summaries), inputs, printed=printed)
         trace = self._logbook.traced(trace) if self._logbook else trace
         return replace(

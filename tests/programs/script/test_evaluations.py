@@ -95,3 +95,24 @@ def test_fit_and_split_models_raise_no_alarm_and_are_checked(swept):
     for name in right:
         assert cases[name]["status"] == finding(cases[name], "evaluation")["status"] == "pass", (name, cases[name])
     assert "summed, and not divided" in finding(cases["tensor summed"], "evaluation")["message"]
+
+
+@pytest.mark.long
+def test_drift_sees_a_result_that_goes_only_to_logging_and_keeps_no_secret(with_scripts):
+    project = with_scripts()
+    project.edit("evaluating.py", 'log.info("validation', 'log.info(sys.argv[-1] + " 0.123456, validation')
+    script = (
+        "model=script",
+        "model.file=evaluating.py",
+        'model.args="by_hand among_other_numbers --password opensesame"',
+    )
+    command = "run", *script, "steps=2", "verify.epochs=0", "timing.enabled=false", "baseline.missing=record"
+    assert project.suite(*command).status == project.suite("baseline", "export", "baselines").status == 0
+    again = project.suite(*command, "baseline.dir=baselines")
+    assert finding(again.case, "drift")["brief"] == "identical", explained(again.case)
+    stored = [*project.path.glob("baselines/*"), *again.out.rglob("*.json"), project.path / "mlruns/mlflow.db"]
+    assert [path for path in stored if b"opensesame" in path.read_bytes()] == []
+    project.edit("evaluating.py", '%.6f", total / count', '%.6f", total / (count - 1)')
+    changed = project.suite(*command, "baseline.dir=baselines").case
+    assert finding(changed, "evaluation")["status"] == "pass"
+    assert "the logged number validation loss is" in finding(changed, "drift")["message"]
