@@ -98,7 +98,7 @@ def printed(new: Trace, old: Trace, allowance: Allowance) -> Iterator[Difference
     """Results that went to a stream or to `logging`. To print one more, or fewer, or to other digits, is no change."""
 
     def gap(now: Printed, then: Printed) -> float:
-        beyond = abs(now.value - then.value) - 1.000001 * max(now.unit, then.unit) * (now.value != then.value)
+        beyond = abs(now.value - then.value) - 0.500001 * (now.unit + then.unit)
         return max(beyond, 0.0) / (max(abs(now.value), abs(then.value)) or 1.0)
 
     def farthest(these: list[Printed], those: list[Printed]) -> tuple[float, Printed, Printed]:
