@@ -73,15 +73,17 @@ def _train(model: str) -> None:
     rank, count = paddle.distributed.get_rank(), paddle.distributed.get_world_size()
     paddle.distributed.init_parallel_env()
     paddle.seed(0)
-    name, _, size = model.partition(" ")
-    workloads = {"mnist_cnn": MnistCnn, "resnet50": lambda: ResNet50(224), "deep": lambda: Deep(int(size))}
-    workload, rng = workloads[name](), np.random.default_rng(0)
+    name, *options = model.split()
+    workloads = {"mnist_cnn": MnistCnn, "resnet50": ResNet50, "deep": Deep}
+    workload, rng = workloads[name](*map(int, options[:1])), np.random.default_rng(0)
     network = paddle.DataParallel(workload.network())
-    optimizer = paddle.optimizer.Adam(1e-3, parameters=network.parameters())
+    clip = paddle.nn.ClipGradByGlobalNorm(0.01) if "clip" in options else None
+    optimizer = paddle.optimizer.Adam(1e-3, parameters=network.parameters(), grad_clip=clip)
+    batch = BATCH * count if name == "deep" else BATCH
     for line in sys.stdin:
         report = []
         for _ in range(int(line)):
-            x, y = map(np.stack, zip(*[workload.sample(rng) for _ in range(BATCH)][rank::count], strict=True))
+            x, y = map(np.stack, zip(*[workload.sample(rng) for _ in range(batch)][rank::count], strict=True))
             x = x.astype("float32")
             started = time.perf_counter()
             loss = workload.loss(network(paddle.to_tensor(x)), paddle.to_tensor(y))

@@ -18,8 +18,7 @@ import psutil
 
 from benchmarks import common, harness
 from benchmarks.common import seconds
-from suite.checks.common import complete
-from suite.gate import timing, verify
+from suite.gate import timing
 from suite.store import location, promotions
 from suite.store.tracker import Tracker
 from suite.tools.selftest.trials import SCRIPTS
@@ -124,23 +123,6 @@ def gate(project: Project) -> None:
     print(f"a later gate: {now:.0f} s; release 1's {then:.0f} s, {spread}")
 
 
-def verified_step(project: Project) -> None:
-    """The cost of one more step, with the reference, the perturbed run and every comparison."""
-    with harness.ranks("resnet50", 2) as bare:
-        bare_step = statistics.median(harness.take(bare, 4)[1][1:])
-    taken = {}
-    with common.machine() as machine:
-        for steps in 2, 6:
-            version = common.version(machine, "model=resnet50", "model.size=224", f"steps={steps}")
-            started = time.time()
-            record = verify.with_perturbed_runs(*verify.verified(version, machine), machine)
-            taken[steps] = time.time() - started, record.streamed
-            assert complete(record)
-    step, streamed = ((long - short) / 4 for short, long in zip(taken[2], taken[6], strict=True))
-    print(f"ResNet-50: bare step {bare_step:.2f} s, verified {step:.2f} s, {step / bare_step:.2f} times")
-    print(f"ResNet-50: {streamed / MIB:.0f} MiB streamed per step")
-
-
 def timed_step(project: Project) -> None:
     """Bursts of timed steps alternate with a bare loop's: running freely, and starting each step on cue."""
     ratios: dict[str, list[float]] = {"free-running": [], "cued": []}
@@ -213,7 +195,7 @@ def choosing(project: Project) -> None:
 
 
 if __name__ == "__main__":
-    every = commands, script, miniature, gate, verified_step, timed_step, scaling, choosing
+    every = commands, script, miniature, gate, timed_step, scaling, choosing
     parts = {part.__name__: part for part in every}
     with common.folder() as path:
         for name in sys.argv[1:] or parts:

@@ -54,7 +54,7 @@ class Expected:
             self.parts[name] = self.parts.get(name, 0.0) + norm(share)
             if name in self.gradients:
                 share += self.gradients[name]
-            self.gradients[name] = spill.kept(share)
+            self.gradients[name] = spill.sealed(share)
 
     def extend(self, later: Expected) -> None:
         """Take in the shards that another process replayed, which follow those so far."""
@@ -66,7 +66,7 @@ class Expected:
         self.unrepeatable |= later.unrepeatable
         for name, share in later.gradients.items():
             self.parts[name] = self.parts.get(name, 0.0) + later.parts[name]
-            self.gradients[name] = spill.kept(self.gradients[name] + share) if name in self.gradients else share
+            self.gradients[name] = spill.sealed(self.gradients[name] + share) if name in self.gradients else share
 
 
 def measure(now: Snapshot, expected: Expected, noise: dict[str, float], last: Named) -> list[Comparison]:

@@ -1,8 +1,8 @@
 """A linear sketch of a large tensor, 64 KiB whatever its size. The sketch of a sum is the sum of the sketches.
 
-The tensor is laid out in rows, which are added up under random signs: once for each of two prime widths, which keep out
-of step with its own rows. A sketch's norm is its tensor's to within 1% or so, and exactly that of a single element. No
-two elements within 16 million of each other share both of their columns, so they cannot cancel.
+Each element is given a random sign, and the tensor is laid out in rows, which are added up: once for each of two prime
+widths. A sketch's norm is its tensor's to within 1% or so, and exactly that of a single element. No two elements within
+16 million of each other share both of their columns, so they cannot cancel.
 """
 
 from __future__ import annotations
@@ -21,6 +21,8 @@ WIDTHS = 4093, 4091
 ALONE = 0.999
 """The share of a sketch's squared norm that one element must account for, to be all that it shows."""
 _ROWS_AT_ONCE = 16
+_WINDOWS = 2**16
+"""Each block of rows takes its signs from another place in one table."""
 
 
 class CountSketch(np.ndarray):
@@ -38,14 +40,15 @@ def signs(count: int, width: int) -> NDArray[Any]:
 @np.errstate(all="ignore")  # infinities are for the checks to report
 def of(array: NDArray[Any]) -> CountSketch:
     """Only a few rows are summed in the array's own precision, so that a sketch has hardly more rounding than it."""
-    flat, folds = array.reshape(-1), []
-    for number, width in enumerate(WIDTHS):
-        blocks, rest = divmod(flat.size, _ROWS_AT_ONCE * width)
-        sign = signs((blocks + 1) * _ROWS_AT_ONCE, len(WIDTHS))[:, number].reshape(-1, 1, _ROWS_AT_ONCE).copy()
-        last = np.zeros((_ROWS_AT_ONCE, width), flat.dtype)
-        last.reshape(-1)[:rest] = flat[flat.size - rest :]
-        sums = sign[:-1] @ flat[: flat.size - rest].reshape(blocks, _ROWS_AT_ONCE, width)
-        folds.append(sums.sum((0, 1), np.float64) + (sign[-1] @ last)[0])
+    flat, folds = array.reshape(-1), [np.zeros(width) for width in WIDTHS]
+    table = signs(_ROWS_AT_ONCE * max(WIDTHS) + _WINDOWS, 1).reshape(-1)
+    for fold in folds:
+        size = _ROWS_AT_ONCE * fold.size
+        for number, start in enumerate(range(0, flat.size, size)):
+            block = flat[start : start + size]
+            block = block if block.size == size else np.pad(block, (0, size - block.size))
+            window = table[number % _WINDOWS :][:size]
+            fold += np.einsum("ij,ij->j", block.reshape(-1, fold.size), window.reshape(-1, fold.size))
     spill.let_go()
     return (np.concatenate(folds) / math.sqrt(len(WIDTHS))).view(CountSketch)
 

@@ -38,6 +38,11 @@ class Key(NamedTuple):
     """Read just before the update, and not at the end of the step."""
 
     @property
+    def is_moment(self) -> bool:
+        """Any optimizer state but a master weight."""
+        return self.slot not in ("", MASTER)
+
+    @property
     def label(self) -> str:
         """What records and reports call its kind."""
         return ("old " if self.old else "") + (self.slot or self.kind.value)

@@ -51,3 +51,18 @@ def test_no_process_replays_more_for_eight_ranks_than_for_two(project):
     )
     assert eight["helper0"] == eight["helper1"] == eight["helper2"] == eight["reference"] == two["reference"] > 0
     assert eight["perturbed"] == two["perturbed"] > 0
+
+
+@pytest.mark.long
+def test_a_slow_perturbed_run_takes_a_helper_and_gives_the_same_numbers(project):
+    hasty = "import suite.reference.model.perturbed as each\n\neach.SLOW = each.PER_WEIGHT = 0\n"
+    project.write("counting.py", COUNTING)
+    project.write("hasty.py", COUNTING + hasty)
+    project.write("suite_conf/model/counting.yaml", "_target_: counting.Counting")
+    rows = ["model._target_=counting.Counting", "model._target_=hasty.Counting"]
+    shared = "batch_size=40", "steps=3", "timing.enabled=false", "out=out"
+    alone, helped = project.matrix(rows, "model=counting", *shared).values()
+    assert helped["status"] == "pass" and helped["loss_gap"] == pytest.approx(alone["loss_gap"], abs=1e-12)
+    assert [log.read_text().count("a pass") for log in (project.path / "out").glob("sweeps/*/*/logs/*helper0.log")] == [
+        2
+    ]

@@ -73,8 +73,8 @@ class Order:
         return replace(self, shards=shards, buffers=buffers, run=Snapshot(drawn, {}) if drawn else None)
 
 
-def handed_on(shards: range) -> list[range]:
-    rest = shards[SHARDS_EACH:]
+def handed_on(shards: range, own: int = SHARDS_EACH) -> list[range]:
+    rest = shards[own:]
     half = -(-len(rest) // (2 * SHARDS_EACH)) * SHARDS_EACH
     return [part for part in (rest[:half], rest[half:]) if part]
 
@@ -82,10 +82,10 @@ def handed_on(shards: range) -> list[range]:
 class Branches:
     """A process's ends of the connections to those below it."""
 
-    def __init__(self, shards: range, addresses: dict[int, Address]) -> None:
+    def __init__(self, shards: range, addresses: dict[int, Address], own: int = SHARDS_EACH) -> None:
         """`addresses` has every helper's, by its first shard."""
-        self.shards = shards
-        self._below = {part: Channel.connect(addresses[part.start]) for part in handed_on(shards)}
+        self.own = shards[:own]
+        self._below = {part: Channel.connect(addresses[part.start]) for part in handed_on(shards, own)}
         for part, channel in self._below.items():
             channel.send((part, addresses))
 
@@ -105,9 +105,10 @@ class Branches:
 def summon(case: Case, tell: Callable[[Summon], None], alive: Callable[[], None]) -> Branches:
     """Have helpers started, each beside the ranks whose shards it takes."""
     shards = case.mesh.shards
-    firsts = range(SHARDS_EACH, shards, SHARDS_EACH)
+    own = min(SHARDS_EACH, shards - 1)
+    firsts = range(own, shards, SHARDS_EACH)
     called = summoned("helper", [first * case.world_size // shards for first in firsts], case, tell, alive)
-    return Branches(range(shards), {first: address for first, (_, address) in zip(firsts, called, strict=True)})
+    return Branches(range(shards), {first: address for first, (_, address) in zip(firsts, called, strict=True)}, own)
 
 
 def serve(plain: Replay, root: Address, number: int) -> None:

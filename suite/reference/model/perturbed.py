@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Iterator
 
 from suite.capture import borrowing
@@ -18,6 +19,8 @@ from suite.workloads.precision import GOOD_STEPS, INITIAL_LOSS_SCALE
 
 HALF_NUDGE = 1 / 64
 """In half precision such a sum is made in float32, and only rounds a few results the other way."""
+SLOW, PER_WEIGHT = 2.0, 1.5e-7
+"""Seconds of a step from which half of its passes outweigh starting a helper, and sending it weights."""
 
 
 class PerturbedRun:
@@ -27,18 +30,18 @@ class PerturbedRun:
         model.load(nudged(model.read(Kind.WEIGHT), case.seed, sign * size))
         self._scales = case.precision == "fp16"
         self._scale, self._good_steps = INITIAL_LOSS_SCALE if self._scales else 1.0, 0
-        self._replay, self._buffers = replay, [model.read(Kind.BUFFER)] * case.mesh.shards
+        self.replay, self._buffers = replay, [model.read(Kind.BUFFER)] * case.mesh.shards
 
     def take(self, step: int, run: Snapshot | None = None) -> PerturbedStep:
         """Of the run it uses only the random draws."""
-        case, model = self._replay.workload.case, self._replay.model
-        expected = self._replay.expect(step, self._buffers, self._scale, run)
+        case, model = self.replay.workload.case, self.replay.model
+        expected = self.replay.expect(step, self._buffers, self._scale, run)
         self._buffers, overflow = expected.buffers, self._scales and expected.overflowed
         if self._scales:
             self._rescale(overflow)
         wanted = step < case.verified_steps and summarised(step, case.verified_steps - 1) and not overflow
         before = model.read(Kind.WEIGHT) if wanted else {}
-        self._replay.update(expected.gradients, overflow)
+        self.replay.update(expected.gradients, overflow)
         summaries = {}
         if wanted:
             with borrowing.allowed():
@@ -66,5 +69,10 @@ def started(workload: BoundWorkload, connections: Connections, signs: Iterable[i
 
 
 def run(workload: BoundWorkload, connections: Connections, signs: Iterable[int]) -> Iterator[PerturbedStep]:
+    """The ranks are gone, so their cores are free. A helper gives the same bits, and is called if it would pay."""
+    case = workload.case
     for perturbed_run in started(workload, connections, signs):
-        yield from map(perturbed_run.take, range(workload.case.detailed_steps))
+        for step in range(case.detailed_steps):
+            began, replay = time.process_time(), perturbed_run.replay
+            yield perturbed_run.take(step)
+            replay.slow |= case.device == "cpu" and time.process_time() - began > max(SLOW, PER_WEIGHT * replay.weights)

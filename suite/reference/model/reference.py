@@ -51,6 +51,7 @@ class ModelReference(Reference):
 
     def begin(self, now: Snapshot) -> None:
         self._before, self._now = self._now, now
+        self._before.forget(lambda key: key.is_moment)  # the optimizer here has its own
 
     def passes(self, now: Snapshot) -> tuple[list[Comparison], list[Note]]:
         weights, last = self._before.named(Kind.WEIGHT), self._before.named(Kind.GRADIENT)

@@ -31,6 +31,8 @@ class Replay:
         self.sublayers: SublayerTap | None = None
         self.branches: Callable[[], Branches] | None = None
         """The processes that would take some of the shards. They are started by the first call."""
+        self.slow = False
+        """Even two shards are worth a helper."""
         self._wide = dtype is not None
 
     def in_float64(self) -> Replay:
@@ -40,10 +42,10 @@ class Replay:
         return wide
 
     def is_small(self) -> bool:
-        return self.workload.is_small(self._weights)
+        return self.workload.is_small(self.weights)
 
     @functools.cached_property
-    def _weights(self) -> int:
+    def weights(self) -> int:
         return sum(array.size for array in self.model.read(Kind.WEIGHT).values())
 
     def clipping_at(self, clip: float | None) -> Replay:
@@ -72,12 +74,12 @@ class Replay:
 
     def _spreads(self) -> bool:
         """A small model's passes take less time than handing them out."""
-        many = self.method.mode == "per_shard" and self.workload.case.mesh.shards > SHARDS_EACH
+        many = self.method.mode == "per_shard" and self.workload.case.mesh.shards > (1 if self.slow else SHARDS_EACH)
         return many and isinstance(self.workload, ModelWorkload) and not self.sublayers and not self.is_small()
 
     def shared_with(self, branches: Branches, order: Order) -> Expected:
         branches.start(order)
-        expected = self._alone(replace(order, shards=order.shards[:SHARDS_EACH]))
+        expected = self._alone(replace(order, shards=branches.own))
         for later in branches.results():
             expected.extend(later)
             self.alive()

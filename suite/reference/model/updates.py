@@ -88,7 +88,8 @@ class Updates:
         assert step is not None
         if share := self._share:
             before, now = (each.only(lambda key: share.owns(key.name)) for each in (before, now))
-        weights = compare.precise(before.whole(Kind.WEIGHT, *[Kind.STATE] * self._case.master_weights))
+        kinds = Kind.WEIGHT, *[Kind.STATE] * self._case.master_weights
+        weights = compare.precise(before.only(lambda key: not key.is_moment).whole(*kinds))
         comparisons, summaries = self._repeated(before, now, weights), {}
         if summarised(step, self._case.verified_steps - 1) and not now.ranks[0].overflow:
             held = now.whole(Kind.WEIGHT, Kind.STATE)

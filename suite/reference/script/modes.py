@@ -14,7 +14,7 @@ from suite.reference.script.repetition import Outcome, RankSteps, Repetition
 from suite.schema.record import Cause, Comparison, Effect, Note
 from suite.trace import count_sketch
 from suite.trace.arrays import Named
-from suite.trace.kinds import MASTER, Key, Kind
+from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Snapshot
 
 GUESSED = (
@@ -210,7 +210,7 @@ def _for_passes(now: Snapshot, with_update: bool) -> Snapshot:
     """Without the tensors that a copy does not need to take the step."""
 
     def needed(key: Key) -> bool:
-        before = key.kind is Kind.START or (key.old and key.slot in ("", MASTER))
+        before = key.kind is Kind.START or (key.old and not key.is_moment)
         given = key.kind in (Kind.GRADIENT, Kind.CLIPPED_GRADIENT) and with_update
         return before or given or key.kind in (Kind.BUFFER, Kind.LEARNING_RATE)
 

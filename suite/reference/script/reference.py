@@ -51,10 +51,10 @@ class ScriptReference(Reference):
 
     def begin(self, now: Snapshot) -> None:
         self._run, self._updater, self._copies = RankSteps(now), None, []
+        self._followed = updates.by_recipes(now, self._connections.alive) if self._run.is_written_down else []
         norms = {name: norm(gradient) for name, gradient in self._run.gradients.items()}
         bound = self._tolerance.noise_beside(max(norms.values(), default=0.0))
         self._quiet = {name for name, size in norms.items() if size <= bound}
-        self._followed = updates.by_recipes(now, self._connections.alive) if self._run.is_written_down else []
 
     def close(self) -> None:
         self._modes.close()

@@ -20,7 +20,7 @@ from suite.reference.script.protocol import CannotRepeatError, Feed, Repeated
 from suite.reference.script.team import Team
 from suite.schema.record import Effect, Note
 from suite.trace.arrays import Named, equal, norm, nudged
-from suite.trace.kinds import MASTER, Key, Kind
+from suite.trace.kinds import Key, Kind
 from suite.trace.steps import ForwardPass, RankStep, Snapshot
 
 MOST_PROBE_TEAMS = 3
@@ -51,7 +51,7 @@ class RankSteps:
     @functools.cached_property
     def old(self) -> Named:
         """The weights as the update found them; under mixed precision, the master weights."""
-        weights = self.now.only(lambda key: key.slot in ("", MASTER))
+        weights = self.now.only(lambda key: not key.is_moment)
         return compare.precise(weights.whole(Kind.WEIGHT, Kind.STATE, old=True))
 
     @functools.cached_property

@@ -22,7 +22,7 @@ from suite.reference.script.protocol import Repeated
 from suite.schema.record import Comparison
 from suite.trace import spill
 from suite.trace.arrays import Array, Named, Tensors, keyed
-from suite.trace.kinds import MASTER, Key, Kind
+from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Held, Snapshot
 
 PORTION = 8 * 2**20
@@ -56,18 +56,22 @@ def by_recipes(now: Snapshot, alive: Callable[[], None]) -> list[Comparison]:
         given = frozenset(telling.items()), pickle.dumps(rank.script.recipes)
         distinct.setdefault(given, (number, Snapshot([own], now.arrays)))
     olds = [alone.whole(Kind.WEIGHT, Kind.STATE, old=True) for _, alone in distinct.values()]
-    now.forget(lambda key: key.old and key.slot not in ("", MASTER))
+    now.forget(lambda key: key.old and key.is_moment)
 
     def kept(array: Array) -> Array:
         alive()
         return now.recognised(array)
 
-    for (number, alone), old in zip(distinct.values(), olds, strict=True):
+    followed = [
+        (number, alone, follow(recipe, old, alone.named(Kind.GRADIENT), kept))
+        for (number, alone), old in zip(distinct.values(), olds, strict=True)
+        for recipe in alone.ranks[0].script.recipes
+    ]
+    now.complete()
+    for number, alone, (new, state) in followed:
         before = alone.at_update()
-        for recipe in alone.ranks[0].script.recipes:
-            new, state = follow(recipe, old, alone.named(Kind.GRADIENT), kept)
-            for each in compare.update(alone, before, before.named(Kind.WEIGHT), new, state):
-                found.setdefault((each.kind, each.tensor), []).append(replace(each, rank=number))
+        for each in compare.update(alone, before, before.named(Kind.WEIGHT), new, state):
+            found.setdefault((each.kind, each.tensor), []).append(replace(each, rank=number))
     return list(map(compare.worst, found.values()))
 
 
