@@ -14,6 +14,7 @@ SHORT = {
     "one_epoch": "1 epoch, 1 evaluation and 1 save. The script ends there",
     "never_evaluates": "No evaluation was reached",
     "needs_many_batches": "cannot live with short data sets, even alone, as rank",
+    "evaluates_for_ever": "it was stopped after",
     "own_share uneven evened_out": "gets through a real epoch",
 }
 BROKEN = {"breaks_on_ranks": "rank 1 raised KeyError", "own_share uneven": "collective"}

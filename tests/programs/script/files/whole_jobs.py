@@ -5,6 +5,7 @@ import math
 import queue
 import sys
 import threading
+import time
 
 import numpy as np
 import paddle
@@ -155,6 +156,9 @@ for epoch in range(1 if "one_epoch" in WITH else 9):
         schedule.step()
     if "breaks_on_ranks" in WITH and RANK == 1:
         raise KeyError("best")
+    while "evaluates_for_ever" in WITH:
+        time.sleep(0.5)
+        evaluate()
     if "never_evaluates" not in WITH:
         print(f"epoch {epoch}: test error {evaluate():.6f}")
     if RANK == 0:
