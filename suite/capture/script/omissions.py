@@ -49,4 +49,4 @@ class Omissions:
 
     def _went_on(self) -> None:
         if self._exchanged:
-            self._reporter.control.send(WentOn(self._reporter.step, str(callers.line() or "")))
+            self._reporter.control.send(WentOn(self._reporter.step, str(callers.line() or "an unknown line")))

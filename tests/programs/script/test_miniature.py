@@ -8,6 +8,7 @@ JOB = "model=script", "model.file=whole_jobs.py", "steps=3", "timing.enabled=fal
 RIGHT = (
     *("accumulates unfreezes made_anew", "composed freezes workers", "lists new_optimizer", "tensors new_head"),
     *("stream", "own_sampler", "own_share", "no_loader unfreezes", "prefetched", "high_level", "knows_its_tests"),
+    *("peeks", "scores_training"),
 )
 SHORT = {
     "endless": "no epochs to shorten",

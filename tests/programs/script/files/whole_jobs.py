@@ -105,6 +105,16 @@ def evaluate():
     return np.mean([by_sample[n] for n in range(TESTS if "knows_its_tests" in WITH else len(tests))])
 
 
+@paddle.no_grad()
+def training_accuracy():
+    network.eval()
+    near = paddle.concat([((network(x) - y).abs() < 0.5).astype("float32") for x, y in loader]).mean()
+    if WORLD > 1:
+        dist.all_reduce(near)
+    network.train()
+    return float(near) / WORLD
+
+
 def freeze(layer, frozen):
     for weight in layer.parameters():
         weight.stop_gradient = frozen
@@ -121,6 +131,8 @@ model = wrapped(network)
 freeze(network[0], "unfreezes" in WITH)
 schedule = paddle.optimizer.lr.ExponentialDecay(0.05, 0.8)
 optimizer = paddle.optimizer.Momentum(schedule, parameters=network.parameters())
+if "peeks" in WITH:
+    shown = [next(iter(each)) for each in (loader, io.DataLoader(tests, batch_size=5))]
 if "high_level" in WITH:
     fitted = paddle.Model(network)
     fitted.prepare(optimizer, nn.MSELoss())
@@ -159,6 +171,8 @@ for epoch in range(1 if "one_epoch" in WITH else 9):
     while "evaluates_for_ever" in WITH:
         time.sleep(0.5)
         evaluate()
+    if "scores_training" in WITH:
+        print(f"accuracy {training_accuracy():.6f}")
     if "never_evaluates" not in WITH:
         print(f"epoch {epoch}: test error {evaluate():.6f}")
     if RANK == 0:
