@@ -95,9 +95,9 @@ def test_the_perturbed_runs_of_the_baselines_commit_are_made_once_they_are_neede
     if stored:
         done = marathon.suite("run", *LONG)
         assert "round differently" not in done.stdout
-        assert marathon.suite("baseline", "promote", done.case["run_id"]).status == 0
+        assert marathon.suite("baseline", "promote", done.case["run_id"], "--reason", "first").status == 0
     plant(marathon, "rounding")
-    done = marathon.suite("gate", *LONG, *([] if stored else ["against=HEAD"]))
+    done = marathon.suite("run", *LONG, *([] if stored else ["against=HEAD"]))
     assert (done.status, finding(done.case, "drift")["brief"]) == (0, "within spread"), done
 
 
