@@ -169,8 +169,9 @@ def _same_order(rank: Rank) -> Iterator[Spotted]:
         if shuffled and fresh < epochs[0].length and (pair := _repeat(epochs, same_indices)):
             yield _spot("same order", pair[1], text)
             return
-    for first, second in repeats:
-        if not second.sampling and same_inputs(first, second):
+    followed = {each.length for each in conduct.traversals if each.length}
+    for first, second in repeats:  # with no loader, a stream, or a loader in a thread
+        if second.sampling not in followed and same_inputs(first, second):
             yield _spot("same order", second, text)
 
 

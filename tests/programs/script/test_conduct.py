@@ -41,7 +41,7 @@ MORE_RIGHT = [
     "frozen_late clipped same_order shuffles_itself",
     "pseudo_labels seeds_each_sample one_seed unshuffled",
     "no_loader unshuffled pseudo_labels",
-    "workers augmented",
+    "workers augmented frozen_before head_only",
     "stream divided shuffled_apart",
     "hapi",
 ]

@@ -7,9 +7,9 @@ import contextlib
 import functools
 import io
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import paddle
@@ -29,8 +29,7 @@ from suite.capture.taps import Scope
 from suite.patches import Function
 from suite.schema.habits import Conduct, FileWrite, Traversal
 
-CHECKPOINTS = ".pd", ".pkl", ".pickle", ".npz", ".npy", ".ckpt", ".pt", ".bin", ".safetensors"
-"""How their endings begin."""
+CHECKPOINT = re.compile(r"\.(pd\w\w+|pkl|pickle|np[yz]|ckpt|pth?|bin|safetensors)$")
 MOST_TRAVERSALS, MOST_FETCHES, MOST_INDICES = 64, 16, 32
 
 
@@ -135,7 +134,7 @@ class HabitWatch:
         """Before the first step, a file that `paddle.save` does not write is more likely a cache of data."""
         if self._installed and {"w", "b"} <= set(mode) and isinstance(file, str | os.PathLike):
             modules, path = [callers.module_of(each) for each in callers.outwards()], os.fsdecode(file)
-            is_named_so = self._journal.step() > 0 and Path(path).suffix.startswith(CHECKPOINTS)
+            is_named_so = self._journal.step() > 0 and CHECKPOINT.search(path)
             is_shared_out = any(each.startswith("paddle.distributed.") and "checkpoint" in each for each in modules)
             if (is_named_so or "paddle.framework.io" in modules) and not is_shared_out and path != os.devnull:
                 write = FileWrite(*self._journal.here(), callers.relative(path))

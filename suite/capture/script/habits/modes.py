@@ -38,6 +38,7 @@ class Switch:
     """A call of `eval`."""
 
     line: str
+    layers: int
     evaluated: bool = False
 
 
@@ -59,10 +60,19 @@ class LayerModes:
         @self._journal.patches.around(nn.Layer, "eval")
         @self._journal.patches.around(nn.Layer, "train")
         def _(switch: Function, layer: nn.Layer, /, *arguments: Any, **options: Any) -> Any:
+            if not self._journal.listening:
+                return switch(layer, *arguments, **options)
+            before = {each: each.training for each in layer.sublayers(True)}
             result = switch(layer, *arguments, **options)
-            if not layer.training and self._journal.listening:
-                self._switches.update(dict.fromkeys(layer.sublayers(True), Switch(self._journal.here()[1])))
+            if not layer.training:
+                self._switched(before, Switch(self._journal.here()[1], len(before)))
             return result
+
+    def _switched(self, was_training: dict[nn.Layer, bool], switch: Switch) -> None:
+        for layer, training in was_training.items():
+            earlier = self._switches.pop(layer, None)
+            if training or (earlier and earlier.layers >= switch.layers):  # else it is a part that was frozen
+                self._switches[layer] = switch
 
     def is_trained(self, layer: nn.Layer) -> bool:
         return any(each in self._updates for each in (layer, *layer.children()))

@@ -81,6 +81,8 @@ def copy_weights(source):
 def evaluate():
     if "evaluation_seeds" in words:
         paddle.seed(0)  # reseed
+    if "frozen_before" in words:
+        net.body.eval()
     if "no_eval" not in words:
         net.eval()  # eval
     if words & {"averaged", "swapped_back"}:
