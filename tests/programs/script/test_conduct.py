@@ -20,10 +20,10 @@ WRONG = {
         (RANKS, 0, "samples"),
         (RANKS, 0, "noise"),
     ],
-    "no_eval evaluation_seeds stream": [(NORMS, 10, "evaluation"), (SAMPLES, 0, "stream")],
 }
 RIGHT = ["frozen_norm own_files swapped_back reweighted augmented shared_out unshuffled precise_norm"]
 MORE_WRONG = {
+    "no_eval evaluation_seeds stream": [(NORMS, 10, "evaluation"), (SAMPLES, 0, "stream")],
     "left functional pickled": [(EVAL, 5, "eval"), (FILE, 5, "pickle")],
     "left evaluates_first flushed": [(EVAL, 0, "eval"), ("holds 1 micro-batch,", 2, "divide")],
     "head_only host_noise one_seed": [(EVAL, 5, "eval"), (RANKS, 0, "host")],

@@ -195,7 +195,7 @@ class Chance:
             listed = samples if source.auto_collate_batch else [samples]
             shared = is_stream and worker and worker.num_workers > 1
             digests = tuple(digest(*_contents(each))[:12] for each in itertools.islice(listed, 32 if shared else 0))
-            line = callers.definition(type(source.dataset), ("__getitem__", "__iter__"))
+            line = callers.definition(type(source.dataset), ("__iter__" if is_stream else "__getitem__",))
             named = str(line) if line and line.owner != callers.PADDLE else ""
             source.fetched = Fetch(worker.id if worker else 0, drawn, named, digests, tuple(shuffles))
 

@@ -110,11 +110,11 @@ class LayerModes:
         ran = {each: self._ran.pop(each) for each in network.sublayers(True) if each in self._ran}
         newly = [each for each in ran if not ran[each] and self._trained.get(each, True) and each in self._switches]
         changed = [(each, what) for each in newly if (what := _changed_by_mode(each))]
-        if newly and not changed and self._noisy.get(network) and not drew:
+        whole = not any(ran.values())
+        if newly and whole and not changed and self._noisy.get(network) and not drew:
             changed = [(newly[0], "noise")]
-        if changed:
-            sizes = [(math.prod(each.shape), layers.is_trained(each)) for each in network.parameters()]
-            whole, frozen = not any(ran.values()), sum(size * (-1) ** trained for size, trained in sizes) > 0
+        sizes = (math.prod(each.shape) * (-1) ** layers.is_trained(each) for each in network.parameters())
+        frozen = bool(changed) and sum(sizes) > 0
         for layer, what in changed:
             switch, was_training = self._switches[layer], layer in self._trained
             fact = EvalMode(self._journal.step(), switch.line, what, whole, was_training, switch.evaluated, frozen)
