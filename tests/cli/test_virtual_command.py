@@ -49,13 +49,12 @@ if __name__ == "__main__":
 HOLDING = """
 import os, signal, sys, time
 import paddle
-from paddle.base import core
 
 def take(card, mebibytes):
-    paddle.set_device(f"virtual:{card}")
     try:
+        paddle.set_device(f"virtual:{card}")
         return paddle.empty([mebibytes << 18])
-    except (MemoryError, RuntimeError) as error:
+    except Exception as error:
         print("busy" if "busy or unavailable" in str(error) else type(error).__name__)
 
 taken, told = os.pipe()
