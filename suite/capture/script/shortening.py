@@ -50,10 +50,9 @@ class Shortener:
             self._patches.around(kind, "__init__")(self._sampler)
         for kind in _descendants(io.Dataset):
             self._watch(kind)
-        inherited = io.Dataset.__init_subclass__.__func__
 
         def derived(kind: type, /, **options: Any) -> None:
-            inherited(kind, **options)
+            super(io.Dataset, kind).__init_subclass__(**options)  # type: ignore[misc]
             self._watch(kind)
 
         self._patches.set(io.Dataset, "__init_subclass__", classmethod(derived))
