@@ -5,6 +5,7 @@ A small one is copied. A large one is hashed where it lies, and leaves for the r
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable
 
 from suite.trace import count_sketch, spill
@@ -21,6 +22,7 @@ class Examiner:
     def __init__(self) -> None:
         self._finite: dict[str, bool] = {}
         self._earlier: dict[str, bool] = {}
+        self._sketches = False
 
     def __call__(self, array: Array | Examined) -> Examined:
         if isinstance(array, Examined):
@@ -31,10 +33,14 @@ class Examiner:
 
     def sketched(self, array: Array) -> Array | Examined:
         """For a tensor that is only ever added to others and compared."""
+        self._sketches |= spill.is_large(array)
         return self(array)._replace(sketch=count_sketch.of(array)) if spill.is_large(array) else spill.copied(array)
 
     def next_step(self) -> None:
+        """What is kept here lies among a step's freed tensors, whose memory glibc would then never give back."""
         self._earlier, self._finite = self._finite, {}
+        if self._sketches and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+            trim(0)
 
 
 class Deposits(Local):
