@@ -72,6 +72,7 @@ class HabitWatch:
     @contextlib.contextmanager
     def _forward(self, layer: nn.Layer, /, *arguments: Any, **options: Any) -> Iterator[None]:
         traversals, trains = self._journal.conduct.traversals, paddle.is_grad_enabled()
+        self._micro_batches.divided.clear()
         if trains and self._rows is None:
             self._rows = next((len(each) for each in holders([arguments, options]) if each.ndim), 0)
         drew = self._chance.watching_masks() if trains else lambda: False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,8 +19,6 @@ from suite.patches import Function
 from suite.schema.habits import Accumulation, Overwrite
 from suite.trace.arrays import sketch
 
-DIVIDED = "divided by"
-"""The name under which a loss holds its line and its divisor."""
 SWAPPED_BACK = 1e-6
 """Weights that are taken there and back by arithmetic return to within this, relative to their norm."""
 Sketches = dict[str, tuple[float, ...]]
@@ -29,6 +28,8 @@ class MicroBatches:
     def __init__(self, journal: Journal, inventory: Inventory) -> None:
         self._journal, self._inventory = journal, inventory
         self._passes: list[tuple[str, int] | None] = []
+        self.divided: deque[tuple[paddle.Tensor, tuple[str, int]]] = deque(maxlen=8)
+        """Losses, each with its line and divisor. They keep their graphs alive, so the next pass clears this."""
 
     def install(self) -> None:
         for name, power in ("__truediv__", 1), ("__mul__", -1), ("__rmul__", -1):
@@ -40,15 +41,19 @@ class MicroBatches:
         if isinstance(scaled, paddle.Tensor) and not loss.stop_gradient and loss.shape in ([], [1]):
             divisor = float(factor) ** power if isinstance(factor, int | float) and 1e-9 < factor < 1e9 else 0
             if divisor > 1.5 and math.isclose(divisor, round(divisor)) and journal.listening:
-                setattr(scaled, DIVIDED, (journal.here()[1], round(divisor)))
-            elif isinstance(factor, paddle.Tensor) and power < 0 and hasattr(loss, DIVIDED):
-                setattr(scaled, DIVIDED, getattr(loss, DIVIDED))
+                self.divided.append((scaled, (journal.here()[1], round(divisor))))
+            elif isinstance(factor, paddle.Tensor) and power < 0 and (division := self._division(loss)):
+                self.divided.append((scaled, division))
         return scaled
+
+    def _division(self, loss: Any) -> tuple[str, int] | None:
+        return next((division for each, division in self.divided if each is loss), None)
 
     def backward(self, loss: Any) -> None:
         if any(self._passes) and self._were_dropped():
             self._passes = []
-        self._passes.append(getattr(loss, DIVIDED, None))
+        self._passes.append(self._division(loss))
+        self.divided.clear()
 
     def _were_dropped(self) -> bool:
         gradients = (layers.own_part(layers.gradient_of(each)) for each in self._inventory.trained().values())
