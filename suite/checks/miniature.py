@@ -20,7 +20,9 @@ PART = "miniature"
 def joined(own: list[Finding], small: Record, found: list[Finding]) -> list[Finding]:
     """The verified launch's findings, with those `found` in the miniature that say more of their check."""
     said = {each.check: _weight(each) for each in sorted(own, key=_weight)}
-    more = [located(small, each) for each in found if _counts(small, each) and _weight(each) > said.get(each.check, -1)]
+    followed = not any((each.check, each.status) == ("loss", "inconclusive") for each in own)
+    found = [replace(each, status="skipped") if _is_excused(small, each, followed) else each for each in found]
+    more = [located(small, each) for each in found if _weight(each) > said.get(each.check, -1)]
     checks = {each.check for each in more}
     return [*(each for each in own if each.check not in checks), *more]
 
@@ -29,13 +31,15 @@ def _weight(finding: Finding) -> int:
     return ("skipped", "pass", "inconclusive", "fail").index(finding.status)
 
 
-def _counts(small: Record, finding: Finding) -> bool:
-    """A difference that was measured always does, and so does a breakdown of the machine or of the suite."""
+def _is_excused(small: Record, finding: Finding, followed: bool) -> bool:
+    """Never a difference that was measured, nor a breakdown of the machine or of the suite.
+
+    `followed` if copies repeated the verified launch, so that only the short sets can have kept them from this one.
+    """
     if finding.check == "completion":
-        return not _cut_short(small)
-    if finding.status == "inconclusive" and finding.check in ("loss", "reduction", "gradients", "buffers", "update"):
-        return (finding.observed or 0) > (finding.limit or 0)
-    return finding.status != "inconclusive" or finding.check not in ("finite", "replicas", "data")
+        return bool(_cut_short(small))
+    unmeasured = finding.status == "inconclusive" and (finding.observed or 0) <= (finding.limit or 0)
+    return unmeasured and bool(followed or _cut_short(small))
 
 
 def _cut_short(small: Record) -> Note | None:
