@@ -218,7 +218,9 @@ class Launch:
     def _handle(self, worker: Worker, message: Any) -> None:
         if isinstance(message, WentOn | Step):
             self._cause = self._cause or self._omissions.heard(worker.rank, message)
-        if (plan := self.task.setup.shortening) and time.monotonic() - self._began > plan.seconds and not self.failure:
+        # Only while it goes on: the end of a rank that has waited in vain is a hang, however late it comes.
+        plan = self.task.setup.shortening if isinstance(message, Progress | Step) else None
+        if plan and time.monotonic() - self._began > plan.seconds:
             self._cause = self._cause or Failure("overdue", "suite", None, OVERDUE.format(plan.seconds))
         if isinstance(message, Hello):
             worker.hello = message
