@@ -159,7 +159,8 @@ class Offloader:
         """A loss scaler's one call takes every gradient."""
 
         def one(gradient: paddle.Tensor) -> bool:
-            unscale([gradient], scale, [gradient], found)
+            alias = gradient.detach()  # the operator would rebind the tensor itself, and its weight's would stay
+            unscale([alias], scale, [alias], found)
             return bool(found)
 
         found.fill_(any([self._call("unscale", one, (each,), {}) for each in gradients]))  # noqa: C419 - all of them

@@ -32,7 +32,7 @@ def train(level, dtype, reentrant):
     optimizer = paddle.optimizer.AdamW(parameters=model.parameters(), grad_clip=nn.ClipGradByGlobalNorm(0.1))
     if level == "O2":
         model, optimizer = paddle.amp.decorate(model, optimizer, level, dtype)
-    scaler, x = paddle.amp.GradScaler(dtype == "float16", 2.0**17, decr_every_n_nan_or_inf=1), paddle.arange(32)[None]
+    scaler, x = paddle.amp.GradScaler(dtype == "float16", 2.0**17, decr_every_n_nan_or_inf=9), paddle.arange(32)[None]
     for step in range(3):
         for _ in range(2):
             with paddle.amp.auto_cast(bool(level), level=level or "O1", dtype=dtype):

@@ -10,8 +10,9 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
-#include <stdexcept>
 #include <string>
+
+#include "kernels.h"
 
 namespace virt::cards {
 namespace {
@@ -28,7 +29,7 @@ struct flock Ask(int command, short type, off_t start, off_t length) {
   static const int file = open("/dev/zero", O_RDWR | O_CLOEXEC);
   struct flock range = {type, SEEK_SET, start, length, 0};
   while (fcntl(file, command, &range)) {
-    if (errno != EINTR) throw std::runtime_error("The virtual device lacks locks on /dev/zero, to share a card by.");
+    if (errno != EINTR) Fail("The virtual device lacks locks on /dev/zero, to share a card by.");
   }
   return range;
 }
@@ -89,7 +90,7 @@ bool Take(int card, size_t bytes) {
   if (!IsLimited()) return bytes <= Capacity();
   Accounts accounts(card);
   if (IsExclusive() && accounts.Others()) {
-    throw std::runtime_error("The device virtual:" + std::to_string(card) + " is busy or unavailable.");
+    Fail("The device virtual:" + std::to_string(card) + " is busy or unavailable.");
   }
   if (Blocks(bytes) > accounts.Free()) return false;
   accounts.Hold(accounts.Own() + Blocks(bytes));
