@@ -75,7 +75,7 @@ class Attention {
 
   // Unlike flash attention, it takes a scale, and its causal mask starts in the top left corner.
   Attention& MemoryEfficient(float scale) {
-    if (call_.inputs[4][0]) throw std::runtime_error("The virtual device lacks attention over packed sequences.");
+    if (call_.inputs[4][0]) Fail("The virtual device lacks attention over packed sequences.");
     diagonal_ = 0;
     if (scale >= 0) scale_ = scale;
     return Biased(call_.inputs[3][0]);
@@ -190,13 +190,13 @@ class Attention {
 
 Attention Flash(const Call& call) {
   if (SwitchedOn("attention") && !IsHalf(call.In(0).dtype())) {
-    throw std::invalid_argument("On a GPU, flash attention takes only float16 and bfloat16.");
+    Fail("On a GPU, flash attention takes only float16 and bfloat16.");
   }
   return Attention(call, call.Attribute<float>(0), call.Attribute<bool>(1));
 }
 
 void FlashForward(const Call& call, Attention& attention, size_t fixed_seed) {
-  if (call.Attribute<bool>(2)) throw std::runtime_error("The virtual device lacks flash attention's return_softmax.");
+  if (call.Attribute<bool>(2)) Fail("The virtual device lacks flash attention's return_softmax.");
   attention.Forward(2, call.Attribute<bool>(3), call.inputs[fixed_seed][0], call.Attribute<std::string>(4));
 }
 

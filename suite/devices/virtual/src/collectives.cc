@@ -167,7 +167,7 @@ C_Status Join(size_t size, C_CCLRootId* id, size_t rank, C_CCLComm* comm) {
 
 C_CCLComm GroupOf(const Call& call) {
   const auto* context = dynamic_cast<phi::distributed::XCCLCommContext*>(call.context->GetCommContext());
-  if (!context) throw std::runtime_error("The virtual device lacks a group for this operator: Paddle gave it none.");
+  if (!context) Fail("The virtual device lacks a group for this operator: Paddle gave it none.");
   return static_cast<C_CCLComm>(context->GetXcclComm());
 }
 

@@ -13,7 +13,7 @@ struct Labels {
         ignored(call.Attribute<int64_t>(0)),
         first(call.Attribute<int>(1) * classes) {
     if (static_cast<int64_t>(values.size() * classes) != call.In(0).numel()) {
-      throw std::runtime_error("The virtual device lacks c_softmax_with_cross_entropy for several labels a row.");
+      Fail("The virtual device lacks c_softmax_with_cross_entropy for several labels a row.");
     }
   }
   bool Counts(size_t row) const { return values[row] != ignored; }

@@ -3,7 +3,6 @@
 // arguments by the System V calling convention and the signature that Paddle registered.
 #include <cstdarg>
 #include <deque>
-#include <stdexcept>
 
 #include "half.h"
 #include "kernels.h"
@@ -49,7 +48,7 @@ bool Is(const phi::TensorArgDef& argument) {
 
 template <class Dense, class Base>
 Dense* AsDense(Base* tensor) {
-  if (tensor && !DenseTensor::classof(tensor)) throw std::runtime_error("The virtual device lacks sparse tensors.");
+  if (tensor && !DenseTensor::classof(tensor)) Fail("The virtual device lacks sparse tensors.");
   return static_cast<Dense*>(tensor);
 }
 
@@ -104,7 +103,7 @@ struct Reader {
       case AttributeType::PLACE:       return va_arg(words, phi::Place);
       // clang-format on
       default:
-        throw std::runtime_error("The virtual device lacks a kind of attribute that this Paddle has.");
+        Fail("The virtual device lacks a kind of attribute that this Paddle has.");
     }
   }
 

@@ -103,8 +103,7 @@ Body LikeGpu(const std::string& name, Body body) {
 void RefuseIfForked() {
   static std::atomic<bool> forked = false;
   [[maybe_unused]] static const int from_first_use = pthread_atfork(nullptr, nullptr, [] { forked = true; });
-  if (forked)
-    throw std::runtime_error("As with a GPU, a forked process cannot use the device that its parent has used.");
+  if (forked) Fail("As with a GPU, a forked process cannot use the device that its parent has used.");
 }
 
 }  // namespace virt

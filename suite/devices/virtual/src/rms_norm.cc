@@ -51,7 +51,7 @@ Rms OfShape(const Call& call) {
 
 // The input is first added to a bias and a residual.
 Rms OfSum(const Call& call) {
-  if (call.Attribute<float>(2) > 0) throw std::runtime_error("The virtual device lacks a norm that quantises.");
+  if (call.Attribute<float>(2) > 0) Fail("The virtual device lacks a norm that quantises.");
   Values sum = Read(call.In(0));
   for (const auto* term : {call.inputs[1][0], call.inputs[2][0]}) {
     const Values added = term ? Read(*term) : Values{0};
@@ -73,7 +73,7 @@ void ResidualRmsNorm(Call call) {
 }
 
 void ResidualRmsNormGrad(Call call) {
-  if (call.inputs[2][0]) throw std::runtime_error("The virtual device lacks the gradient of a norm's residual.");
+  if (call.inputs[2][0]) Fail("The virtual device lacks the gradient of a norm's residual.");
   OfSum(call).Backward(call);
 }
 

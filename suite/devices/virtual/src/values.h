@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <stdexcept>
 
 #include "half.h"
 #include "kernels.h"
@@ -23,7 +22,7 @@ void WithType(DataType type, Visitor visit) {
     case DataType::INT64:    return visit(int64_t{});
     // clang-format on
     default:
-      throw std::runtime_error("The virtual device lacks this kernel for " + phi::DataTypeToString(type) + ".");
+      Fail("The virtual device lacks this kernel for " + phi::DataTypeToString(type) + ".");
   }
 }
 
