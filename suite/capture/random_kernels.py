@@ -136,8 +136,8 @@ class RandomTaps(Hooks, ABC, Generic[Item]):
         """Its mask counts as a dropout's, which it is wherever Paddle does not fuse attention."""
 
     def idle(self, run: Callable[[], Any]) -> Any:
-        """A call that draws nothing. On a GPU it may move the generator all the same."""
-        return run()
+        with generator.idling():
+            return run()
 
     @abstractmethod
     def chosen(self, scores: paddle.Tensor, axis: int, best: Any) -> Any:

@@ -10,6 +10,8 @@ import paddle
 
 IS_SAVED_WHOLE = not paddle.__version__.startswith("2.")
 """Paddle 2 pickles a generator's seed, and not how far it has got."""
+_idled: dict[bytes, bytes] = {}
+"""The state that the last idle kernel left, and the position that it stands for."""
 
 
 def _own() -> int:
@@ -18,6 +20,21 @@ def _own() -> int:
 
 def state() -> bytes:
     return pickle.dumps(paddle.get_rng_state()[_own()])
+
+
+def position() -> bytes:
+    """As `state`, but it moves only with a draw."""
+    now = state()
+    return _idled.get(now, now)
+
+
+@contextlib.contextmanager
+def idling() -> Iterator[None]:
+    """Around a kernel that draws nothing. On a GPU, attention and RNNs move the generator all the same."""
+    before = position()
+    yield
+    _idled.clear()
+    _idled[state()] = before
 
 
 def restore(saved: bytes) -> None:

@@ -7,7 +7,7 @@ from paddle import nn
 from paddle.distributed.fleet.utils import recompute
 
 from suite.capture.draws import REDRAWN, DrawRecorder
-from suite.devices import attention
+from suite.devices import attention, generator
 from suite.patches import Patches
 from suite.reference.draws import UNEQUAL, DrawPlayer
 from suite.schema.record import Effect
@@ -137,3 +137,20 @@ def test_the_masks_of_fused_attention_are_joined_by_head():
         assert not np.allclose(attend(slice(4)), whole, atol=0.1)
     np.testing.assert_allclose(whole, np.concatenate([output for output, _, _ in halves], 2), atol=1e-6)
     assert notes == []
+
+
+def test_a_kernel_that_only_takes_a_seed_has_drawn_nothing():
+    x, start = paddle.ones([1, 2, 1, 8]), generator.position()
+
+    def attend():
+        for _ in range(2):
+            paddle._C_ops.flash_attn(x, x, x, None, None, 0.0, False, False, False, "")
+        return generator.state()
+
+    with Patches("test") as patches:
+        patches.set(paddle._C_ops, "flash_attn", lambda *arguments: paddle.base.core.default_cpu_generator().random())
+        moved, _, _ = recorded(attend)
+        assert moved != start and generator.position() == start
+        assert played([rank([])], attend)[0] == moved
+    paddle.rand([1])
+    assert generator.position() != start

@@ -108,12 +108,12 @@ class EvaluationWatch(OutletListener):
             yield
             return
         self._begin_pass()
-        rows, state = self._rows.setdefault(id(layer), []), generator.state()
+        rows, state = self._rows.setdefault(id(layer), []), generator.position()
 
         def look(output: Any) -> None:
             if given is not None:
                 own = _corner(output, len(given))
-                rows.append(own if own is not None else given if generator.state() == state else given * np.nan)
+                rows.append(own if own is not None else given if generator.position() == state else given * np.nan)
 
         with output_hook(layer, look):
             yield

@@ -25,7 +25,7 @@ from suite.capture.inventory import Inventory
 from suite.capture.script import generators
 from suite.capture.script.habits.journal import MOST_FACTS, Journal, short
 from suite.capture.script.observations import arrays
-from suite.devices.generator import state as state_of_paddle
+from suite.devices.generator import position
 from suite.patches import Function, Patches
 from suite.schema.habits import Fetch, Noise, Shuffle
 from suite.trace import nests
@@ -45,7 +45,7 @@ class NotedGenerator(np.random.Generator):
 
 def _state(generator: Any) -> str:
     if generator is paddle:
-        return short(state_of_paddle())
+        return short(position())
     if isinstance(generator, np.random.Generator):
         return short(pickle.dumps(generator.bit_generator.state))
     return short(pickle.dumps(generator.getstate() if hasattr(generator, "getstate") else generator.get_state()))
