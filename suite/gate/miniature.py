@@ -91,7 +91,8 @@ def _explained(small: Record, record: Record, ours: Version, plan: Shortening, m
             return _not_applicable(small, f"the script gets through a real epoch, but not through a short one{why}")
     if small.case.world_size > 1:
         case = replace(ours.case, world_size=1, mesh=Mesh(), launcher=replace(ours.case.launcher, nodes=[]))
-        one = shortened(replace(ours, case=case), plan.for_one_process(only_by_hand=False))
+        # A set that no rank had is the whole of their shares, and stays whole.
+        one = shortened(replace(ours, case=case), replace(plan, unit=0).for_one_process(only_by_hand=False))
         if _gets_through(one, machine.doing(machine.purpose, "alone-")):
             return small
     return _not_applicable(small, f"the script cannot live with short data sets, even alone{why}")
