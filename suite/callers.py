@@ -17,6 +17,8 @@ from typing import NamedTuple
 
 USER, LIBRARY, PADDLE, PYTHON, SUITE = range(5)
 HOME = Path(__file__).parent
+AS_USERS = "models/", "tools/selftest/scripts/"
+"""The parts of the suite that stand for a user's code."""
 INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
 STANDARD = re.compile(rf"<frozen|{re.escape(sysconfig.get_path('stdlib'))}/|.*/lib/python3[^/]*/")
 ON_BEHALF = "paddle.hapi.", "paddle.vision."
@@ -60,7 +62,8 @@ def owner(file: str, module: str = "") -> int:
     if package.startswith("paddle/") or file.startswith(tuple(f"{each}/" for each in paddle)):
         return PADDLE
     if package.startswith("suite/") or file.startswith(f"{HOME}/"):
-        return USER if package.startswith("suite/models/") or file.startswith(f"{HOME}/models/") else SUITE
+        within = package.removeprefix("suite/") if package.startswith("suite/") else file.removeprefix(f"{HOME}/")
+        return USER if within.startswith(AS_USERS) else SUITE
     return LIBRARY if installed else PYTHON if STANDARD.match(file) else USER
 
 

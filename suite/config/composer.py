@@ -130,7 +130,10 @@ class Composer:
         if swept or not str(sweeper).endswith(".BasicSweeper"):
             raise UsageError("hydra.sweeper is not used. Sweep with -m, or list the cases in a matrix.")
         shown = concealed(values)
-        case = cases.build(values, dict(config.hydra.runtime.choices), typed, self.tree, self._home)
+        try:
+            case = cases.build(values, dict(config.hydra.runtime.choices), typed, self.tree, self._home)
+        except UsageError as refusal:
+            raise self._with_file(refusal, typed) from None
         return case, yaml.safe_dump(shown, sort_keys=False, allow_unicode=True)
 
     def sweep(self, typed: list[str], multirun: bool) -> list[list[str]]:
@@ -210,6 +213,9 @@ class Composer:
             refusal = NoSuchOptionError(group, name, self.options(group))
         else:
             refusal = UsageError(mistakes.explained(error, lambda: self._keys(typed)))
+        return self._with_file(refusal, typed)
+
+    def _with_file(self, refusal: UsageError, typed: list[str]) -> UsageError:
         key = re.split("[=: ]", str(refusal))[0]
         if key in self._project and key not in map(overrides.key_of, typed):
             refusal.args = (f"{self._project[key].file}: {refusal}",)

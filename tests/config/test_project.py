@@ -104,7 +104,7 @@ def test_it_holds_under_config_dir_whose_own_comes_first(compose):
         ({"project.yaml": "step: 1"}, "step is not a config key. Did you mean steps?"),
         ({"project.yaml": "model: {arg: x}"}, "model.arg is not a config key"),
         ({"project.yaml": "steps=3"}, "steps=3 is not a config key"),
-        ({"project.yaml": "steps: many"}, "steps: Value 'many'"),
+        ({"project.yaml": "steps: many"}, "steps=many is neither a whole number nor all"),
         ({"project.yaml": "optimizer: lamb"}, "optimizer=lamb does not exist"),
         ({"project.yaml": "matrix: gate"}, "matrix is not a key of a case"),
         ({"project.yaml": "- steps: 3"}, "not a list"),
