@@ -128,6 +128,8 @@ class WentOn:
 
     step: int
     line: str
+    surely: bool = True
+    """False if it may yet make the update."""
 
 
 @dataclass(frozen=True)

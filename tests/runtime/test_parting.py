@@ -1,10 +1,15 @@
 """After a hang or an abort, the report names each side's collective and its line."""
 
+import copy
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from suite.runtime.launch import parting
+from suite.runtime.launch.blame import UpdateTally
+from suite.schema.messages import WentOn
+from suite.schema.record import Failure, Step
 from suite.trace import collective_calls
 from suite.trace.collective_calls import CollectiveCall
 from tests.support import finding
@@ -106,3 +111,12 @@ def test_a_call_is_read_as_it_was_written(tmp_path_factory, ranks, line):
         (read,) = collective_calls.read(file.read())
     assert (collective_calls.ranks(read.members), read[:-1]) == (ranks, call[:-1])
     assert line.endswith(read.line) and len(read.line) >= min(len(line), 30)
+
+
+def test_a_call_that_only_one_rank_makes_before_its_update_is_no_skipped_update():
+    tally, ended = UpdateTally(), Step(0, 0.0, {}, 0.0, 1, None, "", 0, 0)
+    assert not (tally.heard(0, WentOn(0, "a.py:1", surely=False)) or tally.heard(1, ended))
+    assert "rank 0 made no update" in tally.explained(hang := Failure("hung", "rank", 0, "it hung")).message
+    assert "it went on at a.py:1" in copy.deepcopy(tally).heard(0, WentOn(0, "a.py:2")).message
+    assert not tally.heard(0, ended)
+    assert tally.explained(hang) == hang

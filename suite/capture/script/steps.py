@@ -138,6 +138,7 @@ class ScriptWatch(Watch):
 
     @contextlib.contextmanager
     def forward(self, layer: Any, inputs: Any) -> Iterator[None]:
+        self._omissions.forward()
         if paddle.is_grad_enabled():
             self.cutter.close_if_updated()
         if self.verifying and paddle.is_grad_enabled():

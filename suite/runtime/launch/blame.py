@@ -29,24 +29,35 @@ class UpdateTally:
     """Finds a rank that leaves out an update which another makes. The two would wait for each other until `timeout`."""
 
     def __init__(self) -> None:
-        self._went_on: defaultdict[int, defaultdict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
-        """By step and rank, the lines at which it went on without one."""
+        self._went_on: defaultdict[int, defaultdict[int, list[WentOn]]] = defaultdict(lambda: defaultdict(list))
+        """By step and rank, where it went on without one."""
         self._updated: dict[int, int] = {}
         """By step, the first rank that made it."""
+        self._suspected: tuple[int, int, str] | None = None
 
     def heard(self, rank: int, message: WentOn | Step) -> Failure | None:
         lines = self._went_on[message.step]
         self._went_on.pop(message.step - 3, None)
         if isinstance(message, WentOn):
-            lines[rank].append(message.line)
+            lines[rank].append(message)
         else:
             self._updated = {message.step: rank} | {n: r for n, r in self._updated.items() if n > message.step - 3}
         if (other := self._updated.get(message.step)) is not None:
             usual = len(lines[other])
-            for late in (each for each in lines if len(lines[each]) > usual):
-                said = f"rank {late} made no update where rank {other} made one: it went on at {lines[late][usual]}"
-                return Failure("skipped", "rank", late, said)
+            for late, excess in ((each, lines[each][usual:]) for each in lines if len(lines[each]) > usual):
+                said = f"rank {late} made no update where rank {other} made one"
+                if sum(each.surely for each in lines[late]) > sum(each.surely for each in lines[other]):
+                    return Failure("skipped", "rank", late, f"{said}: it went on at {excess[0].line}")
+                self._suspected = message.step, late, said
+        if isinstance(message, Step) and self._suspected and self._suspected[:2] == (message.step, rank):
+            self._suspected = None
         return None
+
+    def explained(self, failure: Failure) -> Failure:
+        """A hang may be that of a rank which went on to a collective without its update."""
+        if self._suspected and failure.kind == "hung":
+            return replace(failure, message=f"{failure.message}; {self._suspected[2]}")
+        return failure
 
 
 def broken(workers: Iterable[Worker]) -> list[Worker]:

@@ -259,7 +259,7 @@ class Launch:
         self._stop_ranks()
         if failure.is_regression and failure is not self._cause:
             calls = {rank.rank: self._spawner.collectives(rank.rank) for rank in self.ranks}
-            failure = blame.at_a_collective(failure, self.ranks, calls)
+            failure = self._omissions.explained(blame.at_a_collective(failure, self.ranks, calls))
         reference = self.workers.get("reference")
         if reference and failure.role == "rank" and all(r.position and r.position.step >= 0 for r in self.ranks):
             self._pump(lambda: reference.ended is not None, lambda: self.task.case.timeout)
