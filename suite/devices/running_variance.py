@@ -18,10 +18,11 @@ from suite.patches import Function, Patches
 def is_unbiased(shape: tuple[int, ...] = (2, 1, 2, 2)) -> bool:
     """Found by trying it on one channel, since Paddle leaves only some shapes to cuDNN."""
     signs = (np.arange(math.prod(shape)) % 2 * 2 - 1).astype(np.float32).reshape(shape)
-    mean, variance, scale, bias = (paddle.ones([1], "float32") for _ in range(4))
+    x = paddle.to_tensor(signs)  # in a wider launch, this is widened too
+    mean, variance, scale, bias = (paddle.ones([1], x.dtype) for _ in range(4))
     with paddle.amp.auto_cast(enable=False):
         options = False, 0.0, 1e-5, "NCHW", False, False
-        core.eager.ops.batch_norm(paddle.to_tensor(signs), mean, variance, scale, bias, *options)
+        core.eager.ops.batch_norm(x, mean, variance, scale, bias, *options)
     return bool(variance.item() > signs.var(dtype=float) * (1 + 0.5 / signs.size))
 
 
