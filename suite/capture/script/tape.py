@@ -166,8 +166,8 @@ class Tape(DataSources):
         return self.through(f"queue {name.site}", lambda: own) if is_batch(own) else own
 
     def passing(self, site: CallSite, own: Callable[[], Intake]) -> Any:
-        """Only where no loader trains, and only a batch: a weight average that is made into a tensor stays as it is."""
-        if site.route not in ("array", "rows") or any(track.startswith(("loader", "queue")) for track in self.taken):
+        """Only a batch is given: a weight average that is made into a tensor stays as it is."""
+        if site.route not in ("array", "rows"):
             return None
         mine = own().values
         with contextlib.suppress(StopIteration):

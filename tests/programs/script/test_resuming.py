@@ -31,7 +31,7 @@ def test_a_repeated_epoch_fails_and_an_unrestored_random_state_does_not(with_scr
 
 
 RIGHT = {
-    "no loader": (row("no_loader mixup"), "its next save"),
+    "no loader": (row("no_loader mixup looks"), "its next save"),
     "saves within an epoch, and begins that again": (row("by_steps"), "its next save"),
     "skips to where it was": (row("by_steps skips"), "its next save"),
     "counts in another file": (row("json numbered"), "its next save"),

@@ -83,5 +83,7 @@ for epoch in range(first_epoch, 6):
             slow.set_value(0.9 * slow + 0.1 * fast)
         if on("by_steps") and step % 3 == 0:
             save(epoch)
+    if on("looks"):
+        list(DataLoader(data, batch_size=SIZE))
     if not on("by_steps"):
         save(epoch)
