@@ -84,5 +84,5 @@ def test_a_change_beyond_the_first_epoch_is_red_against_a_version_a_run_and_a_fi
     frozen = project.suite("run", *JOB, "against=HEAD")
     first = frozen.case["findings"][0]
     assert (frozen.status, first["check"], first["epoch"]) == (1, "drift", 2), frozen
-    assert "learning rate" in first["message"]
+    assert first["step"] == 7  # the first loss after an update at another rate
     assert project.suite("baseline", "promote", frozen.case["run_id"], "--reason", "meant").status == 0
