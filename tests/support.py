@@ -110,7 +110,7 @@ class Project:
         return Done(process.returncode, stdout, stderr, process.out)
 
     def suite(self, *arguments, **environment):
-        if self.prefix or self.cold or not warm.can_serve(self.environment | environment):
+        if self.prefix or self.cold or not warm.can_serve(arguments, self.environment | environment):
             return self.finish(self.start(*arguments, **environment))
         command, variables, out = self._command(arguments, environment)
         return Done(*warm.run(command, self.path, variables, PATIENCE), out)

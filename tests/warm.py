@@ -15,9 +15,10 @@ _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(LIBRARIES)
 
 
-def can_serve(variables):
+def can_serve(arguments, variables):
+    """Not with joblib, for whose idle workers a fork would wait five minutes as it ends."""
     differing = dict(variables.items() ^ os.environ.items())
-    return not any(name.startswith(READ_AT_START) for name in differing)
+    return "joblib" not in str(arguments) and not any(name.startswith(READ_AT_START) for name in differing)
 
 
 def run(command, folder, variables, timeout):
