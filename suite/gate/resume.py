@@ -61,7 +61,9 @@ def _of_script(record: Record, unbroken: Finished, miniature: Finished | None, m
     try:
         resumer = Resumer(unbroken.version, machine)
         if small and not resumer.saves:
-            resumer, small = other if (other := Resumer(small, machine)).saves else resumer, None
+            other = Resumer(small, machine)
+            resumer = other if other.saves else resumer
+            small = None  # it has had its turn
         if not (resumer.saves or (machine.sandboxes and machine.sandboxes.writes.written)):
             return _unverified(record, NO_SAVE)
         found = resumer.resumed()
