@@ -38,7 +38,7 @@ verify:
   steps: null # how many steps stream tensors to the reference; all if null
   every: null # after those, compare the ranks at every so many steps, and at the last; at each if null
   reference: auto # auto, per_shard, global_batch or none
-  device: shared # the reference's: shared with the ranks, own, or cpu
+  device: shared # the reference's: shared, turns, offload, own or cpu
   epochs: 3 # how many short epochs a script's miniature runs; 0 for none
   evaluation: true # what a script reports of an evaluation must be what it reports alone
   resume: false

@@ -1,4 +1,8 @@
-"""How many broadcasts of new weights have been waited for when a layer uses its own. Should print at least 1."""
+"""How many broadcasts of new weights have been waited for when a layer uses its own. Should print at least 1.
+
+In Paddle 3.3.1, `group_sharded_optimizer_stage2.py:694` makes only the layers with no sublayer wait, and so does
+`dygraph_sharding_optimizer.py` in stage 1. This counts Paddle's own waits, so it needs no race to show that.
+"""
 
 import paddle
 import paddle.distributed as dist

@@ -1,4 +1,7 @@
-"""How many of two steps on four ranks finish with `delay_scale_loss` and `dp_comm_overlap`. Should print 2."""
+"""How many of two steps on four ranks finish with `delay_scale_loss` and `dp_comm_overlap`. Should print 2.
+
+In Paddle 3.3.1, `pipeline_parallel.py:1797` replaces `main_grad`, which must stay in its buffer.
+"""
 
 import paddle
 from paddle import nn

@@ -1,4 +1,7 @@
-"""A float64 step under fleet, with gradients clipped to norm 1 and a learning rate of 1. Should print 1."""
+"""A float64 step under fleet, with gradients clipped to norm 1 and a learning rate of 1. Should print 1.
+
+In Paddle 3.3.1, fleet's clipping leaves float64 gradients out of the global norm.
+"""
 
 import paddle
 from paddle.distributed import fleet

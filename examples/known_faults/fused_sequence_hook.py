@@ -1,4 +1,8 @@
-"""The gradient of a bias that two sequence-parallel ranks share, through the fused hook. Should print 2."""
+"""The gradient of a bias that two sequence-parallel ranks share, through the fused hook. Should print 2.
+
+In Paddle 3.3.1, `sequence_parallel_utils.py:166` wants a gradient, and line 213 registers it as a hook that is given
+none.
+"""
 
 import paddle
 from paddle.distributed import fleet

@@ -1,4 +1,7 @@
-"""How far one step of Lamb moves an element of a cut weight, in per cent of the uncut move. Should print 100."""
+"""How far one step of Lamb moves an element of a cut weight, in per cent of the uncut move. Should print 100.
+
+In Paddle 3.3.1, `optimizer/lamb.py:284` takes its trust ratio from the slice, and fleet joins no norms for it.
+"""
 
 import paddle
 from paddle.distributed import fleet

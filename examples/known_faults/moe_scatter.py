@@ -1,4 +1,7 @@
-"""How many of a token's two experts its gradient comes from. Should print 2."""
+"""How many of a token's two experts its gradient comes from. Should print 2.
+
+In Paddle 3.3.1, `incubate/distributed/models/moe/moe_layer.py:56` overwrites where it should add.
+"""
 
 import paddle
 from paddle.incubate.distributed.models.moe.moe_layer import MoEScatter

@@ -1,4 +1,7 @@
-"""Whether Adam ever moves a row of a sparse embedding that was not looked up. Should print False."""
+"""Whether Adam ever moves a row of a sparse embedding that was not looked up. Should print False.
+
+In Paddle 3.3.1, `adam_functors.h:587` reads beyond the gradient's list of rows, unless that holds the table's last.
+"""
 
 import numpy as np
 import paddle

@@ -1,4 +1,8 @@
-"""How far two steps of SGD move a weight whose gradient is always 1, under `split_param`. Should print 2."""
+"""How far two steps of SGD move a weight whose gradient is always 1, under `split_param`. Should print 2.
+
+In Paddle 3.3.1, `dygraph_sharding_optimizer.py:988` calls `clear_gradient`, after which the next backward pass no
+longer writes into the fused buffer.
+"""
 
 import paddle
 from paddle.distributed import fleet

@@ -1,4 +1,7 @@
-"""How many of two steps finish with `split_param`, `comm_overlap` and a loss scaler. Should print 2."""
+"""How many of two steps finish with `split_param`, `comm_overlap` and a loss scaler. Should print 2.
+
+In Paddle 3.3.1, `fleet/scaler.py:70` wants `_comm_buffers`, which that optimizer lacks.
+"""
 
 import paddle
 from paddle.distributed import fleet

@@ -1,4 +1,7 @@
-"""How many of two steps finish with `split_param` and `release_gradients`. Should print 2."""
+"""How many of two steps finish with `split_param` and `release_gradients`. Should print 2.
+
+In Paddle 3.3.1, `dygraph_sharding_optimizer.py:1231` drops only a stale `main_grad`, and not a stale `grad`.
+"""
 
 import paddle
 from paddle.distributed import fleet

@@ -1,4 +1,8 @@
-"""How far one step of SGD moves a float16 weight whose gradient is 1, after a float32 layer. Should print 1.0."""
+"""How far one step of SGD moves a float16 weight whose gradient is 1, after a float32 layer. Should print 1.0.
+
+In Paddle 3.3.1, `group_sharded_stage2.py:406` turns on a second division of all gradients at the first float32 one,
+after line 404 has divided the float16 ones before it.
+"""
 
 import paddle
 from paddle import nn

@@ -1,4 +1,7 @@
-"""How many of two pipeline stages count their tied weight in the global norm. Should print 1."""
+"""How many of two pipeline stages count their tied weight in the global norm. Should print 1.
+
+In Paddle 3.3.1, `PipelineLayer` never sets `is_firstly_shared`.
+"""
 
 import paddle
 from paddle.distributed import fleet

@@ -1,4 +1,8 @@
-"""How far a step of SGD moves a weight that two stages share, under `split_param` and overlap. Should print [3]."""
+"""How far a step of SGD moves a weight that two stages share, under `split_param` and overlap. Should print [3].
+
+In Paddle 3.3.1, `pipeline_parallel.py:1274` adds up the stages' gradients after each stage has reduced only its own
+slice, and the stages cut the weight at different places.
+"""
 
 import paddle
 from paddle import nn

@@ -1,4 +1,8 @@
-"""How often the global norm counts a weight that two stages share, under `split_param`. Should print 1."""
+"""How often the global norm counts a weight that two stages share, under `split_param`. Should print 1.
+
+In Paddle 3.3.1, `is_firstly_shared` is copied neither to a slice (`dygraph_sharding_optimizer.py:1194`) nor to a fused
+buffer (`tensor_fusion_helper.py:890`).
+"""
 
 import paddle
 from paddle import nn

@@ -2,6 +2,10 @@
 
 A number is a result if its name says so, or if copies that trained on different shards agree on it to many digits: they
 do not on a training loss or a time.
+
+An integer is never one, nor a number that is named like a time, rate, size, date, count or `train`, nor one from inside
+the evaluation's loop. A bare `loss` or `acc` beside a `val_acc` counts as unnamed. A rank's own result may differ where
+it stands beside a right total.
 """
 
 from __future__ import annotations

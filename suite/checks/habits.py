@@ -1,4 +1,15 @@
-"""Habits that are wrong on one rank too. Some are meant, so each is a warning, and a doubt counts for the script."""
+"""Habits that are wrong on one rank too. Some are meant, so each is a warning, and a doubt counts for the script.
+
+- Eval mode spares a part that is frozen on purpose, and a model with no dropout, noise or batch norm.
+- The same order spares data that is not shuffled, or only once. Paddle's samplers need no `set_epoch`.
+- One file spares a file for each rank or node, and `dist.save_state_dict`.
+- Replaced weights spare an average that is swapped back, a load before the first update, and clipping after each.
+- Micro-batches spare a last group that is divided by its own size, or whose gradients are cleared.
+- Moved statistics spare passes over the training set, and a pass without gradients in every step.
+- Repeated samples and draws spare a stream that draws at random, a sample that seeds its own, and collating.
+- Repeated noise spares the ranks of one tensor or pipeline group, noise for the global batch of which a rank takes its
+  share, and masks that are the same on every rank.
+"""
 
 from __future__ import annotations
 

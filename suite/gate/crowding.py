@@ -1,6 +1,9 @@
 """What to do when a device runs out of memory: ask less of it, until only the job itself is left to blame.
 
 First the ranks and the reference take turns. Then the reference keeps its large tensors on the host.
+
+At that point a workload's tensor-parallel and pipeline ranks also build the whole model on the host, and move only
+their part. Where a card admits one process, a workload is verified in turns from the start.
 """
 
 from __future__ import annotations

@@ -1,4 +1,13 @@
-"""How short a miniature's data sets are. It must make no fault that the real job lacks."""
+"""How short a miniature's data sets are. It must make no fault that the real job lacks.
+
+- A training set keeps two full updates, and its remainder modulo ranks times batch times accumulation. So does a
+  `Dataset` that is read with no loader, if the script counts in a variable named like `epoch`.
+- An evaluation's set keeps a full batch for each rank, 16 samples at least, and its remainder. It stays whole if that
+  would not halve it, if it is a stream, or if each rank cuts out its own share.
+- A training stream is cut like a set, if it ends within 200,000 samples and 2 seconds. With several loader workers, its
+  remainder is lost.
+- A sampler that ignores its set's length keeps its first batches.
+"""
 
 from __future__ import annotations
 

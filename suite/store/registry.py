@@ -2,6 +2,10 @@
 
 A registered model stands for a case's settings, and a version for a promotion. The registry is indexed by name, so
 choosing a baseline takes no longer among many runs than among few. No verdict depends on a mark.
+
+A version's tags are `by`, `reason`, `commit`, `remote`, `folder`, `hardware` and `waived`, and later `revoked_by` and
+`revoked_reason`. Revoking adds a version tagged `restores_version`, or tags the model `all_revoked`. After a merge or a
+deletion, the next run of the case, or `suite baseline list`, moves the marks.
 """
 
 from __future__ import annotations

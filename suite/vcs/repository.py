@@ -2,6 +2,10 @@
 
 No one name will do. A fork has another remote, a shallow clone lacks the first commit, and repositories that were made
 from one template share it. So a run keeps where it came from, and each checkout judges by what it can see.
+
+A run belongs if it was made under one of this checkout's remotes, over ssh or https alike; or if its commit is here,
+unless it was made under another remote with uncommitted edits; or, where git cannot tell, if it was made in this folder
+or the store lies inside it.
 """
 
 from __future__ import annotations

@@ -3,6 +3,8 @@
 A norm and an envelope are kept as rounded logarithms. Of a projection only the low digits are kept, since the run that
 is being judged supplies the high ones. If it lies within ten limits of the baseline, that gives the true distance. If
 it lies farther, the distance that comes out is arbitrary, and 99 times in 100 still beyond the limit.
+
+The rounding can use up a quarter of a limit, and a direction's limit grows as if the runs had parted at step 0.
 """
 
 from __future__ import annotations

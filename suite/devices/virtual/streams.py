@@ -1,4 +1,9 @@
-"""Python's half of the device's streams. It also has Paddle's group for custom devices do as NCCL's does."""
+"""Python's half of the device's streams. It also has Paddle's group for custom devices do as NCCL's does.
+
+Each pair of ranks has a stream of its own for `send` and `recv`, and a send in a batch meets only a receive in a batch.
+`is_completed` and `query` never say true the first time. A copy to or from the host has done with the host's side when
+it returns. The suite's own waits do not count as the program's.
+"""
 
 from __future__ import annotations
 
