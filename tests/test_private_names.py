@@ -83,15 +83,14 @@ PRIVATE = {
 NOT_PADDLES = {
     *("_asdict", "_bootstrap", "_current_frames", "_exit", "_getframe", "_handle", "_make", "_replace", "_target"),
     *("_urandom", "_suite_constructed", "_degree", "_partial", "_on_calc_stream", "_get_data"),
-    *("_file_openers", "_create_experiment_with_id", "_get_model_version_dir", "_save_model_version_as_meta_file"),
+    *("_file_openers",),
 }
 """Other libraries', our own, the endings of public names, and those of test files that no wheel holds."""
 WITHOUT_PADDLE = "checks", "cli", "config", "gate", "report", "schema", "store", "vcs", "redaction.py"
-SOURCES = {
-    path: ast.parse(path.read_bytes())
-    for path in [*REPOSITORY.glob("suite/**/*.py"), *REPOSITORY.glob("models/*.py")]
-    if path.relative_to(REPOSITORY).parts[1] not in WITHOUT_PADDLE
+EVERYTHING = {
+    path: ast.parse(path.read_bytes()) for path in [*REPOSITORY.glob("suite/**/*.py"), *REPOSITORY.glob("models/*.py")]
 }
+SOURCES = {path: EVERYTHING[path] for path in EVERYTHING if path.relative_to(REPOSITORY).parts[1] not in WITHOUT_PADDLE}
 
 
 def has(owner, name):
@@ -127,3 +126,10 @@ def test_the_list_is_that_of_todays_source():
     unlisted = {path.name: borrowed(tree) - listed - NOT_PADDLES for path, tree in SOURCES.items()}
     assert {file: names for file, names in unlisted.items() if names} == {}, "add them to PRIVATE, or to NOT_PADDLES"
     assert listed - set(re.findall(r"\w+", " ".join(path.read_text() for path in SOURCES))) == set(), "no longer used"
+
+
+def test_the_insides_of_other_libraries_are_left_alone():
+    private_module = re.compile(r"\b(?:hydra|mlflow|omegaconf|pydantic|sqlalchemy)(?:\.\w+)*\._[a-z]\w*")
+    found = {name for path in EVERYTHING for name in private_module.findall(path.read_text())}
+    found |= {name for path in EVERYTHING.keys() - SOURCES for name in borrowed(EVERYTHING[path])}
+    assert found - NOT_PADDLES - {"_global_", "_self_", "_target_", "_KEY", "_mean"} == set()  # Hydra's words; endings

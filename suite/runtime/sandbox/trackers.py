@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from suite.patches import Function
-from suite.runtime.sandbox import tracking
+from suite.runtime.sandbox import mlflow_overlay
 from suite.runtime.sandbox.libraries import Patch, around
 from suite.runtime.sandbox.sandbox import Sandbox
 
@@ -45,7 +45,7 @@ def cut_off(sandbox: Sandbox) -> dict[str, Patch]:
         "aim": ("Run.__init__", {"repo": aside}),
     }
     patches: dict[str, Patch] = {name: functools.partial(_force, *how) for name, how in forced.items()}
-    return patches | dict.fromkeys(UPLOADS, functools.partial(_drop_uploads, sandbox)) | tracking.patches(sandbox)
+    return patches | dict.fromkeys(UPLOADS, functools.partial(_drop_uploads, sandbox)) | mlflow_overlay.patches(sandbox)
 
 
 def _force(name: str, forced: dict[str, Any], module: ModuleType) -> None:

@@ -32,16 +32,18 @@ def patches(sandbox: Sandbox) -> dict[str, Patch]:
         local = type(real).__name__ == "FileStore" or getattr(real, "db_type", None) == "sqlite"
         return real if local else kind(real, sandbox)
 
-    def stores(registry: str, kind: Function, module: ModuleType) -> None:
-        around(module, f"{registry}.get_store", lambda get, /, *given, **more: layered(kind, get(*given, **more)))
+    def made(construct: Function, registry: Any, /, *arguments: Any, **options: Any) -> None:
+        construct(registry, *arguments, **options)
+        if kind := {"mlflow.tracking_store": _Runs, "mlflow.model_registry_store": _Models}.get(registry.group_name):
+            get = registry.get_store
+            registry.get_store = lambda *given, **more: layered(kind, get(*given, **more))
 
     def artifacts(module: ModuleType) -> None:
         name = "ArtifactRepositoryRegistry.get_artifact_repository"
         around(module, name, lambda get, /, *given, **more: _with_local_uploads(get(*given, **more), sandbox))
 
     return {
-        "mlflow.tracking._tracking_service.registry": functools.partial(stores, "TrackingStoreRegistry", _Runs),
-        "mlflow.tracking._model_registry.registry": functools.partial(stores, "ModelRegistryStoreRegistry", _Models),
+        "mlflow.tracking.registry": lambda module: around(module, "StoreRegistry.__init__", made),
         "mlflow.store.artifact.artifact_repository_registry": artifacts,
     }
 
@@ -105,6 +107,13 @@ class _Layered:
         """Copy from the real store what a write with these arguments builds on."""
         raise NotImplementedError
 
+    def _lay_down(self, entity: Any, folders: list[str], **own: Any) -> None:
+        """No call of MLflow's can choose an ID or a number, so these are written as a file store keeps them."""
+        (folder := Path(self._own.root_directory, *folders)).mkdir(exist_ok=True)
+        fields = {key: value for key, value in entity if isinstance(value, str | int)} | own  # tags lie elsewhere
+        text = importlib.import_module("yaml").safe_dump(fields)  # MLflow needs it too
+        (folder / self._own.META_DATA_FILE_NAME).write_text(text)
+
 
 class _Runs(_Layered):
     MODULE = "mlflow.store.tracking.file_store"
@@ -115,7 +124,8 @@ class _Runs(_Layered):
         else:
             real = not self._attempt(self._own.get_experiment, wanted) and self._real.get_experiment(wanted)
         if real and not self._attempt(self._own.get_experiment, real.experiment_id):
-            self._own._create_experiment_with_id(real.name, real.experiment_id, None, None)
+            artifacts = f"{self._own.artifact_root_uri}/{real.experiment_id}"
+            self._lay_down(real, [real.experiment_id], artifact_location=artifacts, lifecycle_stage="active")
 
 
 class _Models(_Layered):
@@ -136,14 +146,12 @@ class _Models(_Layered):
             self._bring_version(name, version)
 
     def _bring_version(self, name: str, version: str | int) -> None:
-        """Under its own number, which the public interface cannot choose."""
         own = self._own
         if not self._attempt(own.get_model_version, name, version):
-            fields = dict(real := self._real.get_model_version(name, version)) | {"version": int(version), "tags": []}
-            fields |= {"aliases": [], "storage_location": self._real.get_model_version_download_uri(name, version)}
-            fields |= dict.fromkeys(fields.keys() & {"params", "metrics", "deployment_job_state"})
-            Path(folder := own._get_model_version_dir(name, version)).mkdir()
-            own._save_model_version_as_meta_file(self._files.FileModelVersion.from_dictionary(fields), folder, False)
+            real = self._real.get_model_version(name, version)
+            source = self._real.get_model_version_download_uri(name, version)
+            folders = [own.MODELS_FOLDER_NAME, name, f"version-{version}"]
+            self._lay_down(real, folders, version=int(version), storage_location=source)
             for tag in real.tags.items():
                 own.set_model_version_tag(name, version, self._files.ModelVersionTag(*tag))
 
