@@ -19,10 +19,7 @@ def check(record: Record) -> list[Finding]:
     steps = record.by_step()
     if not steps:
         return [Finding("data", "skipped", "no step was completed")]
-    leaders: dict[int, int] = {}
-    for number, rank in enumerate(record.ranks):
-        leaders.setdefault(rank.position.shard, number)
-    script = record.setup.traits.script
+    leaders, script = record.leaders(), record.setup.traits.script
     # Between steps on their own samples, ranks may rightly be fed the same, as a GAN's generator is its noise.
     indexed = any(step.samples for by_rank in steps for step in by_rank)
     always = all(len({by_rank[rank].inputs for rank in leaders.values()}) < len(leaders) for by_rank in steps)

@@ -129,6 +129,6 @@ def _warnings(record: Record, baseline: Baseline | None, findings: list[Finding]
 def _same_input(record: Record) -> bool:
     """Their gradients are then equal whether or not they are exchanged."""
     steps = record.by_step()
-    if len({rank.position.shard for rank in record.ranks}) < 2 or not steps:
+    if len(record.leaders()) < 2 or not steps:
         return False
     return all(by_rank[0].inputs and len({step.inputs for step in by_rank}) == 1 for by_rank in steps)

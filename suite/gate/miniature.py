@@ -32,7 +32,7 @@ def followed(record: Record, first: verify.Finished, machine: Machine) -> tuple[
     case, courses = record.case, _courses(record)
     if not (case.is_script and case.verify.epochs and complete(record)) or is_wrong(record):
         return record, None
-    shards, most = len({rank.position.shard for rank in record.ranks}), min(MOST_STEPS * case.verify.epochs, SHORT)
+    shards, most = len(record.leaders()), min(MOST_STEPS * case.verify.epochs, SHORT)
     plan = shortening.planned(courses, shards)
     steps = min(shortening.steps(plan, courses, case.verify.epochs), most)
     if case.model.options.get("miniature_args") or (not steps and any(course.evaluations for course in courses)):
@@ -103,4 +103,4 @@ def _gets_through(version: Version, machine: Machine) -> bool:
 
 
 def _not_applicable(record: Record, why: str) -> Record:
-    return replace(record, notes=[*record.notes, Note(Effect.NOT_APPLICABLE, why, (PART,))])
+    return record.with_notes(Note(Effect.NOT_APPLICABLE, why, (PART,)))

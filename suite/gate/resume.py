@@ -2,47 +2,42 @@
 
 from __future__ import annotations
 
-import contextlib
 import pickle
 from collections.abc import Iterator
 from dataclasses import replace
 
-from suite.checks import resumption
 from suite.checks.common import complete
 from suite.checks.drift import ATOMICS
-from suite.checks.resumption import Difference
+from suite.checks.resumption import MOST_LISTED, Mismatch
 from suite.config.resizing import resized
 from suite.errors import UsageError
-from suite.gate import repeats
-from suite.gate.resume_script import NotResumableError, Resumer
+from suite.gate import repeats, resume_script
+from suite.gate.resume_script import NotResumableError
 from suite.gate.verify import Finished, launched
 from suite.gate.version import Machine, inspect
 from suite.runtime.launch.recorder import Recorder
 from suite.schema.record import Effect, Note, Record, Resumed
 
-MOST = resumption.MOST_LISTED
-NO_SAVE = "the script saved no checkpoint. Raise steps, or have it save sooner with model.miniature_args"
-
 
 def resumed(record: Record, unbroken: Finished | None, miniature: Finished | None, machine: Machine) -> Record:
     if not (unbroken and record.case.verify.resume and complete(record)):
         return record
-    if any(unbroken.recorder.checkpoints.values()):
-        return (_on_other_ranks if record.case.verify.resume_world_size else _of_model)(record, unbroken, machine)
-    if record.setup.traits.script and not record.noted(Effect.UNVERIFIED, "resume"):
-        return _of_script(record, unbroken, miniature, machine)
+    try:
+        if any(unbroken.recorder.checkpoints.values()):
+            return (_on_other_ranks if record.case.verify.resume_world_size else _of_model)(record, unbroken, machine)
+        if record.setup.traits.script and not record.noted(Effect.UNVERIFIED, "resume"):
+            small = miniature.version if miniature and record.miniature and complete(record.miniature) else None
+            return resume_script.resumed(record, unbroken.version, small, machine)
+    except NotResumableError as error:
+        return record.with_notes(Note(Effect.UNVERIFIED, str(error), ("resume",)))
     return record
-
-
-def _unverified(record: Record, why: str) -> Record:
-    return replace(record, notes=[*record.notes, Note(Effect.UNVERIFIED, why, ("resume",))])
 
 
 def _of_model(record: Record, unbroken: Finished, machine: Machine) -> Record:
     """It must go on with the same bits."""
     start, order = record.case.resume_step, {"learning rate": 0, "gradient": 1, "weight": 3}
     again = launched(unbroken.version, machine, "resumed", ["rank"], unbroken.recorder.checkpoints)
-    found: list[Difference] = []
+    found: list[Mismatch] = []
     for step in range(start, record.case.steps) if not again.launch.failure else ():
         for rank, digests in sorted(unbroken.recorder.digests[step].items()):
             then, now = digests.tensors, again.recorder.digests[step][rank].tensors
@@ -51,29 +46,8 @@ def _of_model(record: Record, unbroken: Finished, machine: Machine) -> Record:
             break
     found.sort(key=lambda difference: order.get(difference[2], 2))
     if found and repeats.is_unsteady(record, unbroken.version, machine):
-        return _unverified(record, f"its {found[0][2]} has other bits once resumed, but {ATOMICS}. Try device=cpu")
-    return replace(record, resumed=Resumed(start, found[:MOST], again.launch.failure))
-
-
-def _of_script(record: Record, unbroken: Finished, miniature: Finished | None, machine: Machine) -> Record:
-    """The miniature serves where the verified launch has no save, or no second one."""
-    small = miniature.version if miniature and record.miniature and complete(record.miniature) else None
-    try:
-        resumer = Resumer(unbroken.version, machine)
-        if small and not resumer.saves:
-            other = Resumer(small, machine)
-            resumer = other if other.saves else resumer
-            small = None  # it has had its turn
-        if not (resumer.saves or (machine.sandboxes and machine.sandboxes.writes.written)):
-            return _unverified(record, NO_SAVE)
-        found = resumer.resumed()
-    except NotResumableError as error:
-        return _unverified(record, str(error))
-    if small and found.on_loading and not (found.differences or found.failure):
-        with contextlib.suppress(NotResumableError):  # `model.resume_args` may name a save that it never makes
-            if len((other := Resumer(small, machine)).saves) > 1 and (further := other.resumed()).until:
-                resumer, found = other, further
-    return replace(record, resumed=found, notes=[*record.notes, *(Note(Effect.REMARK, r) for r in resumer.remarks)])
+        raise NotResumableError(f"its {found[0][2]} has other bits once resumed, but {ATOMICS}. Try device=cpu")
+    return replace(record, resumed=Resumed(start, found[:MOST_LISTED], again.launch.failure))
 
 
 def _on_other_ranks(record: Record, unbroken: Finished, machine: Machine) -> Record:
@@ -85,22 +59,21 @@ def _on_other_ranks(record: Record, unbroken: Finished, machine: Machine) -> Rec
     except UsageError as error:
         obstacle = str(error)
     if obstacle:
-        return _unverified(record, f"the case cannot run on {case.world_size} ranks. {obstacle}")
+        raise NotResumableError(f"the case cannot run on {case.world_size} ranks. {obstacle}")
     everything = dict.fromkeys(range(case.world_size), pickle.dumps(list(unbroken.recorder.checkpoints.values())))
     again = launched(version, machine, "resumed", ["rank"], everything)
     if again.launch.failure:
         return replace(record, resumed=Resumed(start, failure=again.launch.failure))
     found = [(start, rank, *tensor) for rank, tensors in sorted(again.recorder.lost.items()) for tensor in tensors]
     found += sorted(_astray(unbroken.recorder, again.recorder, again.record()), key=lambda difference: difference[0])
-    return replace(record, resumed=Resumed(start, [each for each in found if each[0] == found[0][0]][:MOST]))
+    return replace(record, resumed=Resumed(start, [each for each in found if each[0] == found[0][0]][:MOST_LISTED]))
 
 
-def _astray(unbroken: Recorder, resumed: Recorder, record: Record) -> Iterator[Difference]:
+def _astray(unbroken: Recorder, resumed: Recorder, record: Record) -> Iterator[Mismatch]:
     for by_rank in zip(*resumed.steps, strict=True):
         step, rate = by_rank[0].step, ("learning rate", "")
         unread = {sample for steps in unbroken.steps for sample in steps[step].samples or ()}
-        leaders = {rank.position.shard: number for number, rank in reversed(list(enumerate(record.ranks)))}
-        for rank in sorted(leaders.values()):
+        for rank in record.leaders().values():
             read = set(by_rank[rank].samples or ())
             yield from [] if read <= unread else [(step, rank, "place in the data", "")]
             unread -= read

@@ -6,32 +6,56 @@ that left. If they part from the unbroken launch, they are started once more, wi
 
 from __future__ import annotations
 
-import shlex
+import contextlib
 from dataclasses import dataclass, replace
 
 from suite.checks import resumption
-from suite.checks.resumption import Difference, NextSave, Stretch, Updates
+from suite.checks.next_save import NextSave, Stretch, cues
+from suite.checks.resumption import Mismatch, Progress
 from suite.config.resizing import resized
 from suite.gate.version import Machine, Version
 from suite.runtime.launch.recorder import Recorder
+from suite.schema.case import words
 from suite.schema.messages import Leg, Marked, Mode
-from suite.schema.record import Failure, Resumed
+from suite.schema.record import Effect, Failure, Note, Record, Resumed
 
 SAVES_TRIED = 2
 """`model.resume_args` may name a later one. After these, the script is given all that a whole launch leaves."""
+NO_SAVE = "the script saved no checkpoint. Raise steps, or have it save sooner with model.miniature_args"
 SPARED = "The resumed script does not restore {}."
 COUNTERS_ONLY = "Of the resumed script's next save only the counters were compared, since {}."
 
 
 class NotResumableError(Exception):
-    """Why the script could not be tried."""
+    """Why resuming could not be tried."""
 
 
 @dataclass(frozen=True)
 class Ran:
-    updates: Updates
+    updates: Progress
     tapes: dict[int, bytes]
     failure: Failure | None
+
+    @property
+    def stepped(self) -> bool:
+        return bool(self.updates) and not self.updates[0][0].ended
+
+
+def resumed(record: Record, whole: Version, small: Version | None, machine: Machine) -> Record:
+    """`small`, the miniature, serves where the verified launch has no save, or no second one."""
+    resumer, wrote = Resumer(whole, machine), machine.sandboxes and machine.sandboxes.writes.written
+    if small and not resumer.saves:
+        resumer, small = Resumer(small, machine), None
+        if wrote and not resumer.saves:  # it may save in a way that is not seen
+            resumer = Resumer(whole, machine)
+    if not (resumer.saves or wrote):
+        raise NotResumableError(NO_SAVE)
+    found = resumer.resumed()
+    if small and found.on_loading and not (found.differences or found.failure):
+        with contextlib.suppress(NotResumableError):  # `model.resume_args` may name a save that it never makes
+            if len((other := Resumer(small, machine)).saves) > 1 and (further := other.resumed()).until:
+                resumer, found = other, further
+    return replace(record.with_notes(*(Note(Effect.REMARK, each) for each in resumer.remarks)), resumed=found)
 
 
 class Resumer:
@@ -55,37 +79,54 @@ class Resumer:
         return Ran([list(ranks) for ranks in zip(*heard.marks, strict=False)], heard.checkpoints, launch.failure)
 
     def resumed(self) -> Resumed:
-        tried = (save for save in self.saves[:SAVES_TRIED] if save < len(self._unbroken.updates) - 1)
-        found = next(filter(None, map(self._from, [*tried, None])))
+        """Before any other launch that saves, since the script may be given the files that the unbroken one left."""
+        unbroken = self._unbroken.updates
+        tried = [save for save in self.saves[:SAVES_TRIED] if save < len(unbroken) - 1]
+        found = next(filter(None, map(self._from, tried)), None)
+        found = found or self._from_the_end(self._stopped_after(len(unbroken) - 1) if tried else unbroken)
         return replace(found, in_miniature=self._version.inspected.setup.shortening is not None)
 
-    def _from(self, save: int | None) -> Resumed | None:
+    def _stopped_after(self, update: int) -> Progress:
+        return self._launch("saving", Leg(update=update)).updates
+
+    def _from(self, save: int) -> Resumed | None:
         """None if the script does not take up that save."""
-        unbroken = self._unbroken.updates
-        earlier = self._launch("saving", Leg(update=save or len(unbroken) - 1)).updates
-        start = save or (self.saves[-1] if self.saves else len(earlier) - 1)
-        again = self._launch("resumed", Leg(update=self._length(start) if save else 0))
-        if not again.updates or again.updates[0][0].ended:
-            if save or again.failure:
-                return None if save else Resumed(unbroken[start][0].step, failure=again.failure)
-            raise NotResumableError("with model.resume_args the script took no step. Leave it some to take")
-        compare = resumption.on_other_ranks if self._other_size else resumption.differences
-        by_update = {update: compare(ranks, again.updates[0]) for update, ranks in enumerate(earlier) if update}
-        if (landed := resumption.landing(by_update, self.saves)) is None and save:
+        earlier, again = self._stopped_after(save), self._launch("resumed", Leg(update=self._length(save)))
+        by_update = self._on_loading(earlier, again) if again.stepped else {}
+        if (start := resumption.landing(by_update, self.saves)) is None:
             return None
-        start = landed or min(start, len(earlier) - 1)
-        loaded = Resumed(earlier[start][0].step, resumption.lost(by_update[start]), on_loading=True)
+        return self._onwards(start, earlier[start], by_update[start], again, far_enough=start == save)
+
+    def _from_the_end(self, earlier: Progress) -> Resumed:
+        last, again = self.saves[-1] if self.saves else len(earlier) - 1, self._launch("resumed", Leg(update=0))
+        if not again.stepped:
+            if again.failure:
+                return Resumed(self._unbroken.updates[last][0].step, failure=again.failure)
+            raise NotResumableError("with model.resume_args the script took no step. Leave it some to take")
+        by_update = self._on_loading(earlier, again)
+        start = resumption.landing(by_update, self.saves) or min(last, len(earlier) - 1)
+        return self._onwards(start, earlier[start], by_update[start], again, far_enough=False)
+
+    def _on_loading(self, earlier: Progress, again: Ran) -> dict[int, list[Mismatch]]:
+        """How the resumed script's first update differs from each of the launch whose files it was given."""
+        compare = resumption.on_other_ranks if self._other_size else resumption.differences
+        return {update: compare(ranks, again.updates[0]) for update, ranks in enumerate(earlier) if update}
+
+    def _onwards(
+        self, start: int, earlier: list[Marked], on_loading: list[Mismatch], again: Ran, far_enough: bool
+    ) -> Resumed:
+        """The script has gone back to `start`. `far_enough` if `again` was let run until the save after that."""
+        loaded = Resumed(earlier[0].step, resumption.lost(on_loading), on_loading=True)
         if loaded.differences:
             return loaded
-        if spared := resumption.spared(by_update[start]):
+        if spared := resumption.spared(on_loading):
             self.remarks.append(SPARED.format(", nor ".join(spared)))
-        if start not in self.saves[:-1]:
-            return replace(loaded, failure=again.failure)
-        if start != save:
+        saves_again = start in self.saves[:-1]
+        if saves_again and not far_enough:
             again = self._launch("resumed", Leg(update=self._length(start)))
-        if again.failure:
+        if again.failure or not saves_again:
             return replace(loaded, failure=again.failure)
-        return self._to_next_save(start, earlier[start], again.updates, by_update[start]) or loaded
+        return self._to_next_save(start, earlier, again.updates, on_loading) or loaded
 
     def _length(self, start: int) -> int:
         """How many updates lie between a save and the next. Fewer ranks may need more for an epoch."""
@@ -93,7 +134,7 @@ class Resumer:
         return (updates + 1) * self._case.world_size if updates and self._other_size else updates
 
     def _to_next_save(
-        self, start: int, earlier: list[Marked], own: Updates, on_loading: list[Difference]
+        self, start: int, earlier: list[Marked], own: Progress, on_loading: list[Mismatch]
     ) -> Resumed | None:
         """None if it is not meant to save again."""
         unbroken, end = self._unbroken.updates, self.saves[self.saves.index(start) + 1]
@@ -110,7 +151,7 @@ class Resumer:
         stretch = Stretch(unbroken[start : end + 1], wanted, whole, on_loading)
         if (unfed := stretch.judged(own)) and not unfed.differences:
             return unfed
-        leg = Leg(update=end - start, cues=resumption.cues(unbroken[start], own[0]))
+        leg = Leg(update=end - start, cues=cues(unbroken[start], own[0]))
         fed = self._launch("resumed", leg, self._unbroken.tapes)
         if why := self._no_proof(stretch, earlier, fed, leg):
             self.remarks.append(COUNTERS_ONLY.format(why))
@@ -135,8 +176,4 @@ class Resumer:
     def _trains_alike(self) -> bool:
         """Whether `model.resume_args` leaves out nothing, such as how often to save."""
         given = self._case.model.options
-        first, then = (
-            set(map(str, each) if isinstance(each, list) else shlex.split(str(each or "")))
-            for each in (given.get("args"), given.get("resume_args"))
-        )
-        return first <= then
+        return set(words(given.get("args"))) <= set(words(given.get("resume_args")))

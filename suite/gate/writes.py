@@ -28,7 +28,7 @@ def recorded(record: Record, sandboxes: Sandboxes | None) -> Record:
     """With what the launches wrote, and what that means for the checks."""
     if sandboxes is None:
         return record
-    writes, notes = sandboxes.writes, list(record.notes)
+    writes, notes = sandboxes.writes, []
     if writes.carried_over:
         read = f"It read {_some(writes.carried_over)}, left by an earlier run. To start afresh, delete what that left."
         notes += [Note(Effect.REMARK, read), Note(Effect.REMARK, read, ("completion", "drift"))]
@@ -37,7 +37,7 @@ def recorded(record: Record, sandboxes: Sandboxes | None) -> Record:
     if writes.unshared:
         apart = "The ranks on other nodes did not see the files that this node's wrote. Put TMPDIR on a shared disk."
         notes.append(Note(Effect.REMARK, apart))
-    return replace(record, notes=notes, written=sorted(writes.written), deleted=sorted(writes.deleted))
+    return replace(record.with_notes(*notes), written=sorted(writes.written), deleted=sorted(writes.deleted))
 
 
 def _some(names: set[str]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -19,6 +20,11 @@ ALL, MOST_STEPS = "all", 10_000_000
 SCRIPT = "suite.programs.script.Script"
 SHORT = 100
 """A run of more steps is a long one."""
+
+
+def words(arguments: object) -> list[str]:
+    """A script's arguments, which may be given as a list or as one line."""
+    return list(map(str, arguments)) if isinstance(arguments, list) else shlex.split(str(arguments or ""))
 
 
 @dataclass(frozen=True)

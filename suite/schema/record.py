@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from suite.schema.case import Case, fingerprint
@@ -467,6 +467,16 @@ class Record:
         """The earliest such note."""
         found = (note for note in self.notes if note.effect is effect and check in note.checks)
         return min(found, key=lambda note: note.step, default=None)
+
+    def with_notes(self, *notes: Note) -> Record:
+        return replace(self, notes=[*self.notes, *notes])
+
+    def leaders(self) -> dict[int, int]:
+        """By shard, the first rank that reads it."""
+        found: dict[int, int] = {}
+        for number, rank in enumerate(self.ranks):
+            found.setdefault(rank.position.shard, number)
+        return found
 
     def by_step(self) -> list[list[Step]]:
         """The steps that every rank reported, each as a list by rank."""

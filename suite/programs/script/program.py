@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +25,7 @@ from suite.reference.base import Connections
 from suite.reference.script import alone
 from suite.reference.script.reference import ScriptReference
 from suite.reference.script.static import StaticCopy
-from suite.schema.case import Case
+from suite.schema.case import Case, words
 from suite.schema.course import Shortening
 from suite.schema.messages import Leg, Task
 from suite.schema.record import Effect, Method, Note, Setup, Traits
@@ -46,10 +45,6 @@ ALONE = {
     **dict.fromkeys(["PADDLE_TRAINER_ID", "PADDLE_GLOBAL_RANK", "PADDLE_LOCAL_RANK", "PADDLE_RANK_IN_NODE"], "0"),
 }
 Arguments = str | list[Any] | None
-
-
-def _split(arguments: Arguments) -> list[str]:
-    return list(map(str, arguments)) if isinstance(arguments, list) else shlex.split(str(arguments or ""))
 
 
 def _what_was_started(case: Case) -> str:
@@ -76,10 +71,10 @@ class Script:
         directory: str | None = None,
     ) -> None:
         """By now, a command has been followed to its file or module, its arguments and its directory."""
-        self._file, self._module, self._directory, self._arguments = file, module, directory, _split(args)
-        self._alone = self._arguments if reference_args is None else _split(reference_args)
-        self._resuming = None if resume_args is None else _split(resume_args)
-        self._further = _split(miniature_args)
+        self._file, self._module, self._directory, self._arguments = file, module, directory, words(args)
+        self._alone = self._arguments if reference_args is None else words(reference_args)
+        self._resuming = None if resume_args is None else words(resume_args)
+        self._further = words(miniature_args)
 
     def program(self, case: Case) -> Program:
         main = self._module or user_file.locate(case, self._file or "")

@@ -37,6 +37,7 @@ RIGHT = {
     "counts in another file": (row("json numbered"), "its next save"),
     "saves only in the miniature": (row("long_epochs", more="verify.epochs=3"), "of the miniature, its next save"),
     "saves once": (row("saves_once"), "it holds the same weights"),
+    "saves as its steps run out": (row(steps=3), "before step 3, it holds the same weights"),
     "is not told to save again": (
         'steps=7 model.args=plain model.resume_args="resume never_saves"',
         "it holds the same weights",
@@ -46,6 +47,7 @@ RIGHT = {
 }
 WRONG = {
     "optimizer": (row(resuming="forgets_optimizer"), 3, "moment1"),
+    "optimizer at the last step": (row(resuming="forgets_optimizer", steps=3), 3, "moment1"),
     "weights": (row(resuming="forgets_weights"), 6, "the weight"),
     "average": (row(resuming="wipes_average"), 6, "saved tensor of average."),
     "saved counter": (
