@@ -16,6 +16,10 @@ MULTIPLE = "times the reference"
 """What the reference's hint says of a tensor that is a multiple of its own."""
 
 
+Limited = list[tuple[Comparison, float]]
+"""Each with its limit."""
+
+
 def shared_factor(record: Record, check: str, step: int | None) -> str | None:
     """As in `every gradient is 0.50 times the reference`."""
     alike = [each for each in record.comparisons if (each.check, each.step) == (check, step) and each.kind in EVERY]
@@ -40,11 +44,9 @@ def check(record: Record, name: str) -> list[Finding]:
         return []
     if reason := _why_skipped(record, name, comparisons):
         return [Finding(name, "skipped", reason)]
-    real = sorted((c for c in comparisons if not limits.is_noise(c)), key=limits.error, reverse=True)
-    limited = [(c, limits.Tolerance.of(record).limit(c)) for c in real]
-    wrong = [(comparison, limit) for comparison, limit in limited if limits.error(comparison) > limit]
-    note = record.noted(Effect.UNVERIFIED, name)
-    if proven := [pair for pair in wrong if not note or _step(record, pair[0]) < note.step]:
+    tolerance, note = limits.Tolerance.of(record), record.noted(Effect.UNVERIFIED, name)
+    limited, wrong, proven = _sifted(record, comparisons, tolerance, note)
+    if proven:
         proven.sort(key=lambda pair: (pair[0].kind != "learning rate", pair[0].kind != "update"))
         first, *others = thinned([_finding(c, limit, "fail", _wrong(record, c)) for c, limit in proven])
         return [_headline(record, first), *others]
@@ -55,23 +57,31 @@ def check(record: Record, name: str) -> list[Finding]:
         message = f"the reference repeated {record.compared_steps} of {count(record.case.verified_steps, 'step')}"
         message = message if record.compared_steps < len(asked) else "no rank reported any"
         return [Finding(name, "inconclusive", f"{message}: {record.failure.message}" if record.failure else message)]
-    if not real:
+    if not limited:
         return [Finding(name, "inconclusive", "the loss gives no tensor a gradient, so a fault could not show")]
     widest, limit = max(limited, key=lambda pair: pair[1])
-    if any(map(limits.Tolerance.of(record).is_doubtful, real)) and (decided := _when_wider(record, widest, limit)):
+    if any(tolerance.is_doubtful(each) for each, _ in limited) and (decided := _when_wider(record, widest, limit)):
         return decided
     scope = "after training" if name == "inference" else f"over {count(steps, 'step')}"
-    return [_finding(*limited[0], "pass", f"worst error {limits.error(real[0]):.1e} {scope}")]
+    return [_finding(*limited[0], "pass", f"worst error {limits.error(limited[0][0]):.1e} {scope}")]
+
+
+def _sifted(
+    record: Record, comparisons: list[Comparison], tolerance: limits.Tolerance, note: Note | None
+) -> tuple[Limited, Limited, Limited]:
+    """Those that are not noise, the worst first; those past their limits; and of these, those before `note` holds."""
+    real = sorted((each for each in comparisons if not limits.is_noise(each)), key=limits.error, reverse=True)
+    limited = [(each, tolerance.limit(each)) for each in real]
+    wrong = [(each, limit) for each, limit in limited if limits.error(each) > limit]
+    return limited, wrong, [pair for pair in wrong if not note or _step(record, pair[0]) < note.step]
 
 
 def _when_wider(record: Record, widest: Comparison, rounding: float) -> list[Finding]:
     """Held to float32's limits, since a model may do some of its work in float32 whatever the case's precision."""
     tolerance, wider = limits.Tolerance("fp32", record.setup.arithmetic), record.wider
     where, note = f"in {WIDE[wider.precision]}", wider.obstacle
-    real = [each for each in wider.comparisons if each.check == widest.check and not limits.is_noise(each)]
-    limited = [(each, tolerance.limit(each)) for each in sorted(real, key=limits.error, reverse=True)]
-    wrong = [(comparison, limit) for comparison, limit in limited if limits.error(comparison) > limit]
-    if proven := [pair for pair in wrong if not note or _step(record, pair[0]) < note.step]:
+    limited, wrong, proven = _sifted(record, [c for c in wider.comparisons if c.check == widest.check], tolerance, note)
+    if proven:
         return thinned([_finding(c, limit, "fail", f"{where}, {_wrong(record, c)}") for c, limit in proven])
     if note and wrong:
         return [_unverified(record, widest.check, replace(note, text=f"{where}, {note.text}"), wrong)]
@@ -84,7 +94,7 @@ def _when_wider(record: Record, widest: Comparison, rounding: float) -> list[Fin
     if rounding < limits.BLIND:
         return []
     message = f"rounding alone may move the {_subject(widest)} by {rounding:.0%}"
-    if obstacle := note.why if note else "" if real else record.stopped:
+    if obstacle := note.why if note else "" if limited else record.stopped:
         message += f", and the case could not be repeated {where}: {obstacle}"
     return [_finding(widest, rounding, "inconclusive", message)]
 
@@ -111,7 +121,7 @@ def _step(record: Record, comparison: Comparison) -> int:
     return record.case.steps if comparison.step is None else comparison.step
 
 
-def _unverified(record: Record, name: str, note: Note, wrong: list[tuple[Comparison, float]]) -> Finding:
+def _unverified(record: Record, name: str, note: Note, wrong: Limited) -> Finding:
     """A difference that was measured is shown, though it proves no fault."""
     if not wrong:
         return Finding(name, "inconclusive", note.why, note.step or None, log=note.log or None)

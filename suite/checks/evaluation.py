@@ -11,12 +11,11 @@ it stands beside a right total.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from suite.checks import limits
-from suite.checks.common import count, thinned
+from suite.checks.common import count, grouped, thinned
 from suite.schema.evaluation import Evaluation, Printed
 from suite.schema.record import Effect, Record
 from suite.schema.verdict import Finding
@@ -37,7 +36,7 @@ OTHER_OUTPUTS = (
     "alone, the model gives other outputs, as under dropout, random augmentation or a random choice of samples"
 )
 OTHER_BATCHES = "alone, the script puts the samples into other batches, on which a result may depend"
-Key = tuple[str, str, int, int]
+NumberId = tuple[str, str, int, int]
 
 
 @dataclass(frozen=True)
@@ -132,15 +131,13 @@ def _limit(evaluation: Evaluation) -> float:
     return max(LEAST_LIMIT, limits.FLOOR[evaluation.precision])
 
 
-def _keyed(numbers: list[Reported]) -> dict[Key, Reported]:
+def _keyed(numbers: list[Reported]) -> dict[NumberId, Reported]:
     """By name, line, turn among those, and their number: a line for each rank has no counterpart alone."""
-    alike = defaultdict(list)
-    for each in numbers:
-        alike[each.name, each.line].append(each)
+    alike = grouped(numbers, lambda each: (each.name, each.line))
     return {(*key, turn, len(row)): each for key, row in alike.items() for turn, each in enumerate(row)}
 
 
-def _varying(evaluation: Evaluation) -> Iterator[Key]:
+def _varying(evaluation: Evaluation) -> Iterator[NumberId]:
     first, *others = map(_keyed, evaluation.alone or [[]])
     for key, number in first.items():
         values = [each[key].value for each in others if key in each]
@@ -148,9 +145,9 @@ def _varying(evaluation: Evaluation) -> Iterator[Key]:
             yield key
 
 
-def _pairs(evaluation: Evaluation) -> dict[Key, Paired]:
+def _pairs(evaluation: Evaluation) -> dict[NumberId, Paired]:
     alone, ranks = _keyed(evaluation.alone[0]), list(map(_keyed, evaluation.ranks))
-    found: dict[Key, Paired] = {}
+    found: dict[NumberId, Paired] = {}
     unclaimed = [key for key in alone if not any(key in rank for rank in ranks)]
     for number, rank in enumerate(ranks):
         for key, own in rank.items():

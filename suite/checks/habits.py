@@ -14,10 +14,10 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
+from suite.checks.common import grouped
 from suite.schema.baseline import Baseline
 from suite.schema.habits import Conduct, Fact, Habit, Shuffle, Traversal
 from suite.schema.record import Rank, Record
@@ -78,10 +78,7 @@ def spotted(ranks: list[Rank]) -> Iterator[Spotted]:
 
 
 def _grouped(items: Iterable[Some], key: Callable[[Some], Hashable]) -> Iterable[list[Some]]:
-    groups = defaultdict(list)
-    for each in items:
-        groups[key(each)].append(each)
-    return groups.values()
+    return grouped(items, key).values()
 
 
 def _spot(kind: str, fact: Fact | Traversal, text: str, line: str = "") -> Spotted:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from suite.checks import limits
+from suite.checks.common import grouped
 from suite.schema.record import Comparison
 
 CHARTED_STEPS, MOST_CHARTED = 32, 240
@@ -22,18 +22,14 @@ class Retention:
         self.kept: list[Comparison] = []
 
     def add(self, step: int | None, comparisons: list[Comparison]) -> None:
-        real = defaultdict(list)
-        for comparison in comparisons:
-            if not limits.is_noise(comparison):
-                real[comparison.check].append(comparison)
+        real = grouped((each for each in comparisons if not limits.is_noise(each)), lambda each: each.check)
         failing = {check for check, group in real.items() if max(map(self._excess, group)) > 1}
         noisy = {each.tensor: each for each in comparisons if each.noise is not None}
         if not step or failing - self._failed:
             self.kept += comparisons
         else:
-            chosen = [
-                each for tensor, each in noisy.items() if tensor not in self._noisy
-            ]  # `drift` asks which they are
+            # `drift` asks which tensors are noise.
+            chosen = [each for tensor, each in noisy.items() if tensor not in self._noisy]
             for group in real.values():
                 chosen += [*self._deciding(group), *(self._charted(group) if step < CHARTED_STEPS else ())]
             wanted = set(map(id, chosen))
@@ -49,7 +45,5 @@ class Retention:
 
     def _charted(self, group: list[Comparison]) -> Iterator[Comparison]:
         places = {tensor: place for place, tensor in enumerate(dict.fromkeys(each.tensor for each in group))}
-        stretches = defaultdict(list)
-        for each in group:
-            stretches[places[each.tensor] * MOST_CHARTED // len(places)].append(each)
+        stretches = grouped(group, lambda each: places[each.tensor] * MOST_CHARTED // len(places))
         return (max(stretch, key=self._excess) for stretch in stretches.values())

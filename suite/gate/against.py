@@ -90,7 +90,7 @@ def exported(home: Tree, commit: str, root: Path) -> tuple[Tree, list[str]]:
     """That commit of the working tree's repository, written to `root`, and what could not be."""
     gaps = checkout.export(Path(home.root), commit, root)
     checkout.link_ignored(Path(home.root), root)
-    workdir = root / Path(home.workdir).relative_to(home.root)
+    workdir = home.workdir_in(root)
     workdir.mkdir(parents=True, exist_ok=True)
     return replace(tree.describe(workdir, root, commit, dirty=False), home=home.root), gaps
 

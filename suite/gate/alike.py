@@ -36,6 +36,5 @@ def settle(record: Record, ours: Version, machine: Machine) -> Record:
 
 def version(record: Record, ours: Version) -> Version:
     """The one whose launches the record's comparisons with the reference come from."""
-    setup = ours.inspected.setup
-    method = replace(setup.reference, collates_alike=record.setup.reference.collates_alike)
-    return replace(ours, inspected=replace(ours.inspected, setup=replace(setup, reference=method)))
+    alike = record.setup.reference.collates_alike
+    return ours.with_setup(reference=replace(ours.inspected.setup.reference, collates_alike=alike))

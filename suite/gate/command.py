@@ -67,7 +67,7 @@ def composed(composer: Composer, typed: list[str]) -> tuple[Case, str]:
 
 def prepared(case: Case, file: str) -> bool:
     """Whether the case's command writes that file of the repository."""
-    path = Path(case.tree.home or case.tree.root, file).relative_to("/")
+    path = (case.tree.top / file).relative_to("/")
     return bool(case.started and (case.started.prepared / path).is_file())
 
 
@@ -90,7 +90,7 @@ def _search(case: Case, line: str) -> tuple[Process, Sighting]:
     # The last resort of a command that says `python` where no environment is active.
     path = os.pathsep.join([os.environ.get("PATH", os.defpath), str(Path(case.python or sys.executable).parent)])
     environment = os.environ | {"PATH": path} | case.environment
-    home = replace(case, tree=replace(case.tree, root=case.tree.home or case.tree.root), discard_writes=True)
+    home = replace(case, tree=replace(case.tree, root=str(case.tree.top)), discard_writes=True)
     with writes.kept_apart(home) as sandboxes, (folder / "output").open("w+b") as output:
         assert sandboxes
         with sandboxes.for_helper(case) as sandbox:
@@ -129,13 +129,13 @@ def _no_training(line: str, sighting: Sighting, log: Log) -> str:
 
 def _options(case: Case, script: Invocation, directory: Path) -> tuple[dict[str, object], dict[str, str | None]]:
     """The script's options, and the settings on which its baselines match."""
-    home = Path(case.tree.home or case.tree.root)
+    home = case.tree.top
 
     def from_top(path: Path) -> str:
         return str(path.relative_to(home) if path.is_relative_to(home) else path)
 
     file = script.file and from_top(Path(os.path.normpath(directory / script.file)))
-    usual = directory == home / Path(case.tree.workdir).relative_to(case.tree.root)
+    usual = directory == case.tree.workdir_in(home)
     options = {"file": file, "module": script.module, "directory": None if usual else from_top(directory)}
     settings = {key: value and portable(value, home) for key, value in options.items()}
     arguments = portable(shlex.join(script.arguments), home) or None

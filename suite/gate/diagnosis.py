@@ -15,7 +15,7 @@ from typing import Any
 from suite import checks
 from suite.checks.drift import long_runs, miniatures
 from suite.checks.drift.bits import first_difference
-from suite.checks.first_layer import AGREES, Found, Pair, Search, gaps, operators
+from suite.checks.first_layer import AGREES, Culprit, Pair, Search, gaps, operators
 from suite.checks.limits import Tolerance
 from suite.gate import against, alike, miniature, reproducer, wider
 from suite.gate.version import Machine, Version, inspect
@@ -156,7 +156,7 @@ class Repeat:
     def step(self) -> int:
         return self.failures[0].step or 0
 
-    def alone(self, version: Version) -> Found | None:
+    def alone(self, version: Version) -> Culprit | None:
         def pairs(**watching: Any) -> list[Pair]:
             recordings = self._launch(version, (self.step,), ["rank"], **watching).ranks.get(self.step, {})
             return [Pair(rank, each, each) for rank, each in sorted(recordings.items())]
@@ -169,7 +169,7 @@ class Repeat:
                 return found[0], first.named_in(found[1])
         return found
 
-    def against_reference(self, version: Version) -> Found | None:
+    def against_reference(self, version: Version) -> Culprit | None:
         seen = self._launch(version, (self.step,), ["rank", "reference"])
         ranks, theirs = seen.ranks.get(self.step, {}), seen.reference.get(self.step, {})
         if not theirs or self.step not in seen.compared:
@@ -180,7 +180,7 @@ class Repeat:
         failures = [replace(each, tensor=aliases.get(each.tensor or "", each.tensor)) for each in self.failures]
         return replace(self, failures=failures)._search(gaps.with_reference(ranks, theirs))
 
-    def against_version(self, ours: Version, other: Version, onset: int | None) -> Found | None:
+    def against_version(self, ours: Version, other: Version, onset: int | None) -> Culprit | None:
         """A small change is still within its limit at the step where it shows best, when the weights are yet alike."""
         evaluation = onset is None or onset > self.step
         steps = {self.step} if onset is None else {self.step, min(self.step, onset)}
@@ -195,7 +195,7 @@ class Repeat:
             return None
         return self.with_operator(found, step, ours, other)
 
-    def with_operator(self, found: Found, step: int, ours: Version, other: Version) -> Found:
+    def with_operator(self, found: Culprit, step: int, ours: Version, other: Version) -> Culprit:
         with _logged(self.machine):
             return found[0], self._operator(*found, step, ours, other)
         return found
@@ -218,7 +218,7 @@ class Repeat:
                 return replace(site, script=str(path))
         return site
 
-    def _search(self, pairs: list[Pair], evaluation: bool = False) -> Found | None:
+    def _search(self, pairs: list[Pair], evaluation: bool = False) -> Culprit | None:
         if len(pairs) < self.record.case.world_size:
             return None
         return Search(self.record, self.failures, sorted(pairs, key=lambda pair: pair.rank), evaluation).run()

@@ -71,10 +71,10 @@ def is_wrong(record: Record) -> bool:
 def shortened(version: Version, plan: Shortening | None) -> Version:
     if plan is None:
         return version
-    case, setup = version.case.first(plan.steps), replace(version.inspected.setup, shortening=plan)
+    case = version.case.first(plan.steps)
     case = replace(case, steps=plan.steps, verify=replace(case.verify, steps=None))
     settings = version.settings | {ARGUMENTS: concealed(case.model.options.get("miniature_args"))}
-    return replace(version, case=case, inspected=replace(version.inspected, setup=setup), settings=settings)
+    return replace(version.with_setup(shortening=plan), case=case, settings=settings)
 
 
 def _explained(small: Record, record: Record, ours: Version, plan: Shortening, machine: Machine) -> Record:

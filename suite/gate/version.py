@@ -40,6 +40,9 @@ class Version:
     def first(self, steps: int) -> Version:
         return replace(self, case=self.case.first(steps), whole=self.whole or self.case)
 
+    def with_setup(self, **changes: Any) -> Version:
+        return replace(self, inspected=replace(self.inspected, setup=replace(self.inspected.setup, **changes)))
+
     @property
     def hardware(self) -> str:
         return self.build.hardware(self.case.device)

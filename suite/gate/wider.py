@@ -52,5 +52,4 @@ def widened(precision: str, ours: Version, machine: Machine) -> Version:
     if not setup.traits.script:
         case = replace(case, precision=precision, amp_level="O1")
         return version.inspect(case, machine.servers, machine.sandboxes, machine.devices)
-    setup = replace(setup, arithmetic=replace(setup.arithmetic, widened=precision))
-    return replace(ours, case=case, inspected=replace(ours.inspected, setup=setup))
+    return replace(ours.with_setup(arithmetic=replace(setup.arithmetic, widened=precision)), case=case)

@@ -54,7 +54,7 @@ def _section(number: int, case: CaseVerdict, folder: CaseFolder, plotted: bool) 
     compared = sides.compared(case, record, baseline, result.started if result else None, stored=bool(folder.run_id))
     if not (record and plotted):
         return Section(number, case, compared)
-    failures = [finding for finding in case.findings if finding.status == "fail"]
+    failures = case.failures
     if failures and failures[0].miniature and record.miniature:
         record, baseline = miniatures.paired(record, baseline) or (record.miniature, None)
     try:

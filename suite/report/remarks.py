@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from suite.checks import step_time
+from suite.checks.common import grouped
 from suite.report import wording
 from suite.schema.baseline import MOVED, RECORDED
 from suite.schema.record import Absence
@@ -57,12 +58,9 @@ def _moved(case: CaseVerdict) -> bool:
 
 
 def _not_run(case: CaseVerdict) -> list[str]:
-    by_reason: dict[str, list[str]] = {}
-    for check, why in case.unchecked.items():
-        by_reason.setdefault(why, []).append(check)
     return [
         f"{_listed(checks)} did not run{', as `accept` allows' if checks[0] in case.accepted else ''}: {why}"
-        for why, checks in by_reason.items()
+        for why, checks in grouped(case.unchecked, case.unchecked.__getitem__).items()
     ]
 
 

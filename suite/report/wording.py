@@ -86,9 +86,8 @@ def red(cases: list[CaseVerdict]) -> list[CaseVerdict]:
 
 def headlines(case: CaseVerdict) -> list[Finding]:
     """One for each cause. After the first fault in correctness, the others and any drift are its effects."""
-    failures = [finding for finding in case.findings if finding.status == "fail"]
-    wrong = [finding for finding in failures if finding.correctness]
-    firsts = {finding.check: finding for finding in reversed(failures) if finding.check in ADVISORY}
+    wrong = [finding for finding in case.failures if finding.correctness]
+    firsts = {finding.check: finding for finding in reversed(case.failures) if finding.check in ADVISORY}
     return wrong[:1] + [finding for check, finding in reversed(firsts.items()) if not (wrong and check == "drift")]
 
 
@@ -127,7 +126,7 @@ def effects(case: CaseVerdict) -> str:
     heads = headlines(case)
     if not heads:
         return ""
-    first, failures = heads[0], [finding for finding in case.findings if finding.status == "fail"]
+    first, failures = heads[0], case.failures
     alongside = {each.tensor for each in failures if (each.check, each.step) == (first.check, first.step)}
     more = len(alongside - {None, first.tensor})
     parts = [f"{count(more, 'more tensor')} at that step"] if more else []

@@ -7,6 +7,7 @@ import json
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from suite.redaction import concealed
@@ -154,6 +155,14 @@ class Tree:
     """The top of the working tree, if this is a checkout of another version."""
     remote: str = ""
     """A digest of its main remote's address."""
+
+    @property
+    def top(self) -> Path:
+        """Of the working tree, whichever version this is."""
+        return Path(self.home or self.root)
+
+    def workdir_in(self, root: Path) -> Path:
+        return root / Path(self.workdir).relative_to(self.root)
 
 
 @dataclass(frozen=True)

@@ -128,6 +128,10 @@ class CaseVerdict:
     def title(self) -> str:
         return f"{self.model} {self.strategy} x{self.world_size} {self.variant}".rstrip()
 
+    @property
+    def failures(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.status == "fail"]
+
     def finding(self, check: str) -> Finding | None:
         """The most important finding of a check."""
         return next((finding for finding in self.findings if finding.check == check), None)

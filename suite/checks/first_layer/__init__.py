@@ -13,9 +13,9 @@ from suite.schema.record import Record
 from suite.schema.verdict import Finding
 from suite.trace.site import Phase, Site
 
-__all__ = ["AGREES", "Found", "Pair", "Search"]
+__all__ = ["AGREES", "Culprit", "Pair", "Search"]
 
-Found = tuple[str | None, Site]
+Culprit = tuple[str | None, Site]
 EXCHANGE: Phase = "exchange or update"
 AGREES = Site(EXCHANGE)
 ALL_FINITE = Site(EXCHANGE, evidence="Every layer stays finite, so the fault is in the exchange or the update.")
@@ -31,7 +31,7 @@ class Search:
     evaluation: bool = False
     """Training gave the same bits, so whatever differs in its calls is something that it does not use."""
 
-    def run(self) -> Found | None:
+    def run(self) -> Culprit | None:
         """None if the recordings cannot tell."""
         limit, named = self.limit, frozenset(each.tensor for each in self.failures if each.tensor)
         if self._check == "finite":
@@ -44,7 +44,7 @@ class Search:
             return self._in_evaluation([gap for gap in found if gap.call.backward is None])
         if gap := gaps.onset(found, limit, self._backward_limit):
             return self._blame(gap)
-        if not found or not all(pair.ours.complete and pair.theirs.complete for pair in self.pairs):
+        if not found or not all(pair.complete for pair in self.pairs):
             return None
         lead = self.failures[0]
         if lead.check == "loss" or (lead.check == "drift" and lead.tensor is None and lead.rank is not None):
@@ -54,10 +54,10 @@ class Search:
             return self._weight_gradient()  # the rank's own gradient was not seen, so its layer cannot be cleared
         return self._weight_gradient() or (None, ALL_FINITE if lead.check == "finite" else AGREES)
 
-    def _in_evaluation(self, found: list[Gap]) -> Found | None:
+    def _in_evaluation(self, found: list[Gap]) -> Culprit | None:
         if gap := gaps.onset(found, self.limit, self.limit):
             layer, site = self._blame(gap)
-        elif found and all(pair.ours.complete and pair.theirs.complete for pair in self.pairs):
+        elif found and all(pair.complete for pair in self.pairs):
             evidence = "Every layer's output agrees, so the difference is in what is made of it."
             layer, site = None, sites.outside(found[0].pair, found[0].call, "loss", evidence)
         else:
@@ -81,7 +81,7 @@ class Search:
         observed = 0.0 if exact else min(self.failures[0].observed or 0.0, 1.0)
         return max(self.limit, observed * limits.SMALLEST_SHARE)
 
-    def _blame(self, gap: Gap) -> Found:
+    def _blame(self, gap: Gap) -> Culprit:
         pair, call = gap.pair, gap.call
         how = self._how(gap.error, pair)
         if gap.what == "input's gradient":
@@ -105,10 +105,8 @@ class Search:
         return "is finite" if self._check == "finite" else "agrees"
 
     def _how(self, error: float, pair: Pair) -> str:
-        where = f"on {ranks(self.record, [pair.rank])}"
-        if self._check == "finite":
-            return f"holds NaN or infinity {where}"
-        return f"differs by {error:.1e} of its norm {where}" if error < math.inf else f"differs wholly {where}"
+        how = "holds NaN or infinity" if self._check == "finite" else gaps.differs(error)
+        return f"{how} on {ranks(self.record, [pair.rank])}"
 
     @staticmethod
     def _ends_stage(gap: Gap) -> bool:
@@ -123,7 +121,7 @@ class Search:
             return sites.outside(gap.pair, gap.call, "loss", f"{seen}, so the fault is in the loss or its labels.")
         return sites.outside(gap.pair, gap.call, "data", f"{seen}, so the fault is in the data or what prepares it.")
 
-    def _by_weights(self, gap: Gap, layer: str) -> Found | None:
+    def _by_weights(self, gap: Gap, layer: str) -> Culprit | None:
         """A layer whose weights differ by about as much as its output is not at fault for how it computes."""
         pair, name = gap.pair, layer or "the model"
         error = 0.0 if gap.backward else gaps.of_weights(pair, layer)
@@ -135,7 +133,7 @@ class Search:
         evidence = f"What {name} starts the step from {how}, so the fault is in an earlier exchange or update."
         return None, Site(EXCHANGE, evidence=evidence)
 
-    def _weight_gradient(self) -> Found | None:
+    def _weight_gradient(self) -> Culprit | None:
         """Only weights that failed are looked at, since the checks have told theirs from mere rounding."""
         for weight in dict.fromkeys(each.tensor for each in self.failures if each.tensor):
             for pair in self.pairs:

@@ -7,11 +7,11 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from suite.checks.common import grouped
 from suite.checks.limits import BLIND, JUMP, ROUNDING_MARGIN
 from suite.trace.activations import Call, Crossing, Recording
 from suite.trace.marginals import Marginals, apart
@@ -36,6 +36,10 @@ class Pair:
         """Takes our gradients to the scale of theirs."""
         return self.theirs.loss_scale / self.ours.loss_scale / self.shards
 
+    @property
+    def complete(self) -> bool:
+        return self.ours.complete and self.theirs.complete
+
     def apart(self, ours: Marginals, theirs: Marginals) -> float | None:
         return apart(ours, theirs) if self.whole or ours.shape == theirs.shape else math.inf
 
@@ -58,6 +62,10 @@ class Gap:
     @property
     def backward(self) -> bool:
         return self.what in ("output's gradient", "input's gradient")
+
+
+def differs(error: float) -> str:
+    return f"differs by {error:.1e} of its norm" if error < math.inf else "differs wholly"
 
 
 def between(pair: Pair, buffers: frozenset[str] = frozenset()) -> Iterator[Gap]:
@@ -113,16 +121,14 @@ def _when(call: Call, what: What) -> tuple[float, ...]:
 
 def _matched(pair: Pair) -> Iterator[tuple[int, Call, Call]]:
     """A layer's calls, in order. Where a rank cuts into micro-batches what one process takes whole, several to one."""
-    ours, theirs = defaultdict(list), defaultdict(list)
-    for number, call in enumerate(pair.ours.calls):
-        ours[call.layer, call.trains].append(number)
-    for call in pair.theirs.calls:
-        theirs[call.layer, call.trains].append(call)
+    calls = pair.ours.calls
+    ours = grouped(range(len(calls)), lambda number: (calls[number].layer, calls[number].trains))
+    theirs = grouped(pair.theirs.calls, lambda call: (call.layer, call.trains))
     for own, other in ((ours[key], theirs[key]) for key in ours if key in theirs):
-        cut = pair.whole and len(own) % len(other) == 0 and _shapes(pair.ours.calls[own[0]]) != _shapes(other[0])
+        cut = pair.whole and len(own) % len(other) == 0 and _shapes(calls[own[0]]) != _shapes(other[0])
         passes = len(own) // len(other) if cut else 1
         for at, number in enumerate(own[: passes * len(other)]):
-            yield number, pair.ours.calls[number], other[at // passes]
+            yield number, calls[number], other[at // passes]
 
 
 def _shapes(call: Call) -> list[tuple[int, ...]]:

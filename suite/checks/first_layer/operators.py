@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
-from suite.checks.first_layer.gaps import Pair
+from suite.checks.first_layer.gaps import Pair, differs
 from suite.checks.limits import JUMP
 from suite.trace.activations import Operator, Recording
 from suite.trace.site import Site
@@ -88,7 +88,7 @@ def _compared(pair: Pair, layer: str | None, site: Site, floor: float) -> list[S
         own, other = ours[start:stop], theirs[other_start:other_stop]
         if tag == "equal":
             found += [_measured(pair, *both) for both in zip(own, other, strict=True)]
-        elif stop == len(ours) and not (pair.ours.complete and pair.theirs.complete):
+        elif stop == len(ours) and not pair.complete:
             break
         # Other calls that come to the same, such as a reshape for a flatten, are no cause.
         elif not (stop and other_stop) or _measured(pair, ours[stop - 1], theirs[other_stop - 1]).error > floor:
@@ -100,8 +100,7 @@ def _measured(pair: Pair, ours: Operator, theirs: Operator) -> Suspect:
     factor = pair.factor if ours.backward else 1.0
     errors = (pair.apart(one * factor, other) or 0.0 for one, other in zip(ours.values, theirs.values, strict=False))
     error, what = max(errors), "its output" if ours.slot is None else f"the gradient of its input {ours.slot}"
-    how = f"differs by {error:.1e} of its norm" if error < math.inf else "differs wholly"
-    return Suspect(pair.rank, ours, error, f"{what} {how} on rank {pair.rank}")
+    return Suspect(pair.rank, ours, error, f"{what} {differs(error)} on rank {pair.rank}")
 
 
 def _parting(pair: Pair, own: list[Operator], other: list[Operator], before: Operator | None) -> Suspect:

@@ -96,8 +96,8 @@ def _keep_interpreter(files: Files) -> None:
 def moved(case: Case, root: Path | None) -> Case:
     """The case with its repository at `root`, and the model's absolute paths into the repository with it."""
     tree = case.tree
-    home, root = Path(tree.home or tree.root), root or Path(tree.root)
-    workdir = root / Path(tree.workdir).relative_to(tree.root)
+    home, root = tree.top, root or Path(tree.root)
+    workdir = tree.workdir_in(root)
     if root == home:
         return replace(case, tree=replace(tree, workdir=str(workdir), root=str(root), home=None))
     options = {key: _moved(_split(key, value), home, root) for key, value in case.model.options.items()}

@@ -48,7 +48,7 @@ def lay_out(case: Case, mark: Path) -> None:
     """Once for all the workers that share `mark`. Python makes each change, so the sandbox can divert it."""
     started, tree = case.started, case.tree
     assert started
-    home = Path(tree.home or tree.root)
+    home = tree.top
 
     def placed(path: Path) -> Path:
         return tree.root / path.relative_to(home) if path.is_relative_to(home) else path

@@ -6,15 +6,12 @@ import itertools
 import math
 import re
 import statistics
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
+from suite.checks.common import grouped
 from suite.tools.history import change_points
 from suite.tools.history.change_points import Change
-
-K = TypeVar("K", bound=Hashable)
 
 PAIRED, TIMED, VERIFIED, MEMORY, LOSS = "step_time_ratio", "timed_step_time", "median_step_time", "peak_memory", "loss"
 LEAST = {PAIRED: 0.05, TIMED: 0.05, VERIFIED: 0.05, MEMORY: 0.05, LOSS: 0.001}
@@ -90,23 +87,16 @@ def over_commits(runs: Sequence[PastRun], ancestry: Sequence[str], last: int) ->
     known = set(ancestry)
     strangers = dict.fromkeys(run.place for run in runs if run.place not in known)
     order = {place: number for number, place in enumerate([*strangers, *ancestry])}
-    cases = _grouped(runs, lambda run: (run.key, run.hardware))
-    namesakes = _grouped((case[-1] for case in cases.values()), lambda run: run.title)
+    cases = grouped(runs, lambda run: (run.key, run.hardware))
+    namesakes = grouped((case[-1] for case in cases.values()), lambda run: run.title)
     found = []
     for case in cases.values():
         title = _title(case[-1], [run for run in namesakes[case[-1].title] if run.key != case[-1].key])
-        by_place = _grouped(case, lambda run: (run.place, run.paddle))
+        by_place = grouped(case, lambda run: (run.place, run.paddle))
         points = sorted(map(Point, by_place.values()), key=lambda point: order[point.runs[0].place])
         for part in _by_build(points):
             found.append(Series(title, case[-1].hardware, part[-last:], _tracks(part[-last:], order)))
     return sorted(found, key=lambda each: (each.title, each.hardware))
-
-
-def _grouped(runs: Iterable[PastRun], key: Callable[[PastRun], K]) -> dict[K, list[PastRun]]:
-    groups = defaultdict(list)
-    for run in runs:
-        groups[key(run)].append(run)
-    return groups
 
 
 def _title(run: PastRun, namesakes: list[PastRun]) -> str:
@@ -146,7 +136,7 @@ def _paired(points: list[Point], order: dict[str, int]) -> Track:
     for number, point in enumerate(points):
         here = order[point.runs[0].place]
         paired = (run for run in point.runs if run.metrics.get(PAIRED, 0) > 0)
-        spans = _grouped(paired, lambda run: order.get(run.against or "", -1))
+        spans = grouped(paired, lambda run: order.get(run.against or "", -1))
         if starts := [start for start in spans if previous <= start < here]:
             ratios[number] = statistics.median(run.metrics[PAIRED] for run in spans[min(starts)])
         previous = here

@@ -112,7 +112,7 @@ def score(trial: Trial, faulty: CaseVerdict, control: CaseVerdict) -> Row:
         noted = [any(trial.note in note for note in case.notes + case.warnings) for case in (faulty, control)]
         wrongly = noted[1] or faulty.status != "pass"
         return Row(trial, "FALSE ALARM" if wrongly else "caught" if noted[0] else "MISSED")
-    failures = [finding for finding in faulty.findings if finding.status == "fail"]
+    failures = faulty.failures
     # Upstream's harness also notices a rank that dies or hangs, and a loss that is not a number.
     obvious = any(each.check == "completion" or (each.check == "finite" and each.tensor is None) for each in failures)
     by_loss = obvious or (None if faulty.loss_gap is None else faulty.loss_gap > UPSTREAM_LIMIT)
