@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
 import linecache
 import re
 import sys
@@ -114,6 +115,11 @@ def place(frame: FrameType, number: int | None = None) -> str:
     return f"{Path(frame.f_code.co_filename).name}:{number or frame.f_lineno}"
 
 
+def places(most: int | None = None) -> tuple[str, ...]:
+    """The user's lines that led to this call, the nearest first."""
+    return tuple(map(place, itertools.islice(stack(), most)))
+
+
 def line(constructing: object = None) -> Line | None:
     """The nearest of the user's, else of a library's, else of Paddle's, but not in `constructing`'s constructors."""
 
@@ -133,9 +139,9 @@ def raisers(error: BaseException) -> list[Line]:
     """The last line outside Paddle that led to an error and, if that is a library's, the user's own before it."""
     while error.__cause__:
         error = error.__cause__
-    places = [(frame.f_code.co_filename, number) for frame, number in traceback.walk_tb(error.__traceback__)][::-1]
-    last = _best([place for place in places if owner(place[0]) <= LIBRARY][:1])
-    return [each for each in dict.fromkeys([last, _best(places)]) if each]
+    passed = [(frame.f_code.co_filename, number) for frame, number in traceback.walk_tb(error.__traceback__)][::-1]
+    last = _best([place for place in passed if owner(place[0]) <= LIBRARY][:1])
+    return [each for each in dict.fromkeys([last, _best(passed)]) if each]
 
 
 def _best(places: Iterable[tuple[str, int]]) -> Line | None:

@@ -25,6 +25,35 @@ def _restore(owner: Any, name: str, original: Any) -> None:
         setattr(owner, name, original)
 
 
+def look_alike(module: Any, name: str, around: Function) -> type:
+    """For a built-in class, whose constructor cannot be patched. It accepts that one's instances as its own."""
+    kind = getattr(module, name)
+
+    class Meta(type(kind)):  # type: ignore[misc]
+        def __instancecheck__(cls, instance: Any) -> bool:
+            return isinstance(instance, kind) if cls is made else type.__instancecheck__(cls, instance)
+
+    def construct(instance: Any, /, *arguments: Any, **options: Any) -> None:
+        around(kind.__init__, instance, *arguments, **options)
+
+    made = Meta(name, (kind,), {"__init__": construct, "__module__": module.__name__})
+    return made
+
+
+class Builtin:
+    """Like the function that it replaces, and unlike one written in Python, it does not become a method in a class."""
+
+    def __init__(self, original: Function, replacement: Function) -> None:
+        functools.update_wrapper(self, original)
+        self._replacement, self._name = replacement, original.__name__
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        return self._replacement(*arguments, **options)
+
+    def __reduce__(self) -> str:
+        return self._name
+
+
 class Patches:
     """Changes made for one purpose. They last until the end of a `with` block or, without one, of the process."""
 

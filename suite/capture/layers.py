@@ -35,6 +35,10 @@ def kind(parameter: paddle.Tensor) -> Kind:
     return Kind.WEIGHT if is_trained(parameter) else Kind.BUFFER
 
 
+def dtype_name(tensor: paddle.Tensor) -> str:
+    return str(tensor.dtype).rpartition(".")[2]
+
+
 def array(tensor: paddle.Tensor) -> Array:
     """Half precision is widened, which loses nothing: NumPy has no bfloat16."""
     if (lent := borrowing.of_eager(tensor)) is not None:
@@ -74,7 +78,7 @@ def values(named: Parameters) -> Tensors:
 def assign(named: Parameters, arrays: Named) -> None:
     for name, given in arrays.items():
         if (tensor := named.get(name)) is not None:
-            dtype = "float32" if tensor.dtype in HALF else str(tensor.dtype).rpartition(".")[2]
+            dtype = "float32" if tensor.dtype in HALF else dtype_name(tensor)
             given = given.astype(dtype, copy=False)
             tensor.set_value(like(given, tensor) if tensor.dtype in HALF else given)
             spill.let_go()

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 
 import paddle
 
-IS_SAVED_WHOLE = not paddle.__version__.startswith("2.")
+from suite.devices.survey import PADDLE_2
+
+IS_SAVED_WHOLE = not PADDLE_2
 """Paddle 2 pickles a generator's seed, and not how far it has got."""
 _idled: dict[bytes, bytes] = {}
 """The state that the last idle kernel left, and the position that it stands for."""

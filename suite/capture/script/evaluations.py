@@ -119,7 +119,7 @@ class EvaluationWatch(OutletListener):
             yield
 
     def _begin_pass(self) -> None:
-        loop = self._loader or tuple(map(callers.place, callers.stack()))
+        loop = self._loader or callers.places()
         self._settle(progress=loop == self._loop and not self._loader)
         if not self._open:
             self._open, self._collectives = True, flight_recorder.begun.copy()

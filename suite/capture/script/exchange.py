@@ -80,7 +80,7 @@ class Exchange:
     def _record(self, trained: layers.Parameters, own: Kept, fresh: Set[str]) -> None:
         after = self._read(trained)
         for name in after.keys() - own.keys():
-            own[name] = self._zero(tuple(trained[name].shape), str(trained[name].dtype).rpartition(".")[2])
+            own[name] = self._zero(tuple(trained[name].shape), layers.dtype_name(trained[name]))
         moved = {name for name in after if not are_equal(own[name], after[name])}
         for name in moved | (fresh & after.keys()):
             self._own[name] = own[name]

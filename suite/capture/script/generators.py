@@ -13,7 +13,7 @@ import numpy as np
 import paddle
 
 from suite.devices import generator
-from suite.patches import Function, Patches
+from suite.patches import Function, Patches, look_alike
 
 SEEDERS = random.seed, np.random.seed, paddle.seed
 """As they were before any script or patch."""
@@ -30,21 +30,7 @@ def tap_seeds(patches: Patches, chosen: Callable[[Any], Any]) -> None:
         patches.around(owner, name)(functools.partial(seed, 0))
     patches.around(random.Random, "seed")(functools.partial(seed, 1))
     for name in "RandomState", "PCG64", "MT19937":
-        patches.set(np.random, name, stand_in(getattr(np.random, name), functools.partial(seed, 1)))
-
-
-def stand_in(kind: Any, around: Function) -> type:
-    """For a class of NumPy's, whose constructor cannot be patched. It accepts that one's instances as its own."""
-
-    class Meta(type(kind)):  # type: ignore[misc]
-        def __instancecheck__(cls, instance: Any) -> bool:
-            return isinstance(instance, kind) if cls is made else type.__instancecheck__(cls, instance)
-
-    def construct(instance: Any, *arguments: Any, **options: Any) -> None:
-        around(kind.__init__, instance, *arguments, **options)
-
-    made = Meta(kind.__name__, (kind,), {"__init__": construct, "__module__": "numpy.random"})
-    return made
+        patches.set(np.random, name, look_alike(np.random, name, functools.partial(seed, 1)))
 
 
 @contextlib.contextmanager

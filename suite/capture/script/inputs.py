@@ -108,11 +108,11 @@ class StepInputs:
         self.step.counters = counters() if self._reporter.task.setup.shortening else {}
 
     def close(self, result: StepResult, collective: str) -> None:
-        """Add the step_inputs to the step's result."""
+        """Add the step's inputs to its result."""
         step, reporter, trained = self.step, self._reporter, self._inventory.trained()
         self._add_inputs(step)
         step.collective, step.synchronised = collective, frozenset(reporter.shared_buffers)
-        halves = (PRECISIONS[str(p.dtype).rpartition(".")[2]] for p in trained.values() if p.dtype in layers.HALF)
+        halves = (PRECISIONS[layers.dtype_name(p)] for p in trained.values() if p.dtype in layers.HALF)
         step.precision = next(halves, self._precision)
         step.obstacle = step.obstacle or self.loaders.obstacle
         if summarised(reporter.step, reporter.case.verified_steps - 1):

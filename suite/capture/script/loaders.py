@@ -52,7 +52,7 @@ class Frozen:
     def of(leaf: Any) -> Any:
         if not isinstance(leaf, paddle.Tensor):
             return leaf
-        return Frozen(layers.array(leaf), str(leaf.dtype).rpartition(".")[2])
+        return Frozen(layers.array(leaf), layers.dtype_name(leaf))
 
     @staticmethod
     def thawed(leaf: Any) -> Any:
@@ -117,7 +117,7 @@ def tap_queues(taps: Taps, take: Callable[[LoaderId, functools.partial[Any]], An
         own = functools.partial(original, *arguments, **options)
         if not (taps.listening and callers.nearest("queue", "concurrent", "multiprocessing")):
             return own()
-        return take(LoaderId(" ".join(map(callers.place, itertools.islice(callers.stack(), 2))), -1), own)
+        return take(LoaderId(" ".join(callers.places(2)), -1), own)
 
     taps.patches.set(queue, "SimpleQueue", type("SimpleQueue", (queue.SimpleQueue,), {}))
     for kind in queue.Queue, queue.SimpleQueue, multiprocessing.queues.Queue:
@@ -271,6 +271,12 @@ def _with_receipt(alike: bool, fetch: Any, source: Any, indices: Any, *rest: Any
     return None if batch is None else [batch, Receipt(numbers, samples, seed, getattr(source, "fetched", None))]
 
 
+def contents(samples: Any) -> list[Array]:
+    """Whatever of them can be digested."""
+    leaves = (layers.array(leaf) if isinstance(leaf, paddle.Tensor) else leaf for leaf in nests.leaves(samples))
+    return [each for each in map(np.asarray, leaves) if each.dtype != object]
+
+
 def fingerprint(data_set: Any) -> tuple[str, int]:
     """Of a few samples, augmented alike on every rank, and the length."""
     if isinstance(data_set, paddle.io.IterableDataset) or not hasattr(data_set, "__len__"):
@@ -278,9 +284,7 @@ def fingerprint(data_set: Any) -> tuple[str, int]:
     length = len(data_set)
 
     def read() -> str:
-        leaves = nests.leaves([data_set[index] for index in (0, length // 2, length - 1)])
-        arrays = (np.asarray(layers.array(leaf) if isinstance(leaf, paddle.Tensor) else leaf) for leaf in leaves)
-        return digest(np.array(length), *(each for each in arrays if each.dtype != object))
+        return digest(np.array(length), *contents([data_set[index] for index in (0, length // 2, length - 1)]))
 
     return in_a_child(read, or_here=paddle.get_device() != "cpu"), length  # its tensors may be on the device
 

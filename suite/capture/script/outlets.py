@@ -59,7 +59,6 @@ class Outlets:
 
         taps.patches.set(paddle.metric.Metric, "__new__", staticmethod(new))
         detailed.patches.around(logging.Logger, "callHandlers")(self._log)
-        self._detailed = detailed
         self._tap_streams()
 
     def _tap_streams(self) -> None:

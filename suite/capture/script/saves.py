@@ -9,7 +9,6 @@ import os
 import pickle
 import re
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ import paddle
 
 from suite.capture import groups, layers
 from suite.capture.script.observations import holders, measures_the_machine
+from suite.capture.taps import Hooks
 from suite.patches import Function, Patches
 from suite.schema.messages import Save
 from suite.trace.arrays import Array
@@ -47,21 +47,23 @@ def _values(leaf: Any) -> Array | None:
     return layers.array(held) if isinstance(held, paddle.Tensor) else held
 
 
-class Saves:
+class Saves(Hooks):
     def __init__(self, shapes: Callable[[], set[tuple[int, ...]]]) -> None:
         """`shapes` are the weights'. They tell a checkpoint from whatever else a script pickles."""
-        self._shapes, self._owner, self._saving = shapes, (os.getpid(), threading.get_ident()), False
+        super().__init__()
+        self._shapes, self._saving = shapes, False
         self._saved, self._opened = Save(), set[str]()
 
     @property
-    def _listening(self) -> bool:
-        return (os.getpid(), threading.get_ident()) == self._owner and not self._saving
+    def listening(self) -> bool:
+        """A static script saves too."""
+        return self.in_own_thread and not self._saving
 
     def install(self, patches: Patches) -> None:
         def tap(owner: Any, name: str, read: Callable[..., tuple[Any, Any]], is_checkpoint: bool = False) -> None:
             @patches.around(owner, name)
             def _(save: Function, /, *arguments: Any, **options: Any) -> Any:
-                if not self._listening:
+                if not self.listening:
                     return save(*arguments, **options)
                 self._saving = True
                 try:
@@ -81,7 +83,7 @@ class Saves:
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         """A counter is often kept in a JSON file beside the weights. A log, which is appended to, is no such file."""
         writes = event == "open" and arguments[2] & os.O_TRUNC
-        if (writes or event == "os.rename") and self._listening and isinstance(path := arguments[not writes], str):
+        if (writes or event == "os.rename") and self.listening and isinstance(path := arguments[not writes], str):
             self._opened.add(path)
 
     def _add(self, content: Any, path: Any, is_checkpoint: bool) -> None:

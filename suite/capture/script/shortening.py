@@ -75,8 +75,11 @@ class Shortener:
         """A set that the plan does not know is shortened only now, when it is clear that it is no part of another."""
         if not self._plan or id(data) in self._shown or not (real := self._real(data)):
             return
-        short = self._plan.lengths.get(f"{type(data).__name__} {real}") or evaluated(real, self._plan.unit)
+        short = self._planned(data, real) or evaluated(real, self._plan.unit)
         self._shorten(data, real, short)
+
+    def _planned(self, data: Any, real: int) -> int | None:
+        return self._plan.lengths.get(f"{type(data).__name__} {real}") if self._plan else None
 
     def _shorten(self, sized: Any, real: int, short: int) -> None:
         if type(sized) is list:
@@ -117,7 +120,7 @@ class Shortener:
             real = whole(sized)
         if (shown := self._shown.get(id(sized))) and real == shown[1]:
             return shown[2]
-        short = self._plan.lengths.get(f"{type(sized).__name__} {real}") if self._plan else None
+        short = self._planned(sized, real)
         if short is None:
             self._read[id(sized)] = sized
         return short or real

@@ -65,7 +65,7 @@ class DataSources(ABC):
         """The value to use in place of the script's own, or None."""
 
     def _offer(self, route: Route, own: Callable[[], Intake]) -> Any:
-        return self.passing(CallSite(route, tuple(map(callers.place, callers.stack()))), own)
+        return self.passing(CallSite(route, callers.places()), own)
 
     def _if_asked(self, handle: Function, call: Function, /, *arguments: Any, **options: Any) -> Any:
         taps = self._taps

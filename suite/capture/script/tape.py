@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import pickle
 import random
 import sys
@@ -27,7 +26,7 @@ from suite.capture.script.loaders import Batches, Frozen, is_batch, tap_queues
 from suite.capture.script.sources import DataSources
 from suite.capture.taps import Taps
 from suite.devices import generator
-from suite.patches import Function
+from suite.patches import Function, look_alike
 from suite.trace import nests
 from suite.trace.steps import CallSite, Intake, LoaderId
 
@@ -40,10 +39,6 @@ class Item(NamedTuple):
     content: bytes | None
     """None is the end of an epoch."""
     states: bytes
-
-
-def _lines() -> str:
-    return " ".join(map(callers.place, itertools.islice(callers.stack(), 2)))
 
 
 class RandomState:
@@ -64,7 +59,7 @@ class RandomState:
         taps.patches.around(np.random, "default_rng")(lambda make, *given, **named: keep(make(*given, **named)))
         taps.patches.around(random.Random, "__init__")(construct)
         for name in "Generator", "RandomState":
-            taps.patches.set(np.random, name, generators.stand_in(getattr(np.random, name), construct))
+            taps.patches.set(np.random, name, look_alike(np.random, name, construct))
 
     def _own(self) -> Iterator[tuple[tuple[str, int], Any]]:
         for line, made in self._made.items():
@@ -119,7 +114,7 @@ class Tape(DataSources):
         def _(iterate: Function, loader: Any) -> Any:
             if not taps.listening:
                 return iterate(loader)
-            track = f"loader {_lines()}"
+            track = f"loader {' '.join(callers.places(2))}"
             own = functools.cache(lambda: iterate(loader))
             if track not in self._playing:
                 own()  # its thread begins to read ahead now

@@ -26,7 +26,7 @@ from typing import Any
 
 from suite import callers
 from suite.capture.script import generators
-from suite.patches import Function, Patches
+from suite.patches import Builtin, Function, Patches
 from suite.programs.script import syntax
 from suite.workloads import seeding
 
@@ -78,22 +78,17 @@ def _for_seeds(frame: FrameType) -> set[str]:
     return _calls_for_seeds(frame.f_code.co_filename).get(frame.f_lineno, set())
 
 
-class _Reading:
-    """Like the built-in that it stands for, and unlike a function, it does not become a method of a class."""
-
+class _Reading(Builtin):
     def __init__(self, read: Function, pinned: Function, draw: Callable[[FrameType], int]) -> None:
-        self._read, self._pinned, self._draw = read, pinned, draw
-        functools.update_wrapper(self, read)
+        super().__init__(read, pinned)
+        self._read, self._draw = read, draw
 
     def __call__(self, *size: int) -> Any:
         frame = callers.nearest("random", "secrets", "uuid") if size else sys._getframe(1)
-        meant = FROM_THE_SYSTEM if size else {self._read.__name__}
+        meant = FROM_THE_SYSTEM if size else {self._name}
         if frame and callers.is_users(frame) and not meant.isdisjoint(_for_seeds(frame)):
-            return self._pinned(self._draw(frame), *size)
+            return self._replacement(self._draw(frame), *size)
         return self._read(*size)
-
-    def __reduce__(self) -> str:
-        return self._read.__name__
 
 
 class Entropy:

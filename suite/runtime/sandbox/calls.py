@@ -12,10 +12,9 @@ from collections.abc import Callable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from suite.patches import Builtin, Function, look_alike
 from suite.runtime.sandbox.files import Files, Use
 from suite.runtime.sandbox.sandbox import raw
-
-Function = Callable[..., Any]
 
 
 class PathArgument(NamedTuple):
@@ -68,10 +67,10 @@ class Diversion:
         new |= {os.open: self._open, open: self._file, io.open_code: lambda path: self._file(path, "rb")}
         if not self.files.sandbox.in_place:
             new[os.scandir] = lambda path=None: _Listing(self, path)
-        replacements: dict[int, Any] = {id(old): _Builtin(old, function) for old, function in new.items()}
+        replacements: dict[int, Any] = {id(old): Builtin(old, function) for old, function in new.items()}
         for abilities in os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids:
             abilities |= {replacements[id(old)] for old in abilities if old in new}
-        _rebind(replacements | {id(io.FileIO): self._raw_file(io.FileIO)})
+        _rebind(replacements | {id(io.FileIO): look_alike(io, "FileIO", self._raw_file)})
 
     def call(self, function: Function, paths: list[PathArgument], /, *given: Any, **options: Any) -> Any:
         arguments = list(given) or ([] if options or function is not raw.listdir else ["."])
@@ -141,32 +140,10 @@ class Diversion:
             options["opener"] = options.get("opener") or self._opener
         return raw.file(file, *arguments, **options)
 
-    def _raw_file(self, original: Any) -> type:
-        own_opener = self._opener
-
-        class Alike(type):
-            def __instancecheck__(cls, instance: object) -> bool:
-                return isinstance(instance, original) if cls is FileIO else super().__instancecheck__(instance)
-
-        class FileIO(original, metaclass=Alike):
-            def __init__(self, file: Any, mode: str = "r", closefd: bool = True, opener: Any = None) -> None:
-                super().__init__(file, mode, closefd, opener or own_opener)
-
-        return FileIO
-
-
-class _Builtin:
-    """Like the function that it replaces, and unlike one written in Python, it does not become a method in a class."""
-
-    def __init__(self, original: Function, replacement: Function) -> None:
-        functools.update_wrapper(self, original)
-        self._replacement, self._name = replacement, original.__name__
-
-    def __call__(self, *arguments: Any, **options: Any) -> Any:
-        return self._replacement(*arguments, **options)
-
-    def __reduce__(self) -> str:
-        return self._name
+    def _raw_file(
+        self, construct: Function, made: Any, /, file: Any, mode: str = "r", closefd: bool = True, opener: Any = None
+    ) -> None:
+        construct(made, file, mode, closefd, opener or self._opener)
 
 
 class _Listing:

@@ -17,7 +17,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from suite.runtime.sandbox.calls import WRITING, Function, opening
+from suite.patches import Function
+from suite.runtime.sandbox.calls import WRITING, opening
 from suite.runtime.sandbox.files import AT_FDCWD, Files
 from suite.runtime.sandbox.landlock import drop_privileges
 from suite.runtime.sandbox.sandbox import raw

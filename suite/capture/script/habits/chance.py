@@ -20,15 +20,13 @@ import paddle
 from paddle.io.dataloader import dataloader_iter, fetcher
 
 from suite import callers
-from suite.capture import layers
 from suite.capture.inventory import Inventory
-from suite.capture.script import generators
 from suite.capture.script.habits.journal import MOST_FACTS, Journal, short
+from suite.capture.script.loaders import contents
 from suite.capture.script.observations import arrays
 from suite.devices.generator import position
-from suite.patches import Function, Patches
+from suite.patches import Function, Patches, look_alike
 from suite.schema.habits import Fetch, Noise, Shuffle
-from suite.trace import nests
 from suite.trace.digests import digest
 
 SHUFFLING = "shuffle", "permutation", "choice", "sample"
@@ -88,7 +86,7 @@ class Chance:
 
     def install(self) -> None:
         patches = self._journal.patches
-        patches.set(np.random, "RandomState", generators.stand_in(np.random.RandomState, self._constructed))
+        patches.set(np.random, "RandomState", look_alike(np.random, "RandomState", self._constructed))
         patches.around(random.Random, "__init__")(self._constructed)
         patches.around(np.random, "default_rng")(self._default_rng)
         for module in random, np.random, paddle:
@@ -194,7 +192,7 @@ class Chance:
             drawn = {id(each): state for each, state in before if id(each) not in seeded and _state(each) != state}
             listed = samples if source.auto_collate_batch else [samples]
             shared = is_stream and worker and worker.num_workers > 1
-            digests = tuple(digest(*_contents(each))[:12] for each in itertools.islice(listed, 32 if shared else 0))
+            digests = tuple(digest(*contents(each))[:12] for each in itertools.islice(listed, 32 if shared else 0))
             line = callers.definition(type(source.dataset), ("__iter__" if is_stream else "__getitem__",))
             named = str(line) if line and line.owner != callers.PADDLE else ""
             source.fetched = Fetch(worker.id if worker else 0, drawn, named, digests, tuple(shuffles))
@@ -212,10 +210,3 @@ class Chance:
         source.shuffles = []
         with self._loading.noting(set(), source.shuffles):
             begin(source, *arguments, **options)
-
-
-def _contents(sample: Any) -> list[Any]:
-    leaves = (
-        layers.array(leaf) if isinstance(leaf, paddle.Tensor) else np.asarray(leaf) for leaf in nests.leaves(sample)
-    )
-    return [each for each in leaves if each.dtype != object]
