@@ -51,17 +51,17 @@ def main(arguments: list[str]) -> int:
             raise UsageError(NO_GPU)
         alone = len(build.devices(case.device)) == case.nodes == 1
         case = devices.settled(replace(case, world_size=1) if alone else case, build)
-        diagnosis = devices.diagnose(case, servers)
-        if diagnosis.conformance:
-            terminal.table(["conformance of the virtual device", "result"], map(list, diagnosis.conformance.items()))
+        report = devices.trial(case, servers)
+        if report.conformance:
+            terminal.table(["conformance of the virtual device", "result"], map(list, report.conformance.items()))
             screen.print()
-            devices.require_conformance(diagnosis)
-        if answers := diagnosis.collectives:
+            devices.require_conformance(report)
+        if answers := report.collectives:
             backend = kinds.backend(case.device).upper().replace("GLOO", "Gloo")
             rows = ([name, *by_dtype.values()] for name, by_dtype in answers.items())
             terminal.table([f"collective over {backend}", *answers["all_reduce"]], rows)
             screen.print()
-        tried = doctor.assumptions(case, diagnosis.assumptions, servers) if case.device != "cpu" else []
+        tried = doctor.assumptions(case, report.assumptions, servers) if case.device != "cpu" else []
         for each in tried:
             detail = f"\n{'':11}{redacted(each.detail)}" if each.detail else ""
             screen.print(f"{each.result:<11}{each.assumed.claim}{detail}", end="\n\n" if each is tried[-1] else "\n")

@@ -10,11 +10,11 @@ import paddle
 import paddle.distributed as dist
 
 DTYPES = "float32", "float64", "float16", "bfloat16", "int64"
-Trial = Callable[[paddle.Tensor, Any, int], tuple[paddle.Tensor, Any]]
+Collective = Callable[[paddle.Tensor, Any, int], tuple[paddle.Tensor, Any]]
 """Given a rank's own row, every rank's row, and the rank: what came out, and what should have."""
 
 
-def is_right(trial: Trial, dtype: str) -> bool:
+def is_right(trial: Collective, dtype: str) -> bool:
     """The numbers are small and whole, so that every type holds them exactly."""
     rank, size = dist.get_rank(), dist.get_world_size()
     rows = (np.arange(2 * size * size).reshape(size, -1) % 7 + 1).astype("float32") * size
@@ -56,4 +56,4 @@ def alltoall(own: paddle.Tensor, rows: Any, rank: int) -> tuple[paddle.Tensor, A
     return result, rows[:, 2 * rank : 2 * rank + 2].ravel()
 
 
-COLLECTIVES: list[Trial] = [all_reduce, broadcast, reduce, all_gather, reduce_scatter, alltoall]
+COLLECTIVES: list[Collective] = [all_reduce, broadcast, reduce, all_gather, reduce_scatter, alltoall]

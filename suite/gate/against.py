@@ -23,7 +23,7 @@ from suite.vcs import checkout, git
 class Identity:
     """A case of either version, under today's names for its files."""
 
-    identity: tuple[str, str, str]
+    title: tuple[str, str, str]
     """The model or a script's path, the strategy, and the world size."""
     settings: str | None
     """A fingerprint, or None if the case could not be composed."""
@@ -32,9 +32,9 @@ class Identity:
 
 LIKENESS: list[Callable[[Identity], Hashable]] = [
     lambda row: row,
-    lambda row: (row.identity, row.settings),
+    lambda row: (row.title, row.settings),
     lambda row: row.overrides,  # the same row, whose meaning a config file changed
-    lambda row: row.identity,
+    lambda row: row.title,
 ]
 
 
@@ -67,7 +67,7 @@ class Other:
     """The settings that name a file which git shows as renamed, with today's names."""
     overrides: list[str] = field(default_factory=list)
 
-    def traits(self) -> Identity:
+    def identity(self) -> Identity:
         case = self.case
         typed = frozenset(concealed([each for each in self.overrides if key_of(each) not in ABOUT_THE_COMPARISON]))
         if case is None:
@@ -181,14 +181,14 @@ class Others:
 
 def find(cases: list[Case], asked: list[str], composer: Composer, config_dir: str | None, scratch: Path) -> Others:
     """`asked` are the command's own overrides."""
-    rows = {number: Other(case, overrides=case.overrides).traits() for number, case in enumerate(cases)}
+    rows = {number: Other(case, overrides=case.overrides).identity() for number, case in enumerate(cases)}
     paired = {number: Other(case) for number, case in enumerate(cases) if case.against_python and not case.against}
     workdir = Path(composer.tree.workdir)
     refs = {ref: git.require_commit(workdir, ref) for ref in dict.fromkeys(c.against for c in cases) if ref}
     lost: list[Other] = []
     for commit in dict.fromkeys(refs.values()):
         theirs = Base(composer, config_dir, commit, scratch / commit[:12]).cases(asked)
-        their_rows = [other.traits() for other in theirs]
+        their_rows = [other.identity() for other in theirs]
         # A sweep over refs or interpreters holds each case several times, and each meets the same case of theirs.
         for comparison in {(c.against, c.against_python) for c in cases if c.against and refs[c.against] == commit}:
             group = {n: rows[n] for n, case in enumerate(cases) if (case.against, case.against_python) == comparison}

@@ -88,16 +88,16 @@ def fallback(asked: Case, build: Build) -> str:
     )
 
 
-def diagnose(case: Case, servers: Servers) -> DeviceReport:
+def trial(case: Case, servers: Servers) -> DeviceReport:
     """On two ranks, or on one for each node."""
     nodes = servers.nodes(case)
     devices = nodes[0].build.devices(case.device)[: 2 if case.nodes == 1 else 1]
     size = 2 if case.device == "cpu" and case.nodes == 1 else case.nodes * (len(devices) or 1)
     launcher = replace(case.launcher, name="auto")
-    task = Task(replace(case, world_size=size, launcher=launcher, timeout=TRIAL_SECONDS), mode="diagnosis")
+    task = Task(replace(case, world_size=size, launcher=launcher, timeout=TRIAL_SECONDS), mode="trial")
     for _ in range(ATTEMPTS):
-        diagnosis = DeviceReport()
-        with Launch(nodes, task, ["rank"], diagnosis.hear, devices) as launch:
+        report = DeviceReport()
+        with Launch(nodes, task, ["rank"], report.hear, devices) as launch:
             launch.run()
         if not launch.port_was_taken:
             break
@@ -108,11 +108,11 @@ def diagnose(case: Case, servers: Servers) -> DeviceReport:
             f"device={case.device} does not work here. In a trial of a convolution and a collective, "
             f"{launch.failure.message.rstrip('.')}. {remedy}"
         )
-    return diagnosis
+    return report
 
 
-def require_conformance(diagnosis: DeviceReport) -> None:
-    for name, answer in diagnosis.conformance.items():
+def require_conformance(report: DeviceReport) -> None:
+    for name, answer in report.conformance.items():
         if answer != "right":
             raise CannotJudgeError(
                 f"With this Paddle, the virtual device fails its test of {name}: {answer}. {REMEDIES[VIRTUAL]}"
@@ -123,5 +123,5 @@ def try_once(case: Case, servers: Servers) -> None:
     """So that a broken installation is never taken for a regression."""
     tried, setup = _tried.setdefault(servers.local(case), set()), (case.device, *case.launcher.nodes)
     if case.device != "cpu" and setup not in tried:
-        require_conformance(diagnose(case, servers))
+        require_conformance(trial(case, servers))
         tried.add(setup)

@@ -126,8 +126,8 @@ def _command(request: Request, case: Case, paired: Other | None) -> str:
 
 
 def _was_edited(theirs: Other, ours: Case) -> bool:
-    mine = Other(ours, overrides=ours.overrides).traits().overrides
-    return bool(theirs.overrides) and not theirs.renamed and theirs.traits().overrides != mine
+    mine = Other(ours, overrides=ours.overrides).identity().overrides
+    return bool(theirs.overrides) and not theirs.renamed and theirs.identity().overrides != mine
 
 
 def _inspect_other(

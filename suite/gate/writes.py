@@ -19,9 +19,9 @@ def kept_apart(case: Case, *ours: Path) -> Iterator[Sandboxes | None]:
     if case.built_in:
         yield None
         return
-    with scratch() as store:
+    with scratch() as base:
         busy = [Path(case.tree.workdir, "mlruns"), *(folder.resolve() for folder in ours)]
-        yield Sandboxes(Path(case.tree.root), store, busy, case.discard_writes)
+        yield Sandboxes(Path(case.tree.root), base, busy, case.discard_writes)
 
 
 def recorded(record: Record, sandboxes: Sandboxes | None) -> Record:

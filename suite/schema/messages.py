@@ -15,7 +15,7 @@ from suite.trace.mesh import Position
 Role = Literal["rank", "reference", "perturbed", "mirrored", "inspector", "copy", "helper", "updater"]
 REPEATING: tuple[Role, ...] = "reference", "perturbed", "mirrored", "copy", "helper", "updater"
 """The roles that run where `verify.device` says."""
-Mode = Literal["verified", "saving", "resumed", "timed", "profiled", "diagnosis"]
+Mode = Literal["verified", "saving", "resumed", "timed", "profiled", "trial"]
 WORKER_VARIABLE = "SUITE_WORKER"
 STREAMING = 1_000_000
 """The stage of a rank that waits for the reference."""
@@ -84,7 +84,7 @@ class Task:
     offloads: bool = False
     """A process that holds the whole model keeps its large tensors on the host."""
     assumption: str = ""
-    """The one that a diagnosis is to try, in place of its usual trials."""
+    """The one that a trial of the device is to try, in place of its usual ones."""
 
     perturbation: int = 0
     """If not zero, the seed from which the ranks are made to round differently."""

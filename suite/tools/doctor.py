@@ -52,7 +52,7 @@ def assumptions(case: Case, listed: list[Assumed], servers: Servers) -> list[Att
     def answer(assumed: Assumed) -> Attempt:
         if assumed.ranks > len(machine.devices):
             return Attempt(assumed, "not tried", f"it takes {assumed.ranks} devices")
-        task = Task(replace(case, world_size=assumed.ranks), mode="diagnosis", assumption=assumed.name)
+        task = Task(replace(case, world_size=assumed.ranks), mode="trial", assumption=assumed.name)
         found: list[Tried] = []
         launch, _ = machine.run(task, ["rank"], lambda: lambda worker, tried: found.append(tried))
         interrupt.check()

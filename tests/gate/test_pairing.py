@@ -174,8 +174,8 @@ ROWS = st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from("xyz")), max_si
 def test_pairing_leaves_over_only_what_has_no_like(ours, theirs):
     pairs = pair(dict(enumerate(ours)), theirs)
     assert len(set(pairs.values())) == len(pairs)
-    assert all(ours[mine].identity == theirs[their].identity for mine, their in pairs.items())
-    new = {row.identity for number, row in enumerate(ours) if number not in pairs}
-    assert not new & {row.identity for number, row in enumerate(theirs) if number not in pairs.values()}
+    assert all(ours[mine].title == theirs[their].title for mine, their in pairs.items())
+    new = {row.title for number, row in enumerate(ours) if number not in pairs}
+    assert not new & {row.title for number, row in enumerate(theirs) if number not in pairs.values()}
     equal = sum(min(ours.count(row), theirs.count(row)) for row in set(ours))
     assert sum(ours[mine] == theirs[their] for mine, their in pairs.items()) == equal

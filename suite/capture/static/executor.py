@@ -62,11 +62,11 @@ class Run:
         return {key: self.read(name) for key, name in variables.items()}
 
 
-Listener = Callable[[Run], contextlib.AbstractContextManager[None]]
+RunListener = Callable[[Run], contextlib.AbstractContextManager[None]]
 
 
 def install(
-    patches: Patches, listener: Listener, refuse: Callable[[str], NoReturn], verifying: bool, steered: bool = False
+    patches: Patches, listener: RunListener, refuse: Callable[[str], NoReturn], verifying: bool, steered: bool = False
 ) -> None:
     """The executor has pruned the program, applied its passes and cloned it, so the script's own stays as it is."""
     process, compiling, feeding = os.getpid(), list[Graph](), list[tuple[Any, ...]]()

@@ -40,8 +40,8 @@ TOOLS = {
 
 
 def inherited() -> Files:
-    (store, folder, home), in_place, scratch, caches = json.loads(os.environ[VARIABLE])
-    return Files(Sandbox(Path(store), Path(folder), Path(home), in_place), scratch, caches)
+    (base, folder, home), in_place, scratch, caches = json.loads(os.environ[VARIABLE])
+    return Files(Sandbox(Path(base), Path(folder), Path(home), in_place), scratch, caches)
 
 
 def wrap_tools(files: Files) -> None:
@@ -83,7 +83,7 @@ def without_ours(environment: Mapping[str, str]) -> dict[str, str]:
 
 def take_along(diversion: Diversion) -> None:
     files, sandbox = diversion.files, diversion.files.sandbox
-    places = [str(place) for place in (sandbox.store, sandbox.folder, sandbox.home)]
+    places = [str(place) for place in (sandbox.base, sandbox.folder, sandbox.home)]
     described = json.dumps([places, sandbox.in_place, files.scratch, files.caches])
 
     def added(environment: Mapping[Any, Any]) -> dict[str, str]:

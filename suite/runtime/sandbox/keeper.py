@@ -38,10 +38,10 @@ class Writes:
 
 
 class Sandboxes:
-    def __init__(self, home: Path, store: Path, ours: Sequence[Path] = (), discard: bool = True) -> None:
+    def __init__(self, home: Path, base: Path, ours: Sequence[Path] = (), discard: bool = True) -> None:
         """`ours` are the places in the working tree that the suite itself writes to meanwhile."""
         self._home, self._discard = home, discard
-        self._numbers, self._ours = itertools.count(), {store, Path(tempfile.gettempdir()), *ours}
+        self._numbers, self._ours = itertools.count(), {base, Path(tempfile.gettempdir()), *ours}
         self._tracked = with_folders(git.listing(self._home, "ls-files", "-z", "--recurse-submodules"))
         self._leftovers = leftovers.find(self._home) - self._tracked
         self.writes, self._spares = Writes(), Spares()
@@ -49,8 +49,8 @@ class Sandboxes:
         """Whether anything was written in the sandbox that was left last."""
         self._verified: Sandbox | None = None
         self._saved: Sandbox | None = None
-        self._left = store / "left"
-        self._before = Sandbox(store, store / "before", self._home)
+        self._left = base / "left"
+        self._before = Sandbox(base, base / "before", self._home)
         self._before.origin.parent.mkdir()
         self._before.origin.symlink_to(self._home)
         self._found = self._snapshot(self._before)
@@ -125,7 +125,7 @@ class Sandboxes:
         return found
 
     def _new(self) -> Sandbox:
-        return replace(self._before, folder=self._before.store / str(next(self._numbers)))
+        return replace(self._before, folder=self._before.base / str(next(self._numbers)))
 
     def _of(self, case: Case) -> Sandbox:
         """The case's version, with the untracked files as they were before the first launch."""

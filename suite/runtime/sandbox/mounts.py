@@ -22,7 +22,7 @@ HOLDER, WORK = "holder-", "work"
 
 def enter(sandbox: Sandbox) -> bool:
     """A node's first rank makes the namespace, and the others join it. The process must have only one thread."""
-    if sandbox.store.is_relative_to(sandbox.home):
+    if sandbox.base.is_relative_to(sandbox.home):
         return False
     holder = sandbox.folder / f"{HOLDER}{socket.gethostname()}"
     with sandbox.alone():

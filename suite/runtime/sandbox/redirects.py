@@ -35,7 +35,7 @@ QUESTION = struct.Struct("=QI20xi4xQi4xI20x")
 class Starter:
     def __init__(self, files: Files, reading: bool = False) -> None:
         """Diverting `reading` too suits a process that has nothing else to do: each answer needs Python's lock."""
-        self._view, self._reading, self._tree = files, reading, f"{files.sandbox.tree}/"
+        self._files, self._reading, self._tree = files, reading, f"{files.sandbox.tree}/"
         self._threads: dict[int, ThreadPoolExecutor] = {}
         """By process, since a fork has none of its parent's."""
 
@@ -75,11 +75,11 @@ class Starter:
         except (OSError, OverflowError):
             return 0, 0, GO_ON
         # A child interpreter's own bookkeeping may be under the lock that leading a path needs.
-        if path.startswith(f"{self._view.sandbox.store}/") and not path.startswith(self._tree):
+        if path.startswith(f"{self._files.sandbox.base}/") and not path.startswith(self._tree):
             return 0, 0, GO_ON
         use, follow = opening(flags)
-        led = self._view.lead(path, use, follow)
-        kind = stat.S_IFMT(self._view.find(path).mode)
+        led = self._files.lead(path, use, follow)
+        kind = stat.S_IFMT(self._files.find(path).mode)
         if led == path or not led.startswith(self._tree) or kind not in (0, stat.S_IFREG) or flags & os.O_PATH:
             return 0, 0, GO_ON
         descriptor = raw.open(led, flags, mode & 0o7777)

@@ -21,7 +21,7 @@ _turns: dict[int, threading.RLock] = {}
 
 @dataclass(frozen=True)
 class Sandbox:
-    store: Path
+    base: Path
     """The folder of all the job's sandboxes."""
     folder: Path
     home: Path
@@ -43,7 +43,7 @@ class Sandbox:
     @property
     def origin(self) -> Path:
         """Every link to the working tree leads through here, so that one mount can divert them all."""
-        return self.store / "origin" / "tree"
+        return self.base / "origin" / "tree"
 
     @property
     def aside(self) -> Path:

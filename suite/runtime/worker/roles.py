@@ -120,7 +120,7 @@ def rank(given: Assignment) -> None:
     telling = task.verifying and task.setup.traits.shims_on_offer
     shims.apply(task.setup.shims, (lambda shim: given.control.send(Called(shim))) if telling else None)
     rendezvous.hasten(given.rank == 0, lambda: given.control.send(Progress(BEFORE_TRAINING, 1)))
-    if task.mode == "diagnosis":
+    if task.mode == "trial":
         usual = itertools.chain(device_trial.collectives(), assumptions.listed())
         for message in [assumptions.tried(task.assumption, case)] if task.assumption else usual:
             given.control.send(message)

@@ -12,7 +12,7 @@ import ruptures
 from numpy.typing import NDArray
 from scipy import ndimage
 
-Series = NDArray[np.float64]
+Signal = NDArray[np.float64]
 
 PENALTY = 4.0
 """What a change point must explain, in units of the noise's variance times the log of the length."""
@@ -89,7 +89,7 @@ def in_ratios(ratios: Sequence[float], least: float) -> list[Change]:
     return [change for change in changes if abs(change.size) >= least]
 
 
-def _spread(values: Series) -> float:
+def _spread(values: Signal) -> float:
     """A standard deviation that a few wild values do not move."""
     distances = np.abs(values - np.median(values))
     rough = 1.4826 * np.median(distances)
@@ -100,13 +100,13 @@ def _penalty(length: int) -> float:
     return PENALTY * math.log(length) * (1 + FEW / length)
 
 
-def _edges(signal: Series, shortest: int, penalty: float) -> list[int]:
+def _edges(signal: Signal, shortest: int, penalty: float) -> list[int]:
     """The bounds of stretches of constant mean, in a signal whose noise is 1."""
     search = ruptures.KernelCPD("linear", min_size=shortest).fit(signal - signal.mean())
     return [0, *map(int, search.predict(pen=penalty))]
 
 
-def _groups(signal: Series, edges: list[int]) -> list[list[int]]:
+def _groups(signal: Signal, edges: list[int]) -> list[list[int]]:
     """A creep comes out as a staircase. Join the steps that one ramp explains as well, each with its outer bounds."""
     groups: list[list[int]] = []
     for before, edge, after in zip(edges, edges[1:], edges[2:], strict=False):
@@ -116,13 +116,13 @@ def _groups(signal: Series, edges: list[int]) -> list[list[int]]:
     return groups
 
 
-def _is_ramp(signal: Series, edges: Sequence[int]) -> bool:
+def _is_ramp(signal: Signal, edges: Sequence[int]) -> bool:
     rises = np.diff([signal[start:end].mean() for start, end in itertools.pairwise(edges)])
     allowed = _stairs_error(signal, edges) + RAMP_PENALTY * len(rises)
     return bool(abs(np.sign(rises).sum()) == len(rises) and _ramp(signal[edges[0] : edges[-1]])[0] <= allowed)
 
 
-def _shape(signal: Series, edges: Sequence[int]) -> tuple[int, int, float, float]:
+def _shape(signal: Signal, edges: Sequence[int]) -> tuple[int, int, float, float]:
     """A change's first and last position, and the levels before and after it."""
     start, edge, end = edges[0], edges[1], edges[-1]
     error, first, last, before, after = _ramp(signal[start:end])
@@ -131,11 +131,11 @@ def _shape(signal: Series, edges: Sequence[int]) -> tuple[int, int, float, float
     return start + first, start + last, before, after
 
 
-def _stairs_error(signal: Series, edges: Sequence[int]) -> float:
+def _stairs_error(signal: Signal, edges: Sequence[int]) -> float:
     return float(sum(signal[start:end].var() * (end - start) for start, end in itertools.pairwise(edges)))
 
 
-def _ramp(signal: Series) -> tuple[float, int, int, float, float]:
+def _ramp(signal: Signal) -> tuple[float, int, int, float, float]:
     """The best fit of flat, sloped, flat: its squared error, its first and last moved position, and its two levels."""
     knots = np.unique(np.linspace(0, len(signal) - 1, MOST_KNOTS).round())
     feet, tops = (knots[index] for index in np.triu_indices(len(knots), 1))

@@ -21,7 +21,7 @@ IN_SCRIPTS = {"scripts": ("tagger.py", "verify.epochs=0"), "jobs": ("grader.py",
 """By the key that lists its mistakes, a script and its overrides."""
 LEAST_SHARE = 0.95
 """Of the faults that are planted in layers, and of those in operators, how many must be traced there."""
-Answer = Literal["caught", "MISSED", "LATE", "FALSE ALARM", "MISNAMED", "undecided", "not run", "ERROR"]
+Score = Literal["caught", "MISSED", "LATE", "FALSE ALARM", "MISNAMED", "undecided", "not run", "ERROR"]
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Trial:
 @dataclass(frozen=True)
 class Row:
     trial: Trial
-    answer: Answer
+    answer: Score
     finding: Finding | None = None
     by_loss: bool | None = None
     """Whether comparing mean losses would have caught it. Unknown where no process trained alone, as for a script."""
