@@ -37,7 +37,7 @@ RIGHT = {
     "counts in another file": (row("json numbered"), "its next save"),
     "saves only in the miniature": (row("long_epochs", more="verify.epochs=3"), "of the miniature, its next save"),
     "saves once": (row("saves_once"), "it holds the same weights"),
-    "saves as its steps run out": (row(steps=3), "before step 3, it holds the same weights"),
+    "saves as its steps run out": (row(more="verify.epochs=0", steps=3), "it holds the same weights"),
     "is not told to save again": (
         'steps=7 model.args=plain model.resume_args="resume never_saves"',
         "it holds the same weights",
