@@ -15,6 +15,9 @@ from suite.trace.kinds import Key
 from suite.trace.placements import Placements
 from suite.trace.steps import Examined, Local
 
+UNTRIMMED = 32 * 2**20
+"""Bytes of tensors that are sketched before the heap is trimmed."""
+
 
 class Examiner:
     """Bits that were found finite in this step or the last are not looked at again."""
@@ -22,7 +25,7 @@ class Examiner:
     def __init__(self) -> None:
         self._finite: dict[str, bool] = {}
         self._earlier: dict[str, bool] = {}
-        self._sketches = False
+        self._sketched = 0
 
     def __call__(self, array: Array | Examined) -> Examined:
         if isinstance(array, Examined):
@@ -33,14 +36,23 @@ class Examiner:
 
     def sketched(self, array: Array) -> Array | Examined:
         """For a tensor that is only ever added to others and compared."""
-        self._sketches |= spill.is_large(array)
-        return self(array)._replace(sketch=count_sketch.of(array)) if spill.is_large(array) else spill.copied(array)
+        if not spill.is_large(array):
+            return spill.copied(array)
+        self._sketched += array.nbytes
+        if self._sketched > UNTRIMMED:
+            self._trim()
+        return self(array)._replace(sketch=count_sketch.of(array))
+
+    def _trim(self) -> None:
+        """A sketch takes a corner of a freed gradient's memory, which glibc can then neither reuse nor give back."""
+        self._sketched = 0
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
 
     def next_step(self) -> None:
-        """What is kept here lies among a step's freed tensors, whose memory glibc would then never give back."""
         self._earlier, self._finite = self._finite, {}
-        if self._sketches and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-            trim(0)
+        if self._sketched:
+            self._trim()
 
 
 class Deposits(Local):
