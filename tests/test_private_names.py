@@ -14,7 +14,7 @@ SHARDING, WRAPPERS = f"{FLEET}.meta_parallel.sharding", f"{FLEET}.meta_optimizer
 PRIVATE = {
     ":": "_C_ops _legacy_C_ops _pir_ops",
     ":Tensor": (
-        "_clear_data _copy_to _grad_ivar _holder_size _is_initialized _is_shared_buffer_with "
+        "_copy_to _grad_ivar _holder_size _is_initialized _is_shared_buffer_with "
         "_is_shared_underline_tensor_with _local_value _numel _offset _register_backward_hook _setitem_dygraph "
         "_share_buffer_to _slice"
     ),
@@ -70,7 +70,7 @@ PRIVATE = {
     "nn.functional.flash_attention:": "_select_sdp",
     "nn.layer.norm:_BatchNormBase": "_data_format _epsilon _mean _momentum _use_global_stats _variance",
     "nn.layer.norm:": "_BatchNormBase",
-    "optimizer:AdamW": "_apply_decay_param_fun",
+    "optimizer:AdamW": "_apply_decay_param_fun _multi_precision",
     "optimizer:Optimizer": (
         "_accumulators _accumulators_holder _add_accumulator _apply_optimize _auxiliary_vars _create_accumulators "
         "_create_master_weight _create_optimization_pass _grad_clip _learning_rate _master_weights _name _param_groups "

@@ -11,7 +11,7 @@ from paddle import nn
 
 from suite.capture import borrowing, in_flight
 from suite.trace import spill
-from suite.trace.arrays import Array, Named, Tensors
+from suite.trace.arrays import Array, Named, Tensors, distance
 from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Sparse
 
@@ -139,6 +139,17 @@ def give_gradients(named: Parameters, gradients: Named, sparse: Sparse) -> None:
             nn.functional.embedding(rows, named[name], sparse=True).backward(values)
         else:
             named[name].grad = like(gradient, named[name])
+
+
+def step(optimizer: Any, named: Parameters, gradients: Named, sparse: Sparse) -> None:
+    """The optimizer's, with these gradients."""
+    if any(named[n].dtype in HALF and distance(array(like(each, named[n])), each) > 0 for n, each in gradients.items()):
+        # As `main_grad` has it: a half-precision weight cannot hold its float32 gradient.
+        with paddle.no_grad():
+            optimizer._apply_optimize(None, None, [(named[n], paddle.to_tensor(each)) for n, each in gradients.items()])
+    else:
+        give_gradients(named, gradients, sparse)
+        optimizer.step()
 
 
 def accumulators(optimizer: Any, named: Parameters) -> dict[Key, Any]:

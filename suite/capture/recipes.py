@@ -1,4 +1,4 @@
-"""A script's optimizer, written down so that the reference can take the same step with a new one."""
+"""An optimizer, written down so that the reference can take the same step with a new one."""
 
 from __future__ import annotations
 
@@ -29,10 +29,12 @@ class Recipe:
     attributes: dict[str, dict[str, Any]]
     """By parameter, for all that the optimizer holds."""
     sparse: Sparse
+    halves: dict[str, str]
+    """The dtype of each parameter that has a master weight."""
 
 
 def write(optimizer: Any, arguments: Arguments, named: layers.Parameters) -> Recipe:
-    """Of the step that the optimizer is about to take. Raises UnsupportedError if nobody else could take it."""
+    """For a process that has none of a script's code. Raises UnsupportedError if that could not take the step."""
     kind = type(optimizer).__name__
     if type(optimizer) is not getattr(paddle.optimizer, kind, None) or kind == "LBFGS" or not any(arguments):
         raise UnsupportedError(f"the reference cannot repeat a step of {kind}")
@@ -42,10 +44,19 @@ def write(optimizer: Any, arguments: Arguments, named: layers.Parameters) -> Rec
         raise UnsupportedError(f"{kind} updates half-precision weights")
     given = inspect.signature(type(optimizer).__init__).bind(optimizer, *arguments[0], **arguments[1]).arguments
     options = {key: value for key, value in given.items() if key not in ("self", "parameters")}
-    options |= {"learning_rate": float(optimizer.get_lr()), "grad_clip": optimizer._grad_clip}
-    callbacks = {key: options.pop(key) for key in list(options) if callable(options[key]) and not _plain(options[key])}
-    if "grad_clip" in callbacks or "weight_decay" in callbacks:
+    options["grad_clip"] = optimizer._grad_clip
+    if any(_is_callback(options.get(key)) for key in ("grad_clip", "weight_decay")):
         raise UnsupportedError(f"{kind} clips or decays in a way of the script's own")
+    recipe = of(optimizer, options, named)
+    if not _plain([recipe.options, recipe.answers, recipe.groups, recipe.attributes]):
+        raise UnsupportedError(f"{kind} has an option that is neither a plain value nor one of Paddle's classes")
+    return recipe
+
+
+def of(optimizer: Any, options: dict[str, Any], named: layers.Parameters) -> Recipe:
+    """Of the step that one of Paddle's optimizers, made with these options, is about to take."""
+    options = options | {"learning_rate": float(optimizer.get_lr())}
+    callbacks = {key: options.pop(key) for key in list(options) if _is_callback(options[key])}
     answers = {
         key: {name: ask(p.name if key == _BY_NAME else p) for name, p in named.items()}
         for key, ask in callbacks.items()
@@ -59,10 +70,14 @@ def write(optimizer: Any, arguments: Arguments, named: layers.Parameters) -> Rec
     attributes = {
         name: {key: getattr(p, key) for key in _PER_PARAMETER if hasattr(p, key)} for name, p in named.items()
     }
-    if not _plain([options, answers, groups, attributes]):
-        raise UnsupportedError(f"{kind} has an option that is neither a plain value nor one of Paddle's classes")
     groups = [group for group in groups if group["params"]]
-    return Recipe(kind, options, answers, groups, attributes, layers.sparse_gradients(named))
+    halves = {name: str(p.dtype).rpartition(".")[2] for name, p in named.items() if p.dtype in layers.HALF}
+    sparse = layers.sparse_gradients(named)
+    return Recipe(type(optimizer).__name__, options, answers, groups, attributes, sparse, halves)
+
+
+def _is_callback(option: Any) -> bool:
+    return callable(option) and not _plain(option)
 
 
 def _plain(value: Any) -> bool:

@@ -78,7 +78,7 @@ def least(case: Case, size: Size) -> float:
     shared = (part / (shards if stage >= since else 1) for part, since in zip(parts, (3, 2, 1), strict=True))
     rank = sum(shared) * shards / case.mesh.size
     copies = shards if size.scripted and case.verify.reference != "global_batch" else 1
-    state = 0 if size.scripted and not stage else parts[2]  # a plain script's update is repeated in portions
+    state = parts[2] if size.scripted and stage else 0  # any other update is repeated in portions
     reference = 0 if case.verify.reference == "none" else copies * sum(parts[:2]) + state
     # Whatever its part, a rank first builds the whole model.
     return IDLE + width * max(case.ranks_per_node * rank + reference, size.weights)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import copy
-import math
 from abc import abstractmethod
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import paddle
 
-from suite.capture import layers
+from suite.capture import layers, recipes
 from suite.trace import spill
-from suite.trace.arrays import Array, Named, Tensors, distance
+from suite.trace.arrays import Named, Tensors
 from suite.trace.kinds import Kind
 from suite.trace.steps import Sparse
 from suite.workloads import optimizer, precision, seeding
@@ -47,18 +45,6 @@ class EagerWorkload(BoundWorkload):
         return EagerModel(self, dtype)
 
 
-def _is_wider(gradient: Any, weight: paddle.Tensor) -> bool:
-    return weight.dtype in layers.HALF and distance(layers.array(layers.like(gradient, weight)), gradient) > 0
-
-
-def _square(gradient: paddle.Tensor) -> float:
-    """Its squared norm by Paddle's own kernel, whose long sums round as the ranks' do."""
-    if gradient.is_selected_rows():
-        gradient = layers.merged_rows(gradient)
-    wide = gradient.astype("float32") if gradient.dtype in layers.HALF else gradient
-    return paddle.nn.clip._squared_l2_norm(wide).item()
-
-
 class EagerModel:
     """An eager network and its optimizer, as a `PlainModel`. It gives master weights where it has any."""
 
@@ -68,10 +54,8 @@ class EagerModel:
             self._network, self.optimizer = workload.seeded()
         self._named = layers.parameters(self._network)
         self._sparse: set[str] = set()
-        self._parked: list[tuple[paddle.Tensor, Array]] = []
-        halves = {
-            name: each for name, each in self._named.items() if each.dtype in layers.HALF and not each.stop_gradient
-        }
+        self._trained = {name: each for name, each in self._named.items() if not each.stop_gradient}
+        halves = {name: each for name, each in self._trained.items() if each.dtype in layers.HALF}
         with paddle.no_grad():
             self._masters = {
                 name: self.optimizer._create_master_weight(each)
@@ -109,54 +93,23 @@ class EagerModel:
 
     def update(self, gradients: Named, sparse: Sparse) -> None:
         self._clear()
-        merged = {name: layers.sparse_rows(gradients[name]) for name in self._sparse & gradients.keys()}
-        self._unpark()
-        if any(_is_wider(gradient, self._named[name]) for name, gradient in gradients.items()):
-            # As `main_grad` has it: a half-precision weight cannot hold its float32 gradient.
-            pairs = [(self._named[name], paddle.to_tensor(gradient)) for name, gradient in gradients.items()]
-            with paddle.no_grad():
-                self.optimizer._apply_optimize(None, None, pairs)
-        else:
-            layers.give_gradients(self._named, gradients, merged | sparse)
-            self.optimizer.step()
+        layers.step(self.optimizer, self._named, gradients, self._rows(gradients) | sparse)
         self._clear()
 
-    def with_optimizer_of(self, workload: EagerWorkload) -> EagerModel:
-        """The same network, not a copy of it, under a new optimizer. Not for a model with master weights."""
-        other = copy.copy(self)
-        other.optimizer, other._parked = workload.optimizer_for(self._network), []
-        return other
+    def recipe(self, gradients: Named, sparse: Sparse, clip: float | None) -> recipes.Recipe:
+        """Of the step that `update` would take, were the optimizer the case's with this `clip`."""
+        options = optimizer.options(replace(self._workload.case.optimizer, clip=clip), list(self._trained.values()))
+        return replace(recipes.of(self.optimizer, options, self._trained), sparse=self._rows(gradients) | sparse)
+
+    def _rows(self, gradients: Named) -> Sparse:
+        return {name: layers.sparse_rows(gradients[name]) for name in self._sparse & gradients.keys()}
 
     def expect_sparse(self) -> None:
         """For a model that never runs backward, and so cannot see which gradients are sparse."""
         asked = layers.sparse_weights(self._network)
         self._sparse.update(name for name, each in self._named.items() if id(each) in asked)
 
-    def clip_with_others(self, elsewhere: Callable[[float], float]) -> None:
-        """For a model that is given some of the gradients. `elsewhere` trades their squared norm for the rest's."""
-        clip = self.optimizer._grad_clip
-
-        def with_others(pairs: list[tuple[paddle.Tensor, paddle.Tensor]]) -> Any:
-            rest = elsewhere(sum(_square(each) for weight, each in pairs if getattr(weight, "need_clip", True)))
-            stand_in = paddle.full([1], math.sqrt(rest), "float64" if self._dtype == "float64" else "float32")
-            return clip([*pairs, (stand_in, stand_in)])[:-1]
-
-        self.optimizer._grad_clip = with_others
-
-    def park(self) -> None:
-        """Take the optimizer's state off the device until it is next used."""
-        for tensor in layers.accumulators(self.optimizer, self._named).values():
-            if math.prod(tensor.shape) > 1 and tensor._is_initialized():
-                self._parked.append((tensor, layers.array(tensor)))
-                tensor._clear_data()
-
-    def _unpark(self) -> None:
-        while self._parked:
-            tensor, values = self._parked.pop()
-            layers.like(values, tensor)._share_buffer_to(tensor)
-
     def state(self) -> Tensors:
-        self._unpark()
         return layers.state(self.optimizer, self._named | self._masters)
 
     def predict(self, batch: Batch) -> Named:

@@ -21,18 +21,25 @@ def create(
     if config.name == "LBFGS":
         raise UsageError("optimizer.name is LBFGS, which takes its own forward passes. Try it with model=script.")
     trainable = [parameter for parameter in parameters if not parameter.stop_gradient]
-    options = {name: _single(value) for name, value in config.options.items()}
-    if config.name == "AdamW":
-        decayed = {parameter.name for parameter in trainable if len(parameter.shape) > 1}  # not biases or norms
-        options |= {"weight_decay": _single(config.weight_decay), "apply_decay_param_fun": decayed.__contains__}
-    elif config.weight_decay:
-        options["weight_decay"] = _single(config.weight_decay)
-    if config.clip is not None:
-        options["grad_clip"] = clip(_single(config.clip))
     try:
-        return getattr(paddle.optimizer, config.name)(learning_rate=_rate(config), parameters=trainable, **options)
+        kind = getattr(paddle.optimizer, config.name)
+        return kind(learning_rate=_rate(config), parameters=trainable, **options(config, trainable, clip))
     except (TypeError, ValueError) as error:
         raise UsageError(f"optimizer.options: {error}") from None
+
+
+def options(
+    config: Optimizer, trainable: list[Any], clip: Callable[[float], Any] = paddle.nn.ClipGradByGlobalNorm
+) -> dict[str, Any]:
+    found = {name: _single(value) for name, value in config.options.items()}
+    if config.name == "AdamW":
+        decayed = {parameter.name for parameter in trainable if len(parameter.shape) > 1}  # not biases or norms
+        found |= {"weight_decay": _single(config.weight_decay), "apply_decay_param_fun": decayed.__contains__}
+    elif config.weight_decay:
+        found["weight_decay"] = _single(config.weight_decay)
+    if config.clip is not None:
+        found["grad_clip"] = clip(_single(config.clip))
+    return found
 
 
 def _single(value: Any) -> Any:

@@ -16,7 +16,7 @@ HALF_BILLION = Size(500_000_000, 500_000_000)
 
 
 def test_every_setting_that_a_refusal_suggests_is_accepted():
-    with pytest.raises(UsageError, match=r"500 million weights need at least 37\.8 GiB.* has 16\.0 GiB") as refusal:
+    with pytest.raises(UsageError, match=r"500 million weights need at least 34\.0 GiB.* has 16\.0 GiB") as refusal:
         footprint.require_room(composed("world_size=4"), HALF_BILLION, MACHINE)
     *ways, smaller = str(refusal.value).partition("fit with: ")[2].split("; or ")
     assert len(ways) > 1

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 from collections.abc import Callable
 from dataclasses import replace
@@ -47,21 +46,6 @@ class Replay:
     @functools.cached_property
     def weights(self) -> int:
         return sum(array.size for array in self.model.read(Kind.WEIGHT).values())
-
-    def clipping_at(self, clip: float | None) -> Replay:
-        """For updates under an optimizer that clips otherwise. It shares this one's network where it can."""
-        case = self.workload.case
-        workload = self.workload.varied(optimizer=replace(case.optimizer, clip=clip))
-        if not (isinstance(workload, ModelWorkload) and isinstance(self.model, EagerModel)) or case.master_weights:
-            return Replay(workload, self.method, self.alive)
-        other = copy.copy(self)
-        other.workload, other.model = workload, self.model.with_optimizer_of(workload)
-        return other
-
-    def park(self) -> None:
-        """Make room for another optimizer's state."""
-        if isinstance(self.model, EagerModel):
-            self.model.park()
 
     def expect(
         self, step: int, buffers: list[Named] | None = None, loss_scale: float = 1.0, run: Snapshot | None = None

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
 
 import numpy as np
 
-from suite.capture import borrowing
 from suite.reference import compare
 from suite.reference.model.replay import Replay
+from suite.reference.updates import Elsewhere, follow
 from suite.schema.messages import Compared
 from suite.schema.record import BEFORE_TRAINING, Comparison
-from suite.trace.arrays import Named, differences, norm, sketches, summarised
+from suite.trace.arrays import Named, Tensors, differences, norm, sketches, summarised
 from suite.trace.formats import EPSILON
 from suite.trace.kinds import LEARNING_RATE, MASTER, Key, Kind
 from suite.trace.steps import RankStep, Snapshot
+from suite.workloads import optimizer
+from suite.workloads.model import ModelWorkload
 from suite.workloads.network import EagerModel
 
 ONLY_FOR_UPDATES = Kind.STATE, Kind.CLIPPED_GRADIENT
@@ -68,19 +68,19 @@ class Share:
         return nodes
 
 
-Elsewhere = Callable[[float], float]
-"""From the squared norm of this node's gradients to that of all other nodes'. Every node must call it together."""
-
-
 class Updates:
     def __init__(self, replay: Replay, share: Share | None = None, elsewhere: Elsewhere | None = None) -> None:
         """With a share, only the weights that this node owns."""
         self._case = case = replay.workload.case
-        self._share, self._elsewhere = share, elsewhere
+        self._replay, self._share, self._elsewhere = replay, share, elsewhere
         # A norm that is summed in half precision depends on the order. So that clipping is judged by itself, and
         # the step is repeated from the gradients as the run clipped them.
         self._half_clip = case.optimizer.clip if case.master_weights else None
-        self._replay = self._joined(replay) if self._half_clip is None else replay.clipping_at(None)
+        self._clip = None if case.master_weights else case.optimizer.clip
+        self._states = defaultdict[float | None, Tensors](dict)
+        """The optimizer's, by the norm at which it clips."""
+        if elsewhere and isinstance(replay.model, EagerModel):
+            replay.model.expect_sparse()
 
     def compare(self, before: Snapshot, now: Snapshot) -> Compared:
         """With the summaries of moves and optimizer state, if the step is one that has any."""
@@ -105,41 +105,30 @@ class Updates:
             total = math.sqrt(square + (self._elsewhere(square) if self._elsewhere else 0))
             found += compare.clipping(now, self._half_clip / max(self._half_clip, total))
             gradients = gradients | now.named(Kind.CLIPPED_GRADIENT)
-
-        def updated(replay: Replay) -> tuple[float, Named]:
-            replay.model.load(weights)
-            rate = replay.update(gradients, now.ranks[0].overflow, now.ranks[0].sparse)
-            with borrowing.allowed(not self._other_clip):
-                # A static program leaves out a weight that nothing uses. One that is used fails `gradients` if absent.
-                return rate, {name: new for name, new in replay.model.read(Kind.WEIGHT).items() if name in weights}
-
-        rate, new = updated(self._replay)
-        with borrowing.allowed(not self._other_clip):
-            state, nearby = self._replay.model.state(), None
-        self._replay.alive()
-        if self._other_clip:
-            self._replay.park()
-            nearby = updated(self._other_clip)[1]
-            self._other_clip.park()
+        model, nearby = self._replay.model, None
+        if isinstance(self._replay.workload, ModelWorkload):
+            rate, new = optimizer.learning_rate(model.optimizer), self._followed(now, weights, gradients, self._clip)
+            # A norm that is summed in another order is off by rounding. Where weight decay cancels a clipped
+            # gradient, Adam magnifies that last bit a million times.
+            if self._clip is not None and self._case.precision != "fp64":
+                nearby = self._followed(now, weights, gradients, self._clip * (1 + 2 * EPSILON["fp32"]))
+            state = self._states[self._clip]
+            optimizer.advance(model.optimizer)
+        else:  # a test file's optimizer exists only in its own code
+            model.load(weights)
+            rate = self._replay.update(gradients, now.ranks[0].overflow, now.ranks[0].sparse)
+            new = {name: each for name, each in model.read(Kind.WEIGHT).items() if name in weights}
+            state = model.state()
         if not self._share or self._share.owns(""):  # the learning rate has no name
             state = {LEARNING_RATE: np.array(rate)} | state
         foreign = self._case.verify.device == "cpu"
         return [*compare.update(now, before, weights, new, state, nearby, foreign), *found]
 
-    @functools.cached_property
-    def _other_clip(self) -> Replay | None:
-        """An optimizer whose clipping factor is off by rounding, as it is when the norm is summed in another order.
-
-        Where weight decay cancels a clipped gradient, Adam magnifies that last bit a million times.
-        """
-        if self._case.optimizer.clip is None or self._case.precision == "fp64":
-            return None
-        return self._joined(self._replay.clipping_at(self._case.optimizer.clip * (1 + 2 * EPSILON["fp32"])))
-
-    def _joined(self, replay: Replay) -> Replay:
-        if self._elsewhere:
-            assert isinstance(replay.model, EagerModel)
-            replay.model.expect_sparse()
-            if self._case.optimizer.clip is not None:
-                replay.model.clip_with_others(self._elsewhere)
-        return replay
+    def _followed(self, now: Snapshot, weights: Named, gradients: Named, clip: float | None) -> Named:
+        """A static program leaves out a weight that nothing uses. One that is used fails `gradients` if absent."""
+        model, state, gradients = self._replay.model, self._states[clip], {} if now.ranks[0].overflow else gradients
+        assert isinstance(model, EagerModel)
+        recipe = model.recipe(gradients, now.ranks[0].sparse, clip)
+        new, moved = follow(recipe, weights, state, gradients, self._replay.alive, now.recognised, self._elsewhere)
+        state |= moved
+        return new

@@ -1,4 +1,4 @@
-"""A script's update, repeated a few weights at a time, beside the script's own optimizer."""
+"""An update, repeated a few weights at a time, beside the optimizer's own."""
 
 import copy
 import gc
@@ -10,7 +10,7 @@ import pytest
 from paddle import nn
 
 from suite.capture import layers, recipes
-from suite.reference.script import updates
+from suite.reference import updates
 
 CLIPS = {
     "none": lambda: None,
@@ -52,9 +52,9 @@ def assert_followed(net, kind, **options):
     optimizer, named = getattr(paddle.optimizer, kind)(**options), layers.parameters(net)
     for step in range(3):
         net(paddle.to_tensor([step, 7, 7, 2])).square().mean().backward()
-        old, gradients = layers.values(named) | layers.state(optimizer, named), layers.gradients(named)
+        old = {name: each.numpy() for name, each in named.items()}
         recipe = copy.deepcopy(recipes.write(optimizer, ((), options), named))
-        weights, state = updates.follow(recipe, old, gradients)
+        weights, state = updates.follow(recipe, old, layers.state(optimizer, named), layers.gradients(named))
         optimizer.step()
         optimizer.clear_grad()
         np.testing.assert_equal(weights, {name: each.numpy() for name, each in named.items()})
@@ -91,15 +91,35 @@ def test_callbacks_are_answered_for_each_weight():
     assert_followed(net, "AdamW", weight_decay=0.5, apply_decay_param_fun=lambda name: name in decayed)
 
 
+@pytest.mark.parametrize("share", [["0.weight"], ["1.bias"], ["1.weight", "2.bias"], []])
+def test_a_node_clips_its_share_by_the_norm_of_all(share):
+    net, clip, told = network(), CLIPS["global norm"](), []
+    named = layers.parameters(net)
+    net(paddle.to_tensor([1, 7])).square().mean().backward()
+    recipe = recipes.of(paddle.optimizer.SGD(1.0, net.parameters()), {"grad_clip": clip}, named)
+    old, gradients = {name: np.zeros(each.shape, "f") for name, each in named.items()}, layers.gradients(named)
+    squares = {name: np.square(each).sum() for name, each in gradients.items() if named[name].need_clip}
+
+    def elsewhere(square):
+        told.append(square)
+        return sum(squares.values()) - square
+
+    whole = updates.follow(recipe, old, {}, gradients)[0]
+    part = updates.follow(recipe, {name: old[name] for name in share}, {}, gradients, elsewhere=elsewhere)[0]
+    assert (list(part), told) == (share, [pytest.approx(sum(squares.get(name, 0) for name in share))])
+    for name in share:
+        np.testing.assert_allclose(part[name], whole[name], rtol=1e-5)
+
+
 def test_earlier_portions_are_freed_without_a_garbage_collection(monkeypatch):
-    step, seen, most = updates._step, [], []
+    resume, seen, most = updates._resume, [], []
 
     def counted(optimizer, old, named):
         most.append(sum(each() is not None for each in seen))
         seen.extend(map(weakref.ref, named.values()))
-        step(optimizer, old, named)
+        resume(optimizer, old, named)
 
-    monkeypatch.setattr(updates, "_step", counted)
+    monkeypatch.setattr(updates, "_resume", counted)
     gc.disable()
     try:
         assert_followed(network(), "Adam")
