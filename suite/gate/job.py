@@ -14,7 +14,7 @@ from suite.checks import baselines, outcome, policy
 from suite.checks.common import complete
 from suite.checks.drift import packing
 from suite.errors import CannotJudgeError, UnsupportedError, UsageError
-from suite.gate import alike, diagnosis, long_runs, miniature, repeats, resume, timing, verify, wider, writes
+from suite.gate import alike, diagnosis, long_runs, miniature, noise, repeats, resume, timing, verify, wider, writes
 from suite.gate.choice import Sources
 from suite.gate.version import Machine, Onlooker
 from suite.redaction import redacted
@@ -97,7 +97,8 @@ class Stages:
         on_verified()
         self._job.folder.save(replace(record, stopped="The job did not finish."))  # kept, whatever happens next
         verifying = self._align, self._widen, self._follow, self._resume
-        stages = *verifying, self._choose_baseline, self._perturb, self._repeat, self._perturb_whole, self._time
+        comparing = self._choose_baseline, self._perturb, self._repeat, self._stir, self._perturb_whole
+        stages = *verifying, *comparing, self._time
         for stage in (*stages, self._diagnose):
             try:
                 interrupt.check()
@@ -164,6 +165,14 @@ class Stages:
         settle = long_runs.repeated if is_long else repeats.settle
         for each in settle, repeats.settle_miniature:
             record, self._baseline = each(record, self._baseline, self._ours, self._other, machine)
+        return record
+
+    def _stir(self, record: Record) -> Record:
+        """Find the tensors of a script that rounding alone moves beyond their limits, if that has to be known."""
+        machine = self._machine.doing("measuring its rounding")
+        if self._baseline is None:
+            return noise.of_first_baseline(record, self._ours, machine)
+        self._baseline = noise.of_baseline(record, self._baseline, self._ours, self._other, machine)
         return record
 
     def _perturb_whole(self, record: Record) -> Record:

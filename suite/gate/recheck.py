@@ -80,11 +80,14 @@ def _again(store: Store, folder: CaseFolder, given: list[Baseline]) -> Result:
 
 def _baseline(store: Store, record: Record, folder: CaseFolder, given: list[Baseline]) -> Baseline | None:
     """The one asked for, else the file or version that the run was judged against, else today's promoted run."""
-    if given:
-        return next((baseline for baseline in given if baseline.key == record.key), None)
     then = folder.baseline()
-    if then and then.origin.source != "run":
+    if given:
+        found = next((baseline for baseline in given if baseline.key == record.key), None)
+    elif then and then.origin.source != "run":
         return then
-    return promotions.choose(
-        store, record.settings, record.hardware, store.repository_of(store.run(str(folder.run_id)), record)
-    )
+    else:
+        repository = store.repository_of(store.run(str(folder.run_id)), record)
+        found = promotions.choose(store, record.settings, record.hardware, repository)
+    # The job may have measured more of that run's code, such as its noise.
+    is_same = then and found and then.origin.source == "run" and then.origin.run_id == found.origin.run_id
+    return replace(then, origin=found.origin) if then and found and is_same else found

@@ -69,9 +69,11 @@ def with_perturbed_runs(record: Record, finished: Finished | None, machine: Mach
     return replace(record, failure=launch.failure, trace=measured.trace, single_losses=measured.single_losses)
 
 
-def again(version: Version, machine: Machine, summarised: bool = True) -> Trace | None:
+def again(version: Version, machine: Machine, summarised: bool = True, stirred: bool = False) -> Trace | None:
     """The trace of one more launch. None if it did not finish. Summaries need the reference beside the ranks."""
-    record = launched(version, machine, "verified", _roles(version) if summarised else ["rank"]).record()
+    task = replace(version.task("verified"), stirred=stirred)
+    launch = machine.run(task, _roles(version) if summarised else ["rank"], lambda: Recorder(task))
+    record = Finished(version, *launch).record()
     if record.failure and not record.failure.is_regression:  # or the first launch would stand for code that repeats
         raise CannotJudgeError(f"In a further launch, {record.failure.message}")
     return record.trace if complete(record) else None

@@ -88,6 +88,8 @@ class Task:
 
     perturbation: int = 0
     """If not zero, the seed from which the ranks are made to round differently."""
+    stirred: bool = False
+    """A script's ranks round differently, by so little that only tensors which consist of rounding show it."""
 
     @property
     def is_long(self) -> bool:

@@ -310,6 +310,10 @@ class TrainingCurve:
     """With `digest`, of the weights and buffers at the end, unless the last step was a detailed one."""
 
 
+Strays = dict[str, dict[int, float]]
+"""By label and step, how far a perturbed run lay from the plain one."""
+
+
 @dataclass(frozen=True)
 class Trace:
     """All that `drift` compares."""
@@ -330,6 +334,8 @@ class Trace:
     curve: TrainingCurve | None = None
     """Of a long run, for which all the rest covers only the first steps."""
     printed: list[Printed] = field(default_factory=list)
+    noise: Strays | None = None
+    """Of those tensors of a script whose limits rounding alone may exceed, if that was measured."""
 
 
 @dataclass(frozen=True)

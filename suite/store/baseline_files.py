@@ -74,6 +74,7 @@ def _damage(baseline: Baseline) -> str | None:
         *trace.loss_envelope,
         *(each.envelope for each in summaries),
     ]
+    sizes += [apart for by_step in (trace.noise or {}).values() for apart in by_step.values()]
     spreads = [*baseline.spread.values(), *(curve.spread.values() if curve else ())]
     sizes += [each.deviation for series in spreads for each in series]
     sizes += [*packing.coarsest(baseline.packed).values(), *baseline.lags]
@@ -141,6 +142,7 @@ def _same_numbers(old: Baseline | None, new: Baseline | None) -> bool:
     same = all(getattr(old.trace, part) == getattr(new.trace, part) for part in ("digests", "losses", "curve"))
     same &= new.trace.summaries.keys() <= {*old.trace.summaries, *packing.labels(old.packed)}
     same &= bits.undigested(new.trace).items() <= bits.undigested(old.trace).items()
+    same &= new.trace.noise is None or old.trace.noise is not None
     same &= (old.settings, old.reach) == (new.settings, new.reach)
     return same and _same_numbers(old.miniature, new.miniature)
 

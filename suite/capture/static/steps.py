@@ -15,8 +15,9 @@ from suite.capture.static.executor import Run
 from suite.capture.static.graph import kept
 from suite.capture.static.partition import Partition
 from suite.schema.record import Effect, Note
-from suite.trace.arrays import keyed
+from suite.trace.arrays import keyed, nudged
 from suite.trace.digests import digest
+from suite.trace.formats import EPSILON
 from suite.trace.kinds import Kind
 from suite.trace.steps import Local, ProgramRun, ScriptStep
 
@@ -61,6 +62,10 @@ class StaticWatch(ScriptWatch):
 
     @contextlib.contextmanager
     def training(self, run: Run) -> Iterator[None]:
+        if self.reporter.task.stirred and not self.latest:
+            weights = {name: run.read(name) for name in run.graph.updates}
+            for name, weight in nudged(weights, 0, jitter.ULPS * EPSILON["fp32"]).items():
+                run.write(name, weight)
         self.latest = run
         for note in NOTES:
             self.reporter.note(note)

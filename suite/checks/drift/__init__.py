@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from suite.checks import limits
 from suite.checks.common import complete, thinned
-from suite.checks.drift import bits, causes, differences, kinds, long_runs, packing, spread
+from suite.checks.drift import bits, causes, differences, kinds, long_runs, noise, packing, spread
 from suite.checks.drift.differences import Allowance, Difference, excess, onset
 from suite.schema.baseline import Baseline
 from suite.schema.record import Record
@@ -89,6 +90,15 @@ def measured(record: Record, baseline: Baseline) -> list[Finding]:
     return [causes.finding(each) for each in every]
 
 
+def may_be_noise(record: Record, baseline: Baseline) -> bool:
+    """Whether the run fails only where the baseline's noise, which has not been measured, might clear it."""
+    if baseline.trace.noise is not None or baseline.spread or record.settings != baseline.settings:
+        return False
+    record, baseline = long_runs.early(record, baseline)
+    compared = _measure(record, baseline, undigested_only=bits.same(record.trace, baseline.trace))
+    return noise.may_explain(compared, packing.unpack(baseline, record.trace))
+
+
 def uncompared(record: Record, baseline: Baseline) -> str:
     """What a pass could not vouch for, because one side has no summary of it."""
     record, baseline = long_runs.early(record, baseline)
@@ -120,7 +130,10 @@ def _measure(record: Record, baseline: Baseline, undigested_only: bool) -> list[
         *differences.printed(new, old, allowance),
         *differences.summaries(new, old, allowance, packing.coarsest(baseline.packed)),
     ]
-    return [each for each in compared if each.kind in kinds.UNDIGESTED or not undigested_only]
+    repeats = record.repeatable is not False and not baseline.spread  # or a layer may go unused by chance
+    if record.setup.traits.script and repeats and bits.comparable(new, old):
+        compared += [each for each in noise.presence(new, old, limits.Tolerance.of(record)) if each not in compared]
+    return [noise.allowed(each, old.noise) for each in compared if each.kind in kinds.UNDIGESTED or not undigested_only]
 
 
 def _moved(difference: Difference) -> bool:

@@ -129,6 +129,8 @@ def rank(given: Assignment) -> None:
         FlightRecorder(given.scratch, given.rank).install()
     if task.perturbation:
         jitter.install(task.perturbation)
+    if task.stirred:
+        jitter.stir()
     if task.verifying and case.device != "cpu":
         in_flight.follow()
     program = loading.load(case, task.pool)
