@@ -47,6 +47,13 @@ def test_tensors_that_carry_signal_keep_their_limits():
     assert judged(moved("update a", 2e-4), perturbed=perturbed) == ("fail", "a")
 
 
+def test_noise_excuses_nothing_while_training_is_identical():
+    old = OLD.with_("evaluation Net")
+    perturbed, changed = old.rounded().scaled("evaluation", 1.02), old.scaled("evaluation", 1.01)
+    assert judged(changed.rounded(), old, perturbed) == ("pass", None)
+    assert judged(changed, old, perturbed) == ("fail", "Net")
+
+
 def test_a_perturbed_run_that_tips_a_relu_widens_nothing_from_there_on():
     tipped = moved("gradient a", 1e-2, start=2).scaled("update c", 1.5)
     assert noise.of(tipped.trace(), OLD.trace(), "fp32").keys() == {"update c"}

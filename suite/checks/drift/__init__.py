@@ -95,8 +95,9 @@ def may_be_noise(record: Record, baseline: Baseline) -> bool:
     if baseline.trace.noise is not None or baseline.spread or record.settings != baseline.settings:
         return False
     record, baseline = long_runs.early(record, baseline)
-    compared = _measure(record, baseline, undigested_only=bits.same(record.trace, baseline.trace))
-    return noise.may_explain(compared, packing.unpack(baseline, record.trace))
+    if bits.same(record.trace, baseline.trace):
+        return False
+    return noise.may_explain(_measure(record, baseline, undigested_only=False), packing.unpack(baseline, record.trace))
 
 
 def uncompared(record: Record, baseline: Baseline) -> str:
@@ -123,7 +124,7 @@ def _measure(record: Record, baseline: Baseline, undigested_only: bool) -> list[
     """Where digests agree, they outrank summaries, whose last digits depend on the machine."""
     old = baseline.trace if undigested_only else packing.unpack(baseline, record.trace)
     new = differences.renamed(record.trace, old)
-    allowance = Allowance(old, record.case.precision, onset(new, old))
+    allowance = Allowance(old, record.case.precision, since := onset(new, old))
     compared = [
         *differences.losses(new, old, allowance),
         *differences.presence(record, new, old),
@@ -133,7 +134,8 @@ def _measure(record: Record, baseline: Baseline, undigested_only: bool) -> list[
     repeats = record.repeatable is not False and not baseline.spread  # or a layer may go unused by chance
     if record.setup.traits.script and repeats and bits.comparable(new, old):
         compared += [each for each in noise.presence(new, old, limits.Tolerance.of(record)) if each not in compared]
-    return [noise.allowed(each, old.noise) for each in compared if each.kind in kinds.UNDIGESTED or not undigested_only]
+    compared = [each for each in compared if each.kind in kinds.UNDIGESTED or not undigested_only]
+    return [noise.allowed(each, old.noise, since) for each in compared]
 
 
 def _moved(difference: Difference) -> bool:

@@ -36,10 +36,10 @@ def of(perturbed: Trace, plain: Trace, precision: str) -> Strays:
     return dict(found)
 
 
-def allowed(difference: Difference, noise: Strays | None) -> Difference:
-    """With room for its tensor's noise, which does not shrink when the tensor does."""
+def allowed(difference: Difference, noise: Strays | None, onset: int) -> Difference:
+    """With room for its tensor's noise, which does not shrink when the tensor does. Equal training has made none."""
     so_far = [apart for step, apart in (noise or {}).get(_label(difference), {}).items() if step <= difference.step]
-    if not (so_far and difference.limit and _size(difference)):
+    if difference.step < onset or not (so_far and difference.limit and _size(difference)):
         return difference
     return replace(difference, limit=max(difference.limit, MARGIN * max(so_far) / _size(difference)))
 
