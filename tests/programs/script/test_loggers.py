@@ -17,7 +17,7 @@ def test_a_score_that_changes_fails_and_a_time_does_not(with_scripts, empty_stor
     python = interpreter("SUITE_TEST_PADDLESEG_PYTHON") if logger == "visualdl" else sys.executable
     script = "model=script", "model.file=logging_numbers.py", f"model.args={logger}", f"python={python}"
     command = "run", *script, "strategy=single", "steps=2", "timing.enabled=false"
-    command += "baseline.missing=record"
+    command += ("baseline.missing=record",)
     for _ in range(2):
         case = project.suite(*command).case
         assert case["status"] == "pass", explained(case)
