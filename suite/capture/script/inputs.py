@@ -16,7 +16,7 @@ from suite.capture.holdings import Holdings
 from suite.capture.inventory import Inventory
 from suite.capture.reporter import Reporter, StepResult
 from suite.capture.script import generators
-from suite.capture.script.counters import counters
+from suite.capture.script.epochs import counters
 from suite.capture.script.evaluations import EvaluationWatch, trains
 from suite.capture.script.loaders import Loaders
 from suite.capture.script.observations import Observations, arrays, output_hook

@@ -56,42 +56,34 @@ def _what_was_started(case: Case) -> str:
     return said
 
 
+@dataclass
 class Script:
-    """What `model=script` names."""
+    """What `model=script` names. By now, a command has been followed to its file or module, arguments and directory."""
 
-    def __init__(
-        self,
-        file: str | None = None,
-        args: Arguments = None,
-        reference_args: Arguments = None,
-        resume_args: Arguments = None,
-        miniature_args: Arguments = None,
-        command: str | None = None,
-        module: str | None = None,
-        directory: str | None = None,
-    ) -> None:
-        """By now, a command has been followed to its file or module, its arguments and its directory."""
-        self._file, self._module, self._directory, self._arguments = file, module, directory, words(args)
-        self._alone = self._arguments if reference_args is None else words(reference_args)
-        self._resuming = None if resume_args is None else words(resume_args)
-        self._further = words(miniature_args)
+    file: str | None = None
+    args: Arguments = None
+    reference_args: Arguments = None
+    resume_args: Arguments = None
+    miniature_args: Arguments = None
+    command: str | None = None
+    module: str | None = None
+    directory: str | None = None
+
+    def __post_init__(self) -> None:
+        self.arguments, self.further = words(self.args), words(self.miniature_args)
+        self.alone = self.arguments if self.reference_args is None else words(self.reference_args)
+        self.resuming = None if self.resume_args is None else words(self.resume_args)
 
     def program(self, case: Case) -> Program:
-        main = self._module or user_file.locate(case, self._file or "")
-        return ScriptProgram(case, main, self._directory, self._arguments, self._alone, self._resuming, self._further)
+        return ScriptProgram(case, self, self.module or user_file.locate(case, self.file or ""))
 
 
 @dataclass
 class ScriptProgram(Program):
     case: Case
+    script: Script
     main: Path | str
     """A file, or the name of a module."""
-    directory: str | None
-    arguments: list[str]
-    alone: list[str]
-    resuming: list[str] | None
-    further: list[str]
-    """The miniature's, which follow the others."""
 
     def inspect(self) -> Setup:
         case = self.case
@@ -112,12 +104,12 @@ class ScriptProgram(Program):
             self._run_watched(reporter)
 
     def _run_watched(self, reporter: Reporter) -> None:
-        script, plan = ScriptRun(reporter), reporter.task.setup.shortening
-        script.install()
+        run, plan = ScriptRun(reporter), reporter.task.setup.shortening
+        run.install()
         if is_alone := bool(plan and plan.alone):
             collectives.alone()
             alone.install(Patches("a world of one"))
-        if self.resuming is None:
+        if self.script.resuming is None:
             reporter.note(
                 Note(Effect.UNVERIFIED, "give the arguments that resume the script as model.resume_args", ("resume",))
             )
@@ -126,26 +118,26 @@ class ScriptProgram(Program):
         if self.case.world_size == 1:
             reporter.note(Note(Effect.NOT_APPLICABLE, "one rank exchanges nothing", ("reduction",)))
         try:
-            self._execute(self.alone if is_alone else self.arguments, script.entropy, plan)
-            if script.watching:
-                script.watch.cutter.close_if_updated()
+            self._execute(self.script.alone if is_alone else self.script.arguments, run.entropy, plan)
+            if run.watching:
+                run.watch.cutter.close_if_updated()
         except BaseException as error:
-            if not script.ending.stopped:  # what it makes of being stopped is its own affair
+            if not run.ending.stopped:  # what it makes of being stopped is its own affair
                 if isinstance(error, SystemExit) and isinstance(error.code, str):
                     reporter.note(Note(Effect.REMARK, error.code, ("completion",)))
-                script.ending.raised(error)
+                run.ending.raised(error)
                 raise
-        script.returned()
-        script.conclude()
+        run.returned()
+        run.conclude()
 
     def _run_leg(self, reporter: Reporter, leg: Leg) -> None:
-        script = ResumeRun(reporter, leg)
-        script.install()
-        arguments = (self.resuming or []) if reporter.task.mode == "resumed" else self.arguments
+        run = ResumeRun(reporter, leg)
+        run.install()
+        arguments = (self.script.resuming or []) if reporter.task.mode == "resumed" else self.script.arguments
         if plan := reporter.task.setup.shortening:
             Shortener(plan, reporter.rank).install()
         self._execute(arguments, Entropy(self.case.seed, reporter.rank), plan)
-        script.ended()
+        run.ended()
 
     def run_alone(self, reference: Channel, leave: Callable[[], NoReturn], task: Task) -> NoReturn:
         """As a copy, which the reference steers."""
@@ -153,16 +145,16 @@ class ScriptProgram(Program):
         if plan := task.setup.shortening:
             Shortener(plan.for_one_process(only_by_hand=True), 0).install()
         copy = StaticCopy(reference, leave, task.watched)
-        copy.run(lambda rank: self._execute(self.alone, Entropy(self.case.seed, rank), plan))
+        copy.run(lambda rank: self._execute(self.script.alone, Entropy(self.case.seed, rank), plan))
 
     def _execute(self, arguments: list[str], entropy: Entropy, plan: Shortening | None) -> None:
-        arguments = [*arguments, *self.further] if plan else arguments
+        arguments = [*arguments, *self.script.further] if plan else arguments
         # The ranks that it would start are running.
         Patches("start-up").set(dist, "spawn", lambda func, args=(), *_, **__: func(*args))
         entropy.install(Patches("pinned seeds"))
         flags.at_import()
-        if self.directory:
-            os.environ["PWD"] = str(Path(self.case.tree.root, self.directory))
+        if self.script.directory:
+            os.environ["PWD"] = str(Path(self.case.tree.root, self.script.directory))
             os.chdir(os.environ["PWD"])
         try:
             if isinstance(self.main, str):

@@ -15,7 +15,7 @@ import paddle
 from suite.capture import borrowing, layers, taps
 from suite.capture.holdings import Holdings, Pairs
 from suite.capture.script import generators
-from suite.capture.script.counters import counters
+from suite.capture.script.epochs import counters
 from suite.capture.script.evaluations import EvaluationWatch, trains
 from suite.capture.script.observations import holders
 from suite.capture.script.outlets import Outlets
