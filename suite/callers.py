@@ -52,6 +52,7 @@ def name_from(models: str, *roots: str | Path) -> None:
     _folders[:] = [(Path(models).resolve(), Path(models).resolve().parent)]
     _folders.extend((Path(root).resolve(), Path(root).resolve()) for root in roots)
     _name.cache_clear()
+    _best_of.cache_clear()
 
 
 @functools.cache
@@ -122,12 +123,22 @@ def places(most: int | None = None) -> tuple[str, ...]:
 
 def line(constructing: object = None) -> Line | None:
     """The nearest of the user's, else of a library's, else of Paddle's, but not in `constructing`'s constructors."""
+    frame: FrameType | None = sys._getframe(1)
+    places = []
+    while frame:  # plainly, since a long run asks at every step
+        code = frame.f_code
+        is_own = constructing is not None and code.co_name == "__init__" and frame.f_locals.get("self") is constructing
+        if _name(code.co_filename) and not is_own:
+            places.append((code.co_filename, frame.f_lineno))
+            if owner(code.co_filename) == USER:
+                break
+        frame = frame.f_back
+    return _best_of(*places)
 
-    def is_own(frame: FrameType) -> bool:
-        return frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is constructing
 
-    frames = (each for each in outwards() if constructing is None or not is_own(each))
-    return _best((each.f_code.co_filename, each.f_lineno) for each in frames)
+@functools.lru_cache(4096)
+def _best_of(*places: tuple[str, int]) -> Line | None:
+    return _best(places)
 
 
 def line_in(dump: str) -> Line | None:

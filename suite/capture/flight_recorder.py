@@ -68,10 +68,14 @@ class FlightRecorder(Taps):
             ranks = [ranks[group.rank], ranks[given[1]]][:: 1 if operation == "send" else -1]
         members = collective_calls.spelled(ranks)
         key = -1 - group.id if operation in ("send", "recv") else group.id, members
-        tensors = [each for each in nests.leaves(given) if isinstance(each, paddle.Tensor)]
-        size, dtype = min(((math.prod(each.shape), str(each.dtype)) for each in tensors), default=(0, ""))
-        dtype, line = dtype.removeprefix("paddle."), str(callers.line() or "")
+        size, dtype = _smallest(given) if given else (0, "")
+        line = str(callers.line() or "")
         call = CollectiveCall(next(self._order), key[0], members, self._numbers[key], operation, size, dtype, line)
         collective_calls.write(self._file, call)
         self._numbers[key] += 1
         begun[operation] += 1
+
+
+def _smallest(given: list[Any]) -> tuple[int, str]:
+    tensors = (each for each in nests.leaves(given) if isinstance(each, paddle.Tensor))
+    return min(((math.prod(each.shape), str(each.dtype).removeprefix("paddle.")) for each in tensors), default=(0, ""))

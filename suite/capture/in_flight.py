@@ -42,11 +42,15 @@ def memory(tensor: paddle.Tensor) -> range:
     return range(tensor.data_ptr(), tensor.data_ptr() + tensor._numel() * tensor.element_size())
 
 
+def landed(tensor: paddle.Tensor) -> contextlib.AbstractContextManager[None]:
+    return _awaiting(tensor) if _tasks else streams.watching()
+
+
 @contextlib.contextmanager
-def landed(tensor: paddle.Tensor) -> Iterator[None]:
+def _awaiting(tensor: paddle.Tensor) -> Iterator[None]:
     """Only this tensor's tasks are awaited, and by asking: `wait` would hold up the program's stream for good."""
     with streams.watching():
-        own = memory(tensor) if _tasks else range(0)
+        own = memory(tensor)
         for task, spans in list(_tasks):
             if any(max(own.start, each.start) < min(own.stop, each.stop) for each in spans):
                 while not task.is_completed():

@@ -39,6 +39,10 @@ def dtype_name(tensor: paddle.Tensor) -> str:
     return str(tensor.dtype).rpartition(".")[2]
 
 
+def is_readable(value: Any) -> bool:
+    return isinstance(value, paddle.Tensor) and value.is_dense() and value._is_initialized()
+
+
 def array(tensor: paddle.Tensor) -> Array:
     """Half precision is widened, which loses nothing: NumPy has no bfloat16."""
     if (lent := borrowing.of_eager(tensor)) is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from dataclasses import dataclass
 from typing import Any
@@ -33,7 +34,13 @@ def models() -> tuple[str, ...]:
     return tuple(paddle.device.cuda.get_device_name(number) for number in range(count))
 
 
-@dataclass
+@functools.cache
+def _is_public(table: Any, name: str) -> bool:
+    """Each convolution asks, and Paddle is slow to answer."""
+    return bool(table.is_public(name))
+
+
+@dataclass(eq=False)
 class _FlagTable:
     """Stands before Paddle's own, and answers for some flags itself."""
 
@@ -45,7 +52,7 @@ class _FlagTable:
         return getattr(self.table, name)
 
     def is_public(self, name: str) -> bool:
-        return name in self.own or self.table.is_public(name)
+        return name in self.own or _is_public(self.table, name)
 
     def update_linked_vars(self, name: str, text: str) -> None:
         if f"FLAGS_{name}" not in self.own:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 from pathlib import Path
@@ -32,11 +33,18 @@ def file_of(scratch: str | Path, rank: int) -> Path:
 
 
 def write(descriptor: int, call: CollectiveCall) -> None:
-    plain = call.line.isascii() and call.line.isprintable()  # else a character may take twelve bytes
-    slot = json.dumps(call._replace(line=call.line[-200 if plain else -30 :])).encode()
+    slot = _template(*call[1:3], *call[4:]) % (call.order, call.number)
     with contextlib.suppress(OSError):  # a full disk is reported by whoever needs it
         if len(slot) <= SLOT_BYTES:
             os.pwrite(descriptor, slot.ljust(SLOT_BYTES), call.order % KEPT * SLOT_BYTES)
+
+
+@functools.lru_cache(KEPT)
+def _template(group: int, members: str, operation: str, size: int, dtype: str, line: str) -> bytes:
+    """JSON with places for the two counts, which are all that changes from step to step."""
+    plain = line.isascii() and line.isprintable()  # else a character may take twelve bytes
+    rest = json.dumps([operation, size, dtype, line[-200 if plain else -30 :]])[1:].replace("%", "%%")
+    return f'[%d, {group}, "{members}", %d, {rest}'.encode()
 
 
 def read(content: bytes) -> list[CollectiveCall]:

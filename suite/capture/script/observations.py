@@ -34,8 +34,7 @@ def measures_the_machine(name: str) -> bool:
 def holders(nest: Any) -> Iterator[Any]:
     """The tensors and arrays whose values can be read."""
     for leaf in nests.leaves(nest):
-        is_tensor = isinstance(leaf, paddle.Tensor) and leaf.is_dense() and leaf._is_initialized()
-        if is_tensor or (isinstance(leaf, np.ndarray) and leaf.dtype != object):
+        if layers.is_readable(leaf) or (isinstance(leaf, np.ndarray) and leaf.dtype != object):
             yield leaf
 
 

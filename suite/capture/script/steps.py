@@ -71,7 +71,8 @@ class Losses:
         roots, self.unscaled = roots if self.unscaled is None else self.unscaled, None
         if isinstance(roots, paddle.Tensor) and roots.is_dist() and roots._is_initialized():
             roots = groups.local(roots)[0]
-        self.values += [float(array.sum(dtype=np.float64)) for array in arrays(roots)]
+        found = [layers.array(roots)] if layers.is_readable(roots) else arrays(roots)
+        self.values += [float(array.sum(dtype=np.float64) if array.ndim else array) for array in found]
 
     def take(self) -> float | None:
         values, self.values = self.values, []
