@@ -74,7 +74,7 @@ def borrowed(record: Record, baseline: Baseline | None) -> Record | None:
     if baseline is None or baseline.settings != record.settings:
         return None
     ours, steps = record.trace, record.case.detailed_steps
-    measured = len(baseline.single_losses) == len(baseline.trace.loss_envelope) == steps
+    measured = baseline.single_losses and len(baseline.trace.loss_envelope) == steps
     if not measured or not bits.same(long_runs.cut(ours, steps), long_runs.cut(baseline.trace, steps)):
         return None
     theirs = packing.unpack(baseline, ours).summaries

@@ -61,8 +61,9 @@ def with_perturbed_runs(record: Record, finished: Finished | None, machine: Mach
     if not (finished and complete(record) and method.perturbs) or method.mode == "none" or method.perturbed_in_step:
         return record
     pair: list[Role] = ["perturbed", "mirrored"]
+    task, recorder = finished.version.task("verified"), finished.recorder
     for roles in [pair[:1], pair[1:]] if finished.launch.task.takes_turns else [pair]:
-        launch, _ = machine.run(finished.version.task("verified"), roles, lambda: finished.recorder)
+        launch, _ = machine.run(task, roles, lambda: recorder, until=lambda heard: heard.envelopes.parted is not None)
         if launch.failure:
             break
     measured = finished.record()

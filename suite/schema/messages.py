@@ -194,6 +194,8 @@ class PerturbedStep:
     mean_loss: float
     sketches: dict[str, tuple[float, ...]]
     overflow: bool = False
+    costly: bool = False
+    """Its run trains by itself, and is worth ending early."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from suite.capture import borrowing
 from suite.reference.base import Connections
@@ -74,5 +75,5 @@ def run(workload: BoundWorkload, connections: Connections, signs: Iterable[int])
     for perturbed_run in started(workload, connections, signs):
         for step in range(case.detailed_steps):
             began, replay = time.process_time(), perturbed_run.replay
-            yield perturbed_run.take(step)
+            yield replace(perturbed_run.take(step), costly=not replay.is_small())
             replay.slow |= case.device == "cpu" and time.process_time() - began > max(SLOW, PER_WEIGHT * replay.weights)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections import defaultdict
 from dataclasses import replace
 from typing import IO, Any
@@ -12,6 +10,7 @@ from suite.checks import evaluation
 from suite.checks.limits import Tolerance
 from suite.checks.retention import Retention
 from suite.redaction import redacted
+from suite.runtime.launch.envelopes import Envelopes
 from suite.runtime.launch.launch import Launch
 from suite.runtime.launch.logbook import Logbook
 from suite.runtime.launch.worker import Worker
@@ -35,10 +34,9 @@ from suite.schema.messages import (
     Tick,
     Turn,
 )
-from suite.schema.record import BEFORE_TRAINING, Build, Divergence, Note, Rank, Record, Rewrite, Step, Summary, Trace
+from suite.schema.record import BEFORE_TRAINING, Build, Divergence, Note, Rank, Record, Rewrite, Step, Trace
 from suite.trace.mesh import Position
 
-Sketches = dict[str, tuple[float, ...]]
 MOST_EVALUATIONS = 1000
 
 
@@ -63,8 +61,7 @@ class Recorder:
         self._divergences: list[Divergence] = []
         self._replicated = self._compared = self._streamed = 0
         self._comparisons = Retention(Tolerance(task.case.precision, task.setup.arithmetic))
-        self._sketches: dict[int, Sketches] = {}
-        self._perturbed: defaultdict[int, list[PerturbedStep]] = defaultdict(list)
+        self.envelopes = Envelopes()
         self._notes: dict[Note, None] = {}
         self._patches: dict[str, list[str]] = {}
         self._evaluations: list[Evaluation] = []
@@ -99,9 +96,9 @@ class Recorder:
                 self._streamed += message.streamed
                 if message.sketches:  # what follows the last step counts as part of it
                     step = self._taken() - 1 if message.step is None else message.step
-                    self._sketches[step] = self._sketches.get(step, {}) | message.sketches
+                    self.envelopes.sketches.setdefault(step, {}).update(message.sketches)
             case PerturbedStep():
-                self._perturbed[message.step].append(message)
+                self.envelopes.add(message)
             case Note():
                 self._notes[message] = None
             case Evaluation() if len(self._evaluations) < MOST_EVALUATIONS:
@@ -180,50 +177,20 @@ class Recorder:
             notes=list(self._notes),
             patches=self._patches,
             rewrites=list(self._rewrites.values()),
-            # Mirrored runs stray in opposite directions, so their mean is an unperturbed process's loss.
-            single_losses=[sum(t.mean_loss for t in runs) / len(runs) for runs in self._perturbed.values()],
+            single_losses=self.envelopes.single_losses(),
             streamed=self._streamed,
             evaluations=self._evaluations,
         )
         return replace(record, trace=self._trace(record))
 
-    def _perturbed_in_step(self, record: Record) -> list[list[PerturbedStep]]:
-        """By step, until one differs from the run on an overflow. From then on, more than rounding parts them."""
-        pairs = zip(record.by_step(), self._perturbed.values(), strict=False)
-        agreed = itertools.takewhile(lambda pair: all(run.overflow == pair[0][0].overflow for run in pair[1]), pairs)
-        return [runs for _, runs in agreed]
-
     def _trace(self, record: Record) -> Trace:
         losses = {n: [step.loss for step in steps if step.loss is not None] for n, steps in enumerate(self.steps)}
-        envelope, followed = [], self._perturbed_in_step(record)
-        for steps, mean, runs in zip(record.by_step(), record.mean_losses(), followed, strict=False):
-            scored = [
-                (step.loss, position.shard) for step, position in zip(steps, self._positions, strict=True) if step.loss
-            ]
-            gaps = [abs(run.losses[group] - loss) for run in runs if run.losses for loss, group in scored]
-            envelope.append(_rounded(max(gaps + [abs(run.mean_loss - mean) for run in runs]), 2))
-        summaries, beside = defaultdict(list), dict(enumerate(followed))
-        for step, sketches in self._sketches.items():
-            for label, sketch in sketches.items():
-                others = [run.sketches[label] for run in beside.get(step, []) if label in run.sketches]
-                strayed = max((_apart(sketch, other) for other in others), default=0.0)
-                norm, first, second = (_rounded(value, 12) for value in sketch[:3])
-                summaries[label].append(Summary(step, norm, first, second, _rounded(strayed, 2)))
+        envelope, summaries = self.envelopes.of_losses(record), self.envelopes.summaries(record)
         reported = {rank: values for rank, values in losses.items() if values}
         inputs = {number: [step.inputs[:8] for step in steps] for number, steps in enumerate(self.steps)}
         printed = evaluation.printed(record)
-        trace = Trace(self._step_digests, reported, envelope, dict(summaries), inputs, printed=printed)
+        trace = Trace(self._step_digests, reported, envelope, summaries, inputs, printed=printed)
         trace = self._logbook.traced(trace) if self._logbook else trace
         return replace(
             trace, hashing="folded" if self._folded else "whole", masks="recorded" if self._drew else "seeded"
         )
-
-
-def _apart(sketch: tuple[float, ...], other: tuple[float, ...]) -> float:
-    """The relative distance of two tensors, estimated from their projections."""
-    estimate = math.dist(sketch[1:], other[1:]) / math.sqrt(len(sketch) - 1)
-    return max(estimate, abs(sketch[0] - other[0])) / max(sketch[0], other[0]) if sketch[0] or other[0] else 0.0
-
-
-def _rounded(value: float, digits: int) -> float:
-    return float(f"{value:.{digits}g}")
