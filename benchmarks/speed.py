@@ -26,7 +26,7 @@ from tests.support import REPOSITORY, SUITE, Project
 
 ROUNDS = 5
 MIB = 2**20
-RELEASE_1, GATE_ROUNDS = "c781fe0", 3
+RELEASE, GATE_ROUNDS = "a5ea790", 3
 
 
 def _passing(project: Project, *arguments: str, status: int = 0) -> float:
@@ -101,10 +101,10 @@ def miniature(project: Project) -> None:
 
 
 def gate(project: Project) -> None:
-    """What `make gate` runs, beside release 1's: once to record the baselines, then to compare and time."""
-    old = Project(project.path.with_name("release-1"))
-    installed = old.environment["PYTHONPATH"] = str(project.path.with_name("release-1-package"))
-    source = f"git+{REPOSITORY.as_uri()}@{RELEASE_1}"
+    """What `make gate` runs, beside the release's: once to record the baselines, then to compare and time."""
+    old = Project(project.path.with_name("release"))
+    installed = old.environment["PYTHONPATH"] = str(project.path.with_name("release-package"))
+    source = f"git+{REPOSITORY.as_uri()}@{RELEASE}"
     subprocess.run(
         [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", installed, source], check=True
     )
@@ -115,12 +115,12 @@ def gate(project: Project) -> None:
 
     for each in ours, old:
         each.commit("Start")
-    print("the first gate: {:.0f} s; release 1's {:.0f} s".format(*both()))
+    print("the first gate: {:.0f} s; the release's {:.0f} s".format(*both()))
     rounds = [both() for _ in range(GATE_ROUNDS)]
     ratios = [now / then for now, then in rounds]
     now, then = map(statistics.median, zip(*rounds, strict=True))
     spread = f"{statistics.median(ratios):.2f} of it ({min(ratios):.2f} to {max(ratios):.2f})"
-    print(f"a later gate: {now:.0f} s; release 1's {then:.0f} s, {spread}")
+    print(f"a later gate: {now:.0f} s; the release's {then:.0f} s, {spread}")
 
 
 def timed_step(project: Project) -> None:
