@@ -179,7 +179,10 @@ class Reporter:
     def evaluated(self, results: Named) -> None:
         """On the test batch, after training. A name's last word says what it is: `prediction`, `loss` or `accuracy`."""
         outputs = Local(keyed(Kind.OUTPUT, {name: np.asarray(value) for name, value in results.items()}))
-        self._send(None, self._held() | outputs, StepResult())
+        held = self._held()
+        for key in [key for key in held.arrays if key.kind is Kind.STATE]:  # no evaluation reads them
+            del held.arrays[key]
+        self._send(None, held | outputs, StepResult())
 
     def concluded(self, result: StepResult) -> None:
         """What a script did after its last step."""
