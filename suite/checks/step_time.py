@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from suite.checks.common import complete, count
 from suite.schema.baseline import Baseline
-from suite.schema.record import Record
+from suite.schema.record import Launched, Record
 from suite.schema.verdict import Finding, Status
 
 LOOKS = 3, 4, 6, 8, 11, 15, 20, 27, 36, 48
@@ -25,6 +25,8 @@ STALL, STALLED_PAIRS = 1.25, 0.75
 WIDEST_SHOWN = 10
 ASSUMED_SPREAD, LEAST_STORED_SPREAD, ENOUGH_RUNS = 0.15, 0.05, 5
 """Of log step times between days: assumed until there are enough runs to measure it."""
+LONG_STEP = 0.3
+"""Seconds from which being watched adds little to a step, and a further launch costs much."""
 
 
 Pair = Sequence[tuple[float, float]]
@@ -117,28 +119,48 @@ def stored(record: Record, baseline: Baseline) -> Estimate:
         spread = max(statistics.stdev(map(math.log, timed.recent)), LEAST_STORED_SPREAD)
         freedom = len(timed.recent) - 1
     width = math.exp(_quantile(freedom, ALPHA / 5 / timed.cases) * spread * math.sqrt(2))
-    ratio = statistics.median(launch.seconds for launch in timed.launches) / then
+    launches = timed.launches or [_fastest(record)]
+    ratio = statistics.median(launch.seconds for launch in launches) / then
     if not baseline.launches:  # a verified step is slower than a timed one, so only its like gives a fair ratio
         ratio = max(ratio, min(record.step_times()) / then)
     # Time spent in the queue for a core is the machine's doing, and a slowdown must show in every launch.
-    least = min(max(launch.seconds - launch.queued, 0.0) for launch in timed.launches) / then
+    least = min(max(launch.seconds - launch.queued, 0.0) for launch in launches) / then
     return Estimate(ratio, least / width, ratio * width)
 
 
+def _fastest(record: Record) -> Launched:
+    """Of the verified steps. Step 0 lacks what a script does between steps."""
+    times = record.step_times()
+    return Launched(min(times[1:] or times))
+
+
+def stands_in(baseline: Baseline) -> bool:
+    """Whether verified steps are a fair measure beside this baseline, whose own were never timed in any other way."""
+    return not baseline.launches and baseline.step_time >= LONG_STEP
+
+
+def could_fail(record: Record, baseline: Baseline) -> bool:
+    """By the verified steps, than which timed ones would be no slower."""
+    return stored(record, baseline).status(_limit(record)) == "fail"
+
+
+def _limit(record: Record) -> float:
+    return (1 + record.case.timing.threshold) * record.timed.accepted
+
+
 def check(record: Record, baseline: Baseline | None) -> list[Finding]:
-    timed = record.timed
-    limit = (1 + record.case.timing.threshold) * timed.accepted
+    timed, limit = record.timed, _limit(record)
     if len(timed.ratios) >= 2:
         estimate = paired(timed.ratios, timed.cases)
         status = estimate.status(limit)
         basis = f"the other version, over {count(len(timed.ratios), 'pair')} of launches"
     elif timed.problem:
         return [Finding("step_time", "inconclusive", timed.problem)]
-    elif baseline and timed.launches and baseline.hardware == record.hardware:
+    elif baseline and (timed.launches or timed.spared) and baseline.hardware == record.hardware:
         estimate = stored(record, baseline)
         status, basis = estimate.status(limit), "the stored baseline"
-        if status == "pass" and not baseline.launches:
-            status = "inconclusive"  # a verified launch may have shared its cores, which flatters this run
+        if timed.spared or (status == "pass" and not baseline.launches):
+            status = "inconclusive"  # a verified launch may have shared its cores
     else:
         return [Finding("step_time", "skipped", _why_untimed(record, baseline))]
     between = f" ({estimate.low:.2f} to {estimate.high:.2f})" if estimate.high < WIDEST_SHOWN * estimate.ratio else ""

@@ -20,7 +20,7 @@ from suite.schema.record import Launched, Rank, Record, Timed
 from suite.store.tracker import Tracker
 
 ROUND = 10
-"""A launch is timed for a multiple of this many steps, so that a stall at every tenth has its true share."""
+"""A pair is timed for a multiple of this many steps, so that a stall at every tenth has its true share."""
 PAIRS_IN_BUDGET = 40
 """Fresh launches are the evidence, so a slow model gets fewer steps in each rather than fewer launches."""
 STORED_LAUNCHES, STORED_SECONDS = 3, 0.3
@@ -48,16 +48,22 @@ class Timer:
         suspect = None if straggler.obstacle(record) else straggler.suspect(record.ranks, baseline)
         if not (other or comparable or suspect):
             return record
-        recent: list[float] = []
+        recent, verified = list[float](), list[float]()
         with contextlib.suppress(CannotJudgeError):
             # This also waits for earlier uploads, which would take a core from the timed steps.
-            recent = self.tracker.do(lambda store: store.recent_step_times(record))
+            recent, verified = self.tracker.do(lambda store: store.recent_step_times(record))
+        stands_in = baseline and comparable and not other and step_time.stands_in(baseline)
+        recent = verified if stands_in and len(recent) < step_time.ENOUGH_RUNS else recent
         record = replace(record, timed=replace(record.timed, recent=recent, cases=self.cases))
+        if baseline and stands_in and not step_time.could_fail(record, baseline):
+            record = replace(record, timed=replace(record.timed, spared=True))
+            if not suspect:
+                return record
         ours, machine = replace(ours, case=record.case), self.machine
         with self.claims.cores(alone=True):
             if other:
                 record = replace(record, timed=paired(ours, other, machine, record.timed))
-            elif baseline and comparable:
+            elif baseline and comparable and not record.timed.spared:
                 record = replace(record, timed=stored(ours, machine, record, baseline))
             return replace(record, reruns=reruns(ours, machine, suspect.rank, baseline)) if suspect else record
 
@@ -101,13 +107,13 @@ def started(versions: list[Version], machine: Machine, mode: Mode = "timed") -> 
         yield steppers
 
 
-def take_turns(versions: list[Version], machine: Machine, seconds: float) -> list[list[Launched]]:
+def take_turns(versions: list[Version], machine: Machine, seconds: float, unit: int = ROUND) -> list[list[Launched]]:
     """Each version's steps after the warm-up. They alternate ABBA, so that neither always follows the other."""
     timing = versions[0].case.timing
     taken: list[list[Launched]] = [[] for _ in versions]
     with started(versions, machine) as steppers:
         order, spent = list(zip(steppers, taken, strict=True)), 0.0
-        while (len(taken[0]) - timing.warmup) % ROUND or len(taken[0]) <= timing.warmup or spent < seconds:
+        while (len(taken[0]) - timing.warmup) % unit or len(taken[0]) <= timing.warmup or spent < seconds:
             steps = [stepper.step() for stepper, _ in order]
             if None in steps:
                 break
@@ -159,7 +165,7 @@ def stored(version: Version, machine: Machine, record: Record, baseline: Baselin
     timed = record.timed
     for _ in range(STORED_LAUNCHES):
         try:
-            (steps,) = take_turns([version], machine, STORED_SECONDS)
+            (steps,) = take_turns([version], machine, STORED_SECONDS, unit=1)  # only their median is kept
         except TimingError as error:
             return replace(timed, problem=str(error))
         timed = replace(timed, launches=[*timed.launches, _typical(steps)])

@@ -361,6 +361,8 @@ class Timed:
     """How many cases share the sweep's allowance for false alarms."""
     accepted: float = 1.0
     """A slowdown that a baseline file in this change states."""
+    spared: bool = False
+    """No launch was made, since the verified steps leave it nothing to decide."""
     problem: str = ""
 
 

@@ -177,9 +177,12 @@ class Store:
             run for run in self.search(condition, most) if repository.owns(Provenance.read(run.data.tags, "suite."))
         )
 
-    def recent_step_times(self, record: Record) -> list[float]:
-        """Of passing runs of its case, on its hardware, that were timed."""
+    def recent_step_times(self, record: Record) -> tuple[list[float], list[float]]:
+        """Of passing runs of its case, on its hardware: those of timed launches, and those of verified ones."""
         passing = f"tags.`suite.key` = '{record.key}' and tags.`suite.verdict` = 'pass'"
         runs = self.runs_of(self.repository(record.case.tree.workdir), passing, most=200)
         same = [run.data.metrics for run in runs if run.data.tags.get("suite.hardware") == record.hardware]
-        return [metrics["timed_step_time"] for metrics in same if "timed_step_time" in metrics][:20]
+        timed, verified = (
+            [each[name] for each in same if each.get(name)][:20] for name in ("timed_step_time", "median_step_time")
+        )
+        return timed, verified

@@ -106,6 +106,21 @@ def test_an_untimed_baseline_never_vouches_for_a_run():
     assert step_time.check(record, baseline_of(healthy(), step_time=0.1))[0].status == "inconclusive"
 
 
+@pytest.mark.parametrize(("seconds", "could_fail"), [(1.0, False), (1.5, False), (2.0, True)])
+def test_long_verified_steps_tell_whether_a_timed_launch_could_fail(seconds, could_fail):
+    record = with_steps(healthy(), 0, lambda step: {"seconds": seconds})
+    baseline = baseline_of(healthy(), step_time=1.0)
+    assert step_time.stands_in(baseline)
+    assert step_time.could_fail(record, baseline) == could_fail
+    (finding,) = step_time.check(replace(record, timed=Timed(spared=True)), baseline)
+    assert (finding.status, finding.observed) == ("inconclusive", seconds)
+
+
+def test_verified_steps_do_not_stand_in_for_short_ones_or_for_timed_ones():
+    assert not step_time.stands_in(baseline_of(healthy(), step_time=0.01))
+    assert not step_time.stands_in(baseline_of(healthy(), step_time=1.0, launches=[1.0]))
+
+
 def test_times_and_peaks_from_other_hardware_are_not_compared():
     baseline = baseline_of(healthy(), hardware="another", peak_memory=1)
     record = healthy(timed=Timed([Launched(1.0)] * 3))

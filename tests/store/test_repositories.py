@@ -89,7 +89,7 @@ def test_each_command_sees_only_its_own_repository(team, project, remotes):
         in_process(each, "baseline", "export", "files")
         assert len(holds(each.path / "files", run_id)) == 1
         case = replace(record.case, tree=replace(record.case.tree, workdir=str(each.path)))
-        assert store.recent_step_times(replace(record, case=case)) == times
+        assert store.recent_step_times(replace(record, case=case))[0] == times
     assert len({path.name for path in team.folder.glob("*/files/*")}) == 1
     assert [list(model.aliases) for model in store.client.search_registered_models()] == [["serving"]] * 2
     assert holds(project.path, "hunter2") == holds(team.folder / "sweeps", "hunter2") == []
