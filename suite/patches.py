@@ -89,15 +89,18 @@ class Patches:
         def install(wrapper: Function) -> Function:
             original = getattr(owner, name)
 
-            @functools.wraps(original)
             def replacement(*arguments: Any, **options: Any) -> Any:
                 return original(*arguments, **options) if self.lifted else wrapper(original, *arguments, **options)
 
-            self._wrappers.add(id(replacement))
-            self.set(owner, name, replacement)
+            self.wrap(owner, name, replacement)
             return wrapper
 
         return install
+
+    def wrap(self, owner: Any, name: str, replacement: Function) -> None:
+        """As `around`, with one call less, for a replacement that calls the original itself, and heeds `lifted`."""
+        self._wrappers.add(id(replacement))
+        self.set(owner, name, functools.wraps(getattr(owner, name))(replacement))
 
     def before(self, owner: Any, name: str) -> Callable[[Callable[[], None]], None]:
         def install(action: Callable[[], None]) -> None:

@@ -100,7 +100,7 @@ class Taps(Hooks):
 
     @property
     def listening(self) -> bool:
-        return not self.patches.lifted and super().listening
+        return not self.patches.lifted and (getpid(), threading.get_ident()) == self._owner and paddle.in_dynamic_mode()
 
     def is_in(self, *events: str) -> bool:
         return not self._inside.isdisjoint(events)
@@ -118,10 +118,9 @@ class Taps(Hooks):
         if (owner, name, event) in self._tapped:
             return
         self._tapped.add((owner, name, event))
-        blockers = {event, *unless_in}
+        blockers, original = {event, *unless_in}, getattr(owner, name)
 
-        @self.patches.around(owner, name)
-        def _(original: Any, /, *arguments: Any, **options: Any) -> Any:
+        def tapped(*arguments: Any, **options: Any) -> Any:
             if not self._inside.isdisjoint(blockers) or not self.listening:
                 return original(*arguments, **options)
             self._inside.add(event)  # as `inside` does, which would be felt at each step of a long run
@@ -130,6 +129,8 @@ class Taps(Hooks):
                     return original(*arguments, **options)
             finally:
                 self._inside.discard(event)
+
+        self.patches.wrap(owner, name, tapped)
 
     def precede(self, owner: Any, name: str, notice: Callable[..., None]) -> None:
         def around(*arguments: Any, **options: Any) -> Scope:

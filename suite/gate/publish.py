@@ -28,8 +28,8 @@ SWEEPS = "sweeps"
 PENDING = "pending.json"
 """The verdict of a sweep that the store does not yet hold in full."""
 NO_RESULT = "The case left no result."
-FIRST_PAUSE, LONGEST_PAUSE = 1.0, 5.0
-"""Seconds between two uploads of a long run's metrics."""
+FIRST_PAUSE, LONGEST_PAUSE = 1.0, 10.0
+"""Seconds between two uploads of a long run's metrics. Each holds up ranks that have no core to spare."""
 
 
 def _parent(store: Store, sweep: Path, started: float | None = None) -> str:
@@ -63,11 +63,11 @@ def following(tracker: Tracker, folders: list[CaseFolder]) -> Iterator[None]:
 
         for folder in folders:
             if folder.metrics.exists():
-                upload.upload_metrics(store, _parent(store, folder.path.parent), folder)
+                upload.upload_metrics(store, folder)
 
     def follow(pause: float) -> None:
         while not over.wait(pause) and not tracker.submit(work).exception():
-            pause = min(LONGEST_PAUSE, 1.1 * pause)
+            pause = min(LONGEST_PAUSE, 1.5 * pause)
 
     if folders:
         threading.Thread(target=follow, args=[FIRST_PAUSE], daemon=True).start()

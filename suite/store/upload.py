@@ -70,9 +70,10 @@ def close_sweep(store: Store, folder: Path, verdict: Verdict, reports: list[Path
     store.client.set_terminated(run_id, "KILLED" if killed else RUN_STATUS[verdict.status], _milliseconds(ended))
 
 
-def upload_metrics(store: Store, parent: str, folder: CaseFolder) -> str | None:
+def upload_metrics(store: Store, folder: CaseFolder) -> str | None:
     """Those of a long run so far. Return its run, which stays `RUNNING` and has no verdict."""
-    return live.send(store, folder, functools.partial(_create_case, store, parent, folder))
+    sweep = folder.path.parent
+    return live.send(store, folder, lambda *heading: _create_case(store, open_sweep(store, sweep), folder, *heading))
 
 
 def _create_case(store: Store, parent: str, folder: CaseFolder, title: str, started: float) -> str:
@@ -91,7 +92,7 @@ def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
             store.client.delete_run(left.info.run_id)  # by an upload that was cut short
     record, baseline, verdict = folder.record(), folder.baseline(), result.verdict
     started, ended = _span(folder, result)
-    running = upload_metrics(store, parent, folder)
+    running = upload_metrics(store, folder)
     run_id = running or _create_case(store, parent, folder, verdict.title, started)
     stored = baseline and store.active(baseline.origin.run_id)
     if baseline and not stored:
@@ -137,7 +138,7 @@ def upload_case(store: Store, parent: str, folder: CaseFolder) -> None:
 def close_killed(store: Store, folder: CaseFolder) -> None:
     """A long run that left no result, with the last of its metrics."""
     parent, ended = open_sweep(store, folder.path.parent), _milliseconds(folder.metrics.stat().st_mtime)
-    for run_id in filter(None, [upload_metrics(store, parent, folder), parent]):
+    for run_id in filter(None, [upload_metrics(store, folder), parent]):
         if store.run(run_id).info.status == "RUNNING":
             store.client.set_terminated(run_id, "KILLED", ended)
     live.forget(folder)
