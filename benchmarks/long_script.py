@@ -1,4 +1,4 @@
-"""Trains a small network for so many steps, and prints the seconds and CPU seconds of a late step."""
+"""Trains a small network for so many steps, and prints when each late one began."""
 
 import sys
 import time
@@ -7,7 +7,7 @@ import numpy as np
 import paddle
 from paddle import nn
 
-WARM_UP = 100
+WARM_UP, MOST_KEPT = 100, 20_000
 model, steps = sys.argv[1], int(sys.argv[2])
 
 paddle.distributed.init_parallel_env()
@@ -19,12 +19,12 @@ else:
     network = nn.Sequential(nn.Flatten(), nn.Linear(784, 10))
 network, rng = paddle.DataParallel(network), np.random.default_rng(paddle.distributed.get_rank())
 optimizer = paddle.optimizer.SGD(0.01, parameters=network.parameters())
+began = []
 for step in range(steps):
-    if step == WARM_UP:
-        began = time.perf_counter(), time.process_time()
+    if WARM_UP <= step < MOST_KEPT:
+        began.append(round(time.monotonic(), 4))
     x, y = paddle.to_tensor(rng.random((8, 1, 28, 28), "float32")), paddle.to_tensor(rng.integers(10, size=8))
     nn.functional.cross_entropy(network(x), y).backward()
     optimizer.step()
     optimizer.clear_grad()
-ended = time.perf_counter(), time.process_time()
-print("a step:", *((end - start) / (steps - WARM_UP) for start, end in zip(began, ended, strict=True)))
+print("began:", *began)
