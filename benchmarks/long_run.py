@@ -93,10 +93,8 @@ def _artifact(done: Done, name: str) -> Path:
 
 def _round(project: Project, model: str) -> tuple[float, float]:
     """The seconds of a watched step and of a bare one."""
-    ours, theirs = (
-        project.start(*WATCHED, f"model.args={model} {STEPS[model]}", "verify.epochs=0"),
-        bare(project, model),
-    )
+    ours = project.start(*WATCHED, f"model.args={model} {STEPS[model]}", "verify.epochs=0")
+    theirs = bare(project, model)
     with ThreadPoolExecutor() as threads:
         done, output = threads.submit(project.finish, ours), threads.submit(theirs.communicate)
         turns = _in_turns([ours.pid, theirs.pid], lambda: not (done.done() or output.done()))

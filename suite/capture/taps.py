@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import os
 import threading
 from collections.abc import Callable, Iterator
-from os import getpid  # a script's `os.getpid` is slower, as it may be pinned
 from typing import Any
 
 import paddle
@@ -73,7 +73,8 @@ class Hooks:
     """Patches that listen only in the thread that made them."""
 
     def __init__(self) -> None:
-        self._owner = getpid(), threading.get_ident()
+        self._owner = [threading.get_ident()]
+        os.register_at_fork(after_in_child=self._owner.clear)  # to ask for the process's id would slow every tap
 
     @property
     def listening(self) -> bool:
@@ -82,7 +83,7 @@ class Hooks:
 
     @property
     def in_own_thread(self) -> bool:
-        return (getpid(), threading.get_ident()) == self._owner
+        return threading.get_ident() in self._owner
 
 
 class Taps(Hooks):
@@ -100,7 +101,7 @@ class Taps(Hooks):
 
     @property
     def listening(self) -> bool:
-        return not self.patches.lifted and (getpid(), threading.get_ident()) == self._owner and paddle.in_dynamic_mode()
+        return not self.patches.lifted and threading.get_ident() in self._owner and paddle.in_dynamic_mode()
 
     def is_in(self, *events: str) -> bool:
         return not self._inside.isdisjoint(events)

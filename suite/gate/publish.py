@@ -67,7 +67,7 @@ def following(tracker: Tracker, folders: list[CaseFolder]) -> Iterator[None]:
 
     def follow(pause: float) -> None:
         while not over.wait(pause) and not tracker.submit(work).exception():
-            pause = min(LONGEST_PAUSE, 1.5 * pause)
+            pause = min(LONGEST_PAUSE, 2 * pause)
 
     if folders:
         threading.Thread(target=follow, args=[FIRST_PAUSE], daemon=True).start()
