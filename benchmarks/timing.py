@@ -32,7 +32,7 @@ while True:
 
 @dataclass(frozen=True)
 class Pair:
-    steps: step_time.Pair
+    steps: step_time.PairedSteps
     seconds: float
     """The candidate's median step time, which is all that the stored rule sees."""
     cost: float

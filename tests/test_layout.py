@@ -16,6 +16,12 @@ def test_no_two_classes_share_a_name():
     assert {name: paths for name, paths in files.items() if len(paths) > 1} == {}
 
 
+def test_no_type_alias_has_the_name_of_a_class():
+    nodes = [node for path in REPOSITORY.glob("suite/**/*.py") for node in ast.parse(path.read_bytes()).body]
+    assigned = {getattr(target, "id", "") for node in nodes if isinstance(node, ast.Assign) for target in node.targets}
+    assert assigned & {node.name for node in nodes if isinstance(node, ast.ClassDef)} == set()
+
+
 def test_every_target_in_the_config_is_a_class_that_exists():
     for path in REPOSITORY.glob("conf/**/*.yaml"):
         for module, names in re.findall(r"_target_: ([\w.]+)\.(\S+)", path.read_text()):

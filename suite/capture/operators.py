@@ -25,10 +25,10 @@ METHODS = re.compile(r"__r?(add|sub|mul|truediv|floordiv|pow|mod|matmul)__|__(gt
 """Those of a tensor that reach an operator from C++."""
 KNOWN_AS = {"linear": "matmul", "_setitem_dygraph": "set_value"}
 UNSET = "empty", "empty_like"
-Call = Callable[[str, Function, tuple[Any, ...], dict[str, Any]], Any]
+OperatorListener = Callable[[str, Function, tuple[Any, ...], dict[str, Any]], Any]
 
 
-def intercept(patches: Patches, call: Call) -> None:
+def intercept(patches: Patches, call: OperatorListener) -> None:
     """`call` is given each operator's path under `paddle`, its function and its arguments."""
 
     def wrap(owner: Any, name: str, path: str) -> None:

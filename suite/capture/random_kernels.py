@@ -44,7 +44,7 @@ FUSED: dict[str, Callable[..., bool]] = {
 }
 """They use their draw without showing it. Each with the test of whether a call draws."""
 RNN_SEED = 11
-Item = TypeVar("Item")
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -114,13 +114,13 @@ def _initialising() -> bool:
     )
 
 
-class RandomTaps(Hooks, ABC, Generic[Item]):
-    """A subclass says what becomes of each draw, and leaves an `Item` for the pass that recomputes it."""
+class RandomTaps(Hooks, ABC, Generic[T]):
+    """A subclass says what becomes of each draw, and leaves a `T` for the pass that recomputes it."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._first_passes: list[list[Item]] = []
-        self._repeating: Iterator[Item] | None = None
+        self._first_passes: list[list[T]] = []
+        self._repeating: Iterator[T] | None = None
 
     @abstractmethod
     def dropout(self, call: Dropout) -> Any: ...
@@ -143,7 +143,7 @@ class RandomTaps(Hooks, ABC, Generic[Item]):
     def chosen(self, scores: paddle.Tensor, axis: int, best: Any) -> Any:
         """`best` is the values and indices that `topk` gave. They are not random, but rounding decides a tie."""
 
-    def item(self, fresh: Callable[[], Item]) -> Item:
+    def item(self, fresh: Callable[[], T]) -> T:
         """That of this draw: a fresh one or, in a recomputed pass, the one that the first pass had."""
         earlier = [] if self._repeating is None else list(itertools.islice(self._repeating, 1))
         item = earlier[0] if earlier else fresh()
@@ -215,7 +215,7 @@ class RandomTaps(Hooks, ABC, Generic[Item]):
         return self.dropout(Dropout(x, float(rate), mode == "upscale_in_train", run, cast))
 
     def _recompute(self, recompute: Function, /, function: Function, *arguments: Any, **options: Any) -> Any:
-        first_pass: list[Item] | None = None
+        first_pass: list[T] | None = None
 
         def repeatable(*inputs: Any, **keywords: Any) -> Any:
             nonlocal first_pass

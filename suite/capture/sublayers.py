@@ -31,7 +31,7 @@ LARGEST_BUFFER = 2**16
 HALF = {paddle.float16: "fp16", paddle.bfloat16: "bf16"}
 _RESHAPE = paddle._C_ops.reshape
 """`paddle.reshape` would return its input as it is, and the name in `_C_ops` may come to be watched."""
-Names = list[tuple[str, nn.Layer]]
+NamedLayers = list[tuple[str, nn.Layer]]
 """The networks, each with the name that goes before those of its sublayers. That of the model is empty."""
 
 
@@ -167,7 +167,7 @@ class StepRecorder:
             self._send(Progress(self._step, 0))
         return measured
 
-    def finish(self, networks: Names, position: Position, loss_scale: float) -> Recording:
+    def finish(self, networks: NamedLayers, position: Position, loss_scale: float) -> Recording:
         self.hooks.close()
         named, names = _names(networks)
         numbers: dict[int | None, int | None] = {None: None}
@@ -202,7 +202,7 @@ def tensors_in(nest: Any) -> list[paddle.Tensor]:
     return [leaf for leaf in nests.leaves(nest) if _readable(leaf)]
 
 
-def _names(networks: Names) -> tuple[dict[str, nn.Layer], dict[int, str]]:
+def _names(networks: NamedLayers) -> tuple[dict[str, nn.Layer], dict[int, str]]:
     """The sublayers by name, and the names of sublayers and tensors by identity."""
     named: dict[str, nn.Layer] = {}
     names: dict[int, str] = {}
@@ -229,7 +229,7 @@ class SublayerTap(Hooks):
     def start(self, step: int) -> None:
         self._recorder = StepRecorder(self.send, step) if step in self._steps else None
 
-    def finish(self, names: Callable[[], Names], position: Position, loss_scale: float) -> None:
+    def finish(self, names: Callable[[], NamedLayers], position: Position, loss_scale: float) -> None:
         recorder, self._recorder = self._recorder, None
         if recorder:
             self.send(recorder.finish(names(), position, loss_scale))

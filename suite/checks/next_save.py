@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from suite.checks.resumption import Mismatch, Progress, differences, lost
+from suite.checks.resumption import MarksByUpdate, Mismatch, differences, lost
 from suite.schema.messages import Marked, Save
 from suite.schema.record import Resumed
 
@@ -60,12 +60,12 @@ class NextSave:
 class Stretch:
     """The unbroken launch from one save to the next."""
 
-    unbroken: Progress
+    unbroken: MarksByUpdate
     wanted: list[NextSave]
     same: Resumed
     on_loading: list[Mismatch]
 
-    def was_fed(self, resumed: Progress) -> bool:
+    def was_fed(self, resumed: MarksByUpdate) -> bool:
         """Up to the first update that differs: a model's inputs may depend on its weights."""
         for then, now in zip(self.unbroken[:-1], resumed, strict=False):
             found = differences(then, now)
@@ -76,7 +76,7 @@ class Stretch:
         return True
 
     def judged(
-        self, resumed: Progress, counters_only: bool = False, also_wrong_in: Resumed | None = None
+        self, resumed: MarksByUpdate, counters_only: bool = False, also_wrong_in: Resumed | None = None
     ) -> Resumed | None:
         """None if it made no save there. A number that was right without the tape is right."""
         last, step = len(self.unbroken) - 1, self.unbroken[-1][0].step

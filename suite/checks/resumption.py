@@ -6,7 +6,7 @@ import math
 
 from suite.schema.messages import Marked, Marks
 
-Progress = list[list[Marked]]
+MarksByUpdate = list[list[Marked]]
 """Of one launch, by update and rank. If the script ended by itself, that is the last."""
 Mismatch = tuple[int, int, str, str]
 """Step, rank, kind and name."""
@@ -20,7 +20,7 @@ ORDER = {"saved number": -1, "weight": 0, "learning rate": 2, "saved tensor": 3}
 MOST_LISTED = 20
 
 
-def saves(launch: Progress) -> list[int]:
+def saves(launch: MarksByUpdate) -> list[int]:
     """The updates that follow a checkpoint. One from before training restores nothing."""
     return [update for update, ranks in enumerate(launch) if update and any(each.saved.tensors for each in ranks)]
 

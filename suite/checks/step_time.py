@@ -29,7 +29,7 @@ LONG_STEP = 0.3
 """Seconds from which being watched adds little to a step, and a further launch costs much."""
 
 
-Pair = Sequence[tuple[float, float]]
+PairedSteps = Sequence[tuple[float, float]]
 """Of launches: at each step, this version's seconds and the other's."""
 
 
@@ -55,11 +55,11 @@ def of_pair(by_step: Sequence[float]) -> float:
     return statistics.geometric_mean(ordered[cut : len(ordered) - cut])
 
 
-def _totals(pairs: Sequence[Pair]) -> list[float]:
+def _totals(pairs: Sequence[PairedSteps]) -> list[float]:
     return [sum(new for new, _ in pair) / sum(old for _, old in pair) for pair in pairs]
 
 
-def of_pairs(pairs: Sequence[Pair]) -> list[float]:
+def of_pairs(pairs: Sequence[PairedSteps]) -> list[float]:
     """Each pair's ratio. The slow steps that `of_pair` leaves out count again if they are the code's doing.
 
     The machine's hiccups fall on any step and on either version. A stall comes back at the same step of each launch,
@@ -98,7 +98,7 @@ def enough(ratios: Sequence[float], cases: int, limit: float, spent: float) -> b
     return _is_spent(len(ratios), spent) or (looking and paired(ratios, cases).status(limit) != "inconclusive")
 
 
-def settled(pairs: Sequence[Pair], cases: int, limit: float, spent: float) -> bool:
+def settled(pairs: Sequence[PairedSteps], cases: int, limit: float, spent: float) -> bool:
     """As `enough`. While the totals are over the limit, no case passes early: it may stall at other steps each time."""
     ratios = of_pairs(pairs)
     if not enough(ratios, cases, limit, spent):

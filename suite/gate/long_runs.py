@@ -133,5 +133,5 @@ def _perturbed(trace: Trace, version: Version, machine: Machine) -> Trace:
     return _with(trace, curves.spread(runs))
 
 
-def _with(trace: Trace, spread: curves.Series) -> Trace:
+def _with(trace: Trace, spread: curves.Spreads) -> Trace:
     return replace(trace, curve=replace(curves.of(trace), spread=spread))

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from suite.checks import resumption
 from suite.checks.next_save import NextSave, Stretch, cues
-from suite.checks.resumption import Mismatch, Progress
+from suite.checks.resumption import MarksByUpdate, Mismatch
 from suite.config.resizing import resized
 from suite.gate.version import Machine, Version
 from suite.runtime.launch.recorder import Recorder
@@ -32,7 +32,7 @@ class NotResumableError(Exception):
 
 @dataclass(frozen=True)
 class Ran:
-    updates: Progress
+    updates: MarksByUpdate
     tapes: dict[int, bytes]
     failure: Failure | None
 
@@ -86,7 +86,7 @@ class Resumer:
         found = found or self._from_the_end(self._stopped_after(len(unbroken) - 1) if tried else unbroken)
         return replace(found, in_miniature=self._version.inspected.setup.shortening is not None)
 
-    def _stopped_after(self, update: int) -> Progress:
+    def _stopped_after(self, update: int) -> MarksByUpdate:
         return self._launch("saving", Leg(update=update)).updates
 
     def _from(self, save: int) -> Resumed | None:
@@ -97,7 +97,7 @@ class Resumer:
             return None
         return self._onwards(start, earlier[start], by_update[start], again, far_enough=start == save)
 
-    def _from_the_end(self, earlier: Progress) -> Resumed:
+    def _from_the_end(self, earlier: MarksByUpdate) -> Resumed:
         last, again = self.saves[-1] if self.saves else len(earlier) - 1, self._launch("resumed", Leg(update=0))
         if not again.stepped:
             if again.failure:
@@ -107,7 +107,7 @@ class Resumer:
         start = resumption.landing(by_update, self.saves) or min(last, len(earlier) - 1)
         return self._onwards(start, earlier[start], by_update[start], again, far_enough=False)
 
-    def _on_loading(self, earlier: Progress, again: Ran) -> dict[int, list[Mismatch]]:
+    def _on_loading(self, earlier: MarksByUpdate, again: Ran) -> dict[int, list[Mismatch]]:
         """How the resumed script's first update differs from each of the launch whose files it was given."""
         compare = resumption.on_other_ranks if self._other_size else resumption.differences
         return {update: compare(ranks, again.updates[0]) for update, ranks in enumerate(earlier) if update}
@@ -134,7 +134,7 @@ class Resumer:
         return (updates + 1) * self._case.world_size if updates and self._other_size else updates
 
     def _to_next_save(
-        self, start: int, earlier: list[Marked], own: Progress, on_loading: list[Mismatch]
+        self, start: int, earlier: list[Marked], own: MarksByUpdate, on_loading: list[Mismatch]
     ) -> Resumed | None:
         """None if it is not meant to save again."""
         unbroken, end = self._unbroken.updates, self.saves[self.saves.index(start) + 1]

@@ -129,7 +129,7 @@ def _typical(steps: list[Launched]) -> Launched:
     return Launched(statistics.median(step.seconds for step in steps), statistics.median(step.queued for step in steps))
 
 
-def pair(ours: Version, theirs: Version, machine: Machine, number: int) -> tuple[step_time.Pair, Launched]:
+def pair(ours: Version, theirs: Version, machine: Machine, number: int) -> tuple[step_time.PairedSteps, Launched]:
     """One fresh pair of launches: their step times, and our typical one. Odd pairs start in the other order."""
     flip = -1 if number % 2 else 1
     versions, seconds = [ours, theirs][::flip], ours.case.timing.budget / PAIRS_IN_BUDGET

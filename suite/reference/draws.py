@@ -26,8 +26,8 @@ from suite.schema.record import Effect, Note
 from suite.trace.arrays import Array
 from suite.trace.steps import OUTSIDE, Draw, RankStep, Snapshot
 
-Slices = tuple[Draw, ...]
-Lane = list[Slices]
+DrawParts = tuple[Draw, ...]
+Lane = list[DrawParts]
 """What one micro-batch of one shard drew, in the order of the whole model."""
 UNEQUAL = Note(
     Effect.REMARK,
@@ -136,10 +136,10 @@ class DrawPlayer(RandomTaps[Array | Draw | None]):
         self._notes = notes  # without the ranks' choices it makes its own, and nothing is excused
         return ties.settled(scores, axis, best, theirs) if isinstance(theirs, np.ndarray) else best
 
-    def _heads(self, kernel: str) -> list[list[tuple[int, Lane, Slices]]]:
+    def _heads(self, kernel: str) -> list[list[tuple[int, Lane, DrawParts]]]:
         """For each shard, the next draw of this kernel in each lane that has one."""
 
-        def head(lane: Lane) -> Slices | None:
+        def head(lane: Lane) -> DrawParts | None:
             return next((slices for slices in lane if slices[0].kernel == kernel), None)
 
         return [
@@ -175,7 +175,7 @@ class DrawPlayer(RandomTaps[Array | Draw | None]):
         self._miss(kernel, "that kernel draws inside itself, so only the very same call can repeat it")
         return None
 
-    def _consume(self, taken: list[tuple[int, Lane, Slices]]) -> None:
+    def _consume(self, taken: list[tuple[int, Lane, DrawParts]]) -> None:
         for _, lane, slices in taken:
             lane.remove(slices)
         for number in {number for number, _, slices in taken if slices[0].chunk != OUTSIDE}:

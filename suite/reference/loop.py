@@ -13,11 +13,9 @@ from dataclasses import replace
 from suite.reference.base import Connections
 from suite.schema.messages import Compared
 from suite.schema.record import BEFORE_TRAINING, Comparison, Note
-from suite.trace.arrays import summarised
+from suite.trace.arrays import Sketches, summarised
 from suite.trace.arriving import RankGoneError
 from suite.trace.steps import Snapshot
-
-Sketches = dict[str, tuple[float, ...]]
 
 
 class Reference(ABC):

@@ -26,9 +26,9 @@ GONE = 1e-3
 """A gradient that shrinks to this share of itself in float64 was nothing but rounding."""
 UNSTEADY = 0.1
 """A small tensor that a nudge moves by this share of itself is nothing but rounding too."""
-Noise = dict[str, float]
+NoiseBounds = dict[str, float]
 """The gradients whose true value is zero, each with the size of what rounding may leave in it."""
-Against = Callable[[Expected, Noise], list[Comparison]]
+Against = Callable[[Expected, NoiseBounds], list[Comparison]]
 """Measures the run against a repetition."""
 
 
@@ -94,14 +94,14 @@ class Rounding:
 
     def _first_look(
         self, plain: Expected, against: Against, again: Again, tolerance: Tolerance, nudge: float
-    ) -> tuple[Noise, list[Comparison]]:
+    ) -> tuple[NoiseBounds, list[Comparison]]:
         """A gradient that is merely small survives a nudge of the weights. One that is only rounding does not."""
         half, norms = tolerance.precision in HALF, {name: norm(each) for name, each in plain.gradients.items()}
         small = self._small(norms, tolerance)
         zero = {name for name in small if again.wide and not norms[name]}
         unknown = small.keys() - self._is_noise.keys() - zero
 
-        def looked(suspects: set[str]) -> tuple[Noise, list[Comparison]]:
+        def looked(suspects: set[str]) -> tuple[NoiseBounds, list[Comparison]]:
             noise = {name: bound for name, bound in small.items() if name in suspects or self._is_noise.get(name)}
             return noise, against(plain, noise)
 
@@ -119,7 +119,7 @@ class Rounding:
                 self._is_noise[name] = moved >= (0.5 if half else UNSTEADY) * norms[name]
         return looked(zero)
 
-    def _small(self, norms: dict[str, float], tolerance: Tolerance) -> Noise:
+    def _small(self, norms: dict[str, float], tolerance: Tolerance) -> NoiseBounds:
         """The gradients that are small enough to be only rounding, each with how far that could move it."""
         largest = max(norms.values(), default=0.0)
         finite = all(map(math.isfinite, norms.values()))

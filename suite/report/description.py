@@ -54,7 +54,7 @@ def promoted(described: str, role: str, promotion: str) -> str:
     return _joined([f"**{role.capitalize()}.** {text(promotion)}", _PROMOTED.sub("", described)])
 
 
-def case(verdict: CaseVerdict, compared: list[sides.Row], links: dict[str, str]) -> str:
+def case(verdict: CaseVerdict, compared: list[sides.SideBySide], links: dict[str, str]) -> str:
     """`links` are addresses by label. MLflow folds all but the first three lines away."""
     drift = verdict.finding("drift")
     headline, *rest = wording.explanation(verdict) or [drift.message if drift else ""]

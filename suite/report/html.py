@@ -25,7 +25,7 @@ ORDER = "fail", "error", "pass", "unsupported"
 class Section:
     number: int
     case: CaseVerdict
-    compared: list[sides.Row]
+    compared: list[sides.SideBySide]
     drawn: Sequence[charts.Chart] = ()
     errors: grid.Grid | None = None
     trouble: str = ""

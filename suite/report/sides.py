@@ -12,7 +12,7 @@ from suite.schema.verdict import CaseVerdict
 
 UNKNOWN = "not recorded"
 LABELS = "source", "commit", "Paddle", "device", "date", "run", "promoted"
-Row = tuple[str, str, str]
+SideBySide = tuple[str, str, str]
 """A label, the run's value and the baseline's."""
 
 
@@ -29,7 +29,7 @@ class Side:
 
 def compared(
     case: CaseVerdict, record: Record | None, baseline: Baseline | None, started: float | None, stored: bool = False
-) -> list[Row]:
+) -> list[SideBySide]:
     """`stored` if the run is being judged again, perhaps long after its tree has moved on."""
     if record is None:
         return []
@@ -47,7 +47,7 @@ def compared(
     return [(label, wording.line(now), wording.line(then)) for label, now, then in rows if now or then]
 
 
-def merged(tables: list[list[Row]]) -> list[Row]:
+def merged(tables: list[list[SideBySide]]) -> list[SideBySide]:
     """A sweep's, from its cases'."""
 
     def together(label: str, side: int) -> str:

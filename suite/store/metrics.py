@@ -13,11 +13,11 @@ from suite.schema.record import Record
 from suite.schema.verdict import CaseVerdict
 from suite.vcs.repository import Provenance
 
-Point = tuple[str, float, int]
+MetricValue = tuple[str, float, int]
 """Name, value and step."""
 
 
-def by_step(record: Record, verdict: CaseVerdict, baseline: Baseline | None) -> Iterator[Point]:
+def by_step(record: Record, verdict: CaseVerdict, baseline: Baseline | None) -> Iterator[MetricValue]:
     yield from _ranks(record)
     yield from _results(record, "")
     yield from _results(record.miniature, "miniature/") if record.miniature else ()
@@ -36,7 +36,7 @@ def by_step(record: Record, verdict: CaseVerdict, baseline: Baseline | None) -> 
             yield f"step_limit/{check}", worst.limit, step
 
 
-def of_baseline(baseline: Baseline, prefix: str = "") -> Iterator[Point]:
+def of_baseline(baseline: Baseline, prefix: str = "") -> Iterator[MetricValue]:
     """For a baseline that has no run of its own in the store."""
     for rank, losses in baseline.trace.losses.items():
         yield from ((f"{prefix}rank{rank}/loss", loss, step) for step, loss in enumerate(losses))
@@ -44,7 +44,7 @@ def of_baseline(baseline: Baseline, prefix: str = "") -> Iterator[Point]:
         yield from ((f"{prefix}loss", loss, block * curve.width) for block, loss in enumerate(curve.losses))
 
 
-def once(record: Record, verdict: CaseVerdict) -> Iterator[Point]:
+def once(record: Record, verdict: CaseVerdict) -> Iterator[MetricValue]:
     peaks = {n: step.peak for n, rank in enumerate(record.ranks) for step in [*rank.steps, *rank.later] if step.peak}
     yield from ((f"rank{n}/peak_memory", peak, 0) for n, peak in peaks.items())
     yield from ((name, value, 0) for name, value in _summary(record, verdict).items() if value is not None)
@@ -56,7 +56,7 @@ def step_ends(record: Record) -> dict[int, float]:
     return dict(sorted((step.step, step.started + step.seconds) for step in steps if step.started is not None))
 
 
-def _ranks(record: Record) -> Iterator[Point]:
+def _ranks(record: Record) -> Iterator[MetricValue]:
     for number, rank in enumerate(record.ranks):
         for step in rank.steps:
             values = {"loss": step.loss, "step_time": step.seconds} | step.metrics
@@ -64,7 +64,7 @@ def _ranks(record: Record) -> Iterator[Point]:
             yield from ((f"rank{number}/{name}", v, step.step) for name, v in values.items() if v is not None)
 
 
-def _results(record: Record, prefix: str) -> Iterator[Point]:
+def _results(record: Record, prefix: str) -> Iterator[MetricValue]:
     for evaluated, results in evaluation.results(record):
         names = Counter[str]()
         for each in results:

@@ -19,8 +19,8 @@ from suite.schema.messages import Assumed, Task, Tried
 from suite.schema.record import Build
 
 PATIENCE, MOST_AT_ONCE = 45, 6
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+T = TypeVar("T")
+R = TypeVar("R")
 EXAMPLES = {
     "sync_batch_norm": ["model=conv_bn"],
     "auto_pipeline": ["model=pipeline_mlp"],
@@ -76,7 +76,7 @@ def strategies(composer: Composer, typed: list[str], servers: Servers) -> list[S
     return _side_by_side(support, [composer.case(row)[0] for row in rows], lambda found: found.unsupported)
 
 
-def _side_by_side(work: Callable[[Item], Result], items: list[Item], said: Callable[[Result], str]) -> list[Result]:
+def _side_by_side(work: Callable[[T], R], items: list[T], said: Callable[[R], str]) -> list[R]:
     """On a GPU, each spends most of its time importing Paddle. One that the others crowded out is done again alone."""
     with ThreadPoolExecutor(min(MOST_AT_ONCE, len(os.sched_getaffinity(0)))) as threads:
         results = list(threads.map(work, items))

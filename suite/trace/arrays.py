@@ -15,6 +15,7 @@ from suite.trace.kinds import Key, Kind
 Array = NDArray[Any]
 Named = dict[str, Array]
 Tensors = dict[Key, Array]
+Sketches = dict[str, tuple[float, ...]]
 
 PROJECTIONS = 8
 _ROW = 1024
@@ -86,7 +87,7 @@ def summarised(step: int, last: int) -> bool:
     return step < 3 or step == last or step & (step - 1) == 0
 
 
-def sketches(gradients: Named, updates: Iterable[tuple[str, Array]], others: Tensors) -> dict[str, tuple[float, ...]]:
+def sketches(gradients: Named, updates: Iterable[tuple[str, Array]], others: Tensors) -> Sketches:
     """By the label that `drift` knows each by. Adam's powers of beta only count the steps, and are left out."""
     found = {f"gradient {name}": sketch(array) for name, array in gradients.items()}
     found |= {f"update {name}": sketch(array) for name, array in updates}

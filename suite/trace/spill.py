@@ -31,7 +31,7 @@ LARGE = 2**20
 FILE = 64 * 2**20
 SPARED = 2**30
 """Bytes of the disk that are left to others. Past that, arrays stay in memory."""
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
 class _File(mmap.mmap):
@@ -162,12 +162,12 @@ def copied(array: NDArray[Any]) -> NDArray[Any]:
     return kept(np.array(array)) if held is array else held
 
 
-def remembered(function: Callable[[NDArray[Any]], Result]) -> Callable[[NDArray[Any]], Result]:
+def remembered(function: Callable[[NDArray[Any]], T]) -> Callable[[NDArray[Any]], T]:
     """For as long as a large array lives, if it cannot be written to."""
-    results: dict[int, Result] = {}
+    results: dict[int, T] = {}
 
     @functools.wraps(function)
-    def once(array: NDArray[Any]) -> Result:
+    def once(array: NDArray[Any]) -> T:
         if not is_large(array) or array.flags.writeable:
             return function(array)
         if id(array) not in results:

@@ -25,7 +25,7 @@ MARGIN = 6
 """How many of the perturbed runs' deviations a window's mean may lie from theirs."""
 FLOOR, COARSE_FLOOR = 0.01, 0.05
 """On top of that. The second is for a result on which they all agree, such as an accuracy on a few samples."""
-Series = dict[str, list[Scatter]]
+Spreads = dict[str, list[Scatter]]
 
 
 class Folding:
@@ -103,7 +103,7 @@ def first_difference(new: TrainingCurve, old: TrainingCurve) -> int | None:
     return next((block * old.width for block in blocks), None)
 
 
-def spread(runs: Sequence[TrainingCurve]) -> Series:
+def spread(runs: Sequence[TrainingCurve]) -> Spreads:
     """Of the windows that every run has."""
     means: defaultdict[tuple[str, int], list[float]] = defaultdict(list)
     for label, rows in (item for run in runs for item in run.series.items()):
@@ -118,7 +118,7 @@ def spread(runs: Sequence[TrainingCurve]) -> Series:
     return dict(found)
 
 
-def compare(new: TrainingCurve, old: TrainingCurve, yardstick: Series | None, precision: str) -> Iterator[Finding]:
+def compare(new: TrainingCurve, old: TrainingCurve, yardstick: Spreads | None, precision: str) -> Iterator[Finding]:
     """Each window of each series, within its limit or not. With no yardstick, training gave the same bits."""
     for label, rows in sorted(old.series.items(), key=lambda item: kinds.position(kinds.split(item[0])[0])):
         ours, scattered = {each.step: each.mean for each in new.series.get(label, [])}, (yardstick or {}).get(label, [])

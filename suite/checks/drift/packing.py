@@ -32,7 +32,7 @@ _LEAST, _SPAN = -46, 60
 _ENVELOPES, _RESIDUES = 32, 45
 
 Summaries = dict[str, list[Summary]]
-Cell = tuple[int, ...]
+Digits = tuple[int, ...]
 """The levels of a norm and an envelope, and the residues of the two projections."""
 
 
@@ -121,7 +121,7 @@ class _Code:
         self._least_envelope = resolution / 8
         self._envelope_step = math.log(2 / self._least_envelope) / (_ENVELOPES - 2)
 
-    def cell(self, summary: Summary, grain: float) -> Cell:
+    def cell(self, summary: Summary, grain: float) -> Digits:
         level = 1 + round((math.log(summary.norm) - _LEAST) / self._resolution) if summary.norm else 0
         envelope = 0
         if summary.envelope:
@@ -130,7 +130,7 @@ class _Code:
         residues = (round(each / unit) % _RESIDUES for each in (summary.first, summary.second))
         return level, min(max(envelope, 0), _ENVELOPES - 1), *residues
 
-    def summary(self, step: int, cell: Cell, grain: float, near: Summary | None) -> Summary:
+    def summary(self, step: int, cell: Digits, grain: float, near: Summary | None) -> Summary:
         level, envelope, *residues = cell
         norm, projections = self._norm(level), [0.0, 0.0]
         if near and norm and 0 < near.norm < math.inf and math.isfinite(near.first + near.second):
@@ -141,14 +141,14 @@ class _Code:
         strayed = self._least_envelope * math.exp((envelope - 1) * self._envelope_step) if envelope else 0.0
         return Summary(step, norm, projections[0], projections[1], strayed)
 
-    def text(self, cells: list[Cell]) -> str:
+    def text(self, cells: list[Digits]) -> str:
         number = 0
         for cell in reversed(cells):
             for digit, radix in zip(reversed(cell), reversed(self._radices), strict=True):
                 number = number * radix + digit
         return base64.b85encode(number.to_bytes(self._size(len(cells)), "little")).decode()
 
-    def cells(self, text: str, count: int) -> Iterator[Cell]:
+    def cells(self, text: str, count: int) -> Iterator[Digits]:
         content = base64.b85decode(text)
         if len(content) != self._size(count):
             raise ValueError("a line has the wrong length")

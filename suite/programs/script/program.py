@@ -44,7 +44,7 @@ ALONE = {
     **dict.fromkeys(["PADDLE_TRAINERS_NUM", "PADDLE_GLOBAL_SIZE", "PADDLE_LOCAL_SIZE", "PADDLE_NNODES"], "1"),
     **dict.fromkeys(["PADDLE_TRAINER_ID", "PADDLE_GLOBAL_RANK", "PADDLE_LOCAL_RANK", "PADDLE_RANK_IN_NODE"], "0"),
 }
-Arguments = str | list[Any] | None
+Typed = str | list[Any] | None
 
 
 def _what_was_started(case: Case) -> str:
@@ -61,10 +61,10 @@ class Script:
     """What `model=script` names. By now, a command has been followed to its file or module, arguments and directory."""
 
     file: str | None = None
-    args: Arguments = None
-    reference_args: Arguments = None
-    resume_args: Arguments = None
-    miniature_args: Arguments = None
+    args: Typed = None
+    reference_args: Typed = None
+    resume_args: Typed = None
+    miniature_args: Typed = None
     command: str | None = None
     module: str | None = None
     directory: str | None = None

@@ -12,14 +12,14 @@ import numpy as np
 from suite.reference import compare, draws
 from suite.reference.base import PASSES, Connections
 from suite.reference.expected import Expected, measure
-from suite.reference.loop import Reference, Sketches
+from suite.reference.loop import Reference
 from suite.reference.model import perturbed
 from suite.reference.model.replay import Replay
 from suite.reference.model.updates import Updates
 from suite.reference.rounding import Again, Rounding
 from suite.schema.messages import Compared
 from suite.schema.record import BEFORE_TRAINING, Comparison, Effect, Note
-from suite.trace.arrays import Named, nudged, sketches
+from suite.trace.arrays import Named, Sketches, nudged, sketches
 from suite.trace.kinds import Kind
 from suite.trace.steps import Snapshot
 from suite.workloads.base import BoundWorkload

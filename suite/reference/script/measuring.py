@@ -8,10 +8,10 @@ from dataclasses import replace
 from suite.reference import compare
 from suite.reference.base import PASSES, Connections
 from suite.reference.expected import Expected, measure
-from suite.reference.rounding import Again, Noise, Rounding
+from suite.reference.rounding import Again, NoiseBounds, Rounding
 from suite.reference.script.matching import Matching
 from suite.reference.script.protocol import CannotRepeatError
-from suite.reference.script.repetition import Outcome, RankSteps, Repetition
+from suite.reference.script.repetition import RankSteps, Repetition, Replayed
 from suite.schema.record import Comparison, Effect, Note
 from suite.trace.arrays import Named
 
@@ -25,12 +25,12 @@ class Measuring:
         self.repetition, self._tolerance = repetition, connections.tolerance
         self._rounding = Rounding()
 
-    def passes(self, step: RankSteps, last: Named) -> tuple[list[Comparison], Outcome]:
+    def passes(self, step: RankSteps, last: Named) -> tuple[list[Comparison], Replayed]:
         """Forward and backward. `last` is the run's gradients of the step before."""
         outcome, half = self.repetition.repeat(step), step.now.ranks[0].script.precision
         plain, tolerance = outcome.expected, replace(self._tolerance, precision=half or self._tolerance.precision)
 
-        def against(expected: Expected, noise: Noise) -> list[Comparison]:
+        def against(expected: Expected, noise: NoiseBounds) -> list[Comparison]:
             found = measure(step.now, _comparable(step, expected, outcome, self.repetition.matching), noise, last)
             found = tolerance.over_wire(found, wire) if (wire := step.now.ranks[0].script.wire) else found
             return self._rescaled(step, [replace(each, precision=half) for each in found], expected)
@@ -74,7 +74,7 @@ class Measuring:
         return [*map(rescaled, losses), *others]
 
 
-def _comparable(step: RankSteps, expected: Expected, outcome: Outcome, matching: Matching) -> Expected:
+def _comparable(step: RankSteps, expected: Expected, outcome: Replayed, matching: Matching) -> Expected:
     """Without what the copies cannot vouch for."""
     held, by_shard = step.buffers, [step.buffers] * len(expected.buffers)
     if not expected.losses and len(step.readers) > 1:  # a global batch has no counterpart of what is one shard's own

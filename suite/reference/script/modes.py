@@ -10,7 +10,7 @@ from suite.reference.base import PASSES, Connections
 from suite.reference.script import matching
 from suite.reference.script.measuring import Measuring
 from suite.reference.script.protocol import CannotRepeatError, Repeated
-from suite.reference.script.repetition import Outcome, RankSteps, Repetition
+from suite.reference.script.repetition import RankSteps, Repetition, Replayed
 from suite.schema.record import Cause, Comparison, Effect, Note
 from suite.trace import count_sketch
 from suite.trace.arrays import Named
@@ -33,7 +33,7 @@ MOST_KEPT = 2**28
 """Bytes of earlier steps, with which a copy that starts late catches up. The first step is kept for the second."""
 ABOUT = 0.2
 """Tells a factor of two or more from one. What it selects is then held to the usual limits."""
-Passes = tuple[list[Comparison], Outcome]
+Passes = tuple[list[Comparison], Replayed]
 
 
 class Modes:
@@ -79,7 +79,7 @@ class Modes:
             if len(self._earlier) > 1 and size + sum(array.nbytes for array in arrays.values()) > MOST_KEPT:
                 self._earlier = None
 
-    def _on_global_batch(self, step: RankSteps, shards: Measuring, theirs: Outcome) -> tuple[Measuring, Passes] | None:
+    def _on_global_batch(self, step: RankSteps, shards: Measuring, theirs: Replayed) -> tuple[Measuring, Passes] | None:
         """The shards disagree with the run. If copies that have taken every step in another way agree, it is right."""
         self._whole_has_spoken, plain = True, _is_off_by_the_ranks(step, theirs)
         crossing = next((rank.script.crossing for rank in step.now.ranks if rank.script.crossing), "")
@@ -173,7 +173,7 @@ class Modes:
         return self._connections.case.verify.reference == "auto" and len(step.readers) > 1
 
     def _is_summed(
-        self, step: RankSteps, whole: Outcome, layout: matching.Layout, shards: Outcome | None = None
+        self, step: RankSteps, whole: Replayed, layout: matching.Layout, shards: Replayed | None = None
     ) -> bool:
         """Whether the ranks' loss is one shard's worth of the whole batch's because the script's is too, when alone."""
         ran = [rank.loss for rank in step.now.ranks if rank.loss is not None]
@@ -218,7 +218,7 @@ def _for_passes(now: Snapshot, with_update: bool) -> Snapshot:
     return Snapshot(ranks, {held.digest: now.arrays[held.digest] for rank in ranks for held in rank.tensors.values()})
 
 
-def doubts(step: RankSteps, outcome: Outcome) -> list[Note]:
+def doubts(step: RankSteps, outcome: Replayed) -> list[Note]:
     """A difference that a copy's own limits may have caused is no regression."""
     found = [*(note for copy in outcome.copies for note in copy.notes), *outcome.expected.notes]
     found += [MOVED_AGAIN for copy in outcome.copies if copy.rounds > 1 and copy.buffers and not copy.rewound]
@@ -229,7 +229,7 @@ def doubts(step: RankSteps, outcome: Outcome) -> list[Note]:
     return [*found, *(Note(Effect.UNVERIFIED, why, PASSES) for why in reasons if why)]
 
 
-def _is_off_by_the_ranks(step: RankSteps, outcome: Outcome) -> bool:
+def _is_off_by_the_ranks(step: RankSteps, outcome: Replayed) -> bool:
     """Whether the run's loss is exactly the copies' times, or over, their number. Other data would not give that."""
     ran, shards = [rank.loss for rank in step.now.ranks if rank.loss is not None], len(step.readers)
     factors = (shards, 1 / shards) if ran and shards > 1 else ()

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from suite.reference.script.matching import Matching
-from suite.reference.script.repetition import Outcome, RankSteps
+from suite.reference.script.repetition import RankSteps, Replayed
 from suite.trace.activations import Crossing, Recording
 from suite.trace.mesh import Position
 
 
-def of_copies(step: RankSteps, outcome: Outcome, matching: Matching, loss_agrees: bool) -> Iterator[Recording]:
+def of_copies(step: RankSteps, outcome: Replayed, matching: Matching, loss_agrees: bool) -> Iterator[Recording]:
     """A loss may agree and still be divided by the ranks that then sum their gradients. So are all of its gradients."""
     losses, expected = [rank.loss for rank in step.now.ranks if rank.loss is not None], outcome.expected.mean_loss
     factor = sum(losses) / len(losses) / expected if loss_agrees and losses and expected else 1.0

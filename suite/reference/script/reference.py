@@ -10,7 +10,7 @@ import numpy as np
 
 from suite.reference import compare, hints
 from suite.reference.base import PASSES, Connections
-from suite.reference.loop import Reference, Sketches
+from suite.reference.loop import Reference
 from suite.reference.script import evaluations, recordings, static, updates
 from suite.reference.script.matching import CutByHandError, Matching
 from suite.reference.script.modes import Modes, doubts
@@ -20,7 +20,7 @@ from suite.reference.script.repetition import RankSteps
 from suite.schema.messages import Compared
 from suite.schema.record import AFTERWARDS, Comparison, Effect, Note
 from suite.trace import count_sketch
-from suite.trace.arrays import differences, norm, sketches
+from suite.trace.arrays import Sketches, differences, norm, sketches
 from suite.trace.kinds import Key, Kind
 from suite.trace.steps import Snapshot
 

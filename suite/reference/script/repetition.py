@@ -84,7 +84,7 @@ class RankSteps:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Replayed:
     expected: Expected
     copies: list[Repeated]
 
@@ -119,7 +119,7 @@ class Repetition:
         for team in filter(None, [self._team, self._probes, self._guide]):
             team.close()
 
-    def repeat(self, step: RankSteps) -> Outcome:
+    def repeat(self, step: RankSteps) -> Replayed:
         feeds, guided = self._feeds(step), self._guide.repeat(step) if self._guide else None
         feeds = [replace(feed, carried=guided.copies[0].carried) for feed in feeds] if guided else feeds
         self._team = self._team or Team(self._connections, len(feeds))
@@ -221,7 +221,7 @@ class Repetition:
 
     def _taken(
         self, team: Team, step: RankSteps, feeds: list[Feed], starts: list[Named], updates: bool = False
-    ) -> Outcome:
+    ) -> Replayed:
         matching, divisor = self.matching, len(step.readers) if self._summed else team.size
         # A program may use its new weights within a run, so every static copy takes the update.
         updaters = range(team.size if feeds[0].runs else int(updates))
@@ -241,7 +241,7 @@ class Repetition:
             with contextlib.suppress(KeyError, ZeroDivisionError):  # the script may have scaled the mean since
                 name = matching.names[own]
                 expected.parts[name] = parts * norm(gradients[name]) / norm(mean[name])
-        return Outcome(expected, copies)
+        return Replayed(expected, copies)
 
 
 def _joined(shards: list[list[ForwardPass]]) -> list[ForwardPass]:

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 
 from suite.schema.messages import PerturbedStep
 from suite.schema.record import Record, Summary
+from suite.trace.arrays import Sketches
 
-Sketches = dict[str, tuple[float, ...]]
 PARTED = 0.9
 """Once most gradients are this far apart, two runs have nothing in common, and more steps say nothing of rounding."""
 GROWTH = 2

@@ -29,8 +29,8 @@ from suite.devices.kinds import VIRTUAL
 from suite.schema.case import Case
 from suite.schema.messages import Assumed, Tried
 
-Trial = Callable[[Case], str | None]
-_TRIALS: dict[str, tuple[Trial, int]] = {}
+TryOut = Callable[[Case], str | None]
+_TRIALS: dict[str, tuple[TryOut, int]] = {}
 
 
 def listed() -> list[Assumed]:
@@ -44,7 +44,7 @@ def tried(name: str, case: Case) -> Tried:
         raise AssertionError(" ".join(str(error).split())[:300]) from None
 
 
-def _assumed(ranks: int = 1) -> Callable[[Trial], Trial]:
+def _assumed(ranks: int = 1) -> Callable[[TryOut], TryOut]:
     return lambda trial: _TRIALS.setdefault(trial.__name__, (trial, ranks))[0]
 
 

@@ -15,7 +15,7 @@ from suite.schema.habits import Conduct
 from suite.trace.digests import digest
 
 MOST_FACTS = 256
-Kept = TypeVar("Kept")
+T = TypeVar("T")
 
 
 def short(content: bytes) -> str:
@@ -37,7 +37,7 @@ class Journal(Taps):
         return str(line or "")
 
     @staticmethod
-    def add(facts: list[Kept], *new: Kept) -> None:
+    def add(facts: list[T], *new: T) -> None:
         for fact in new:
             if len(facts) < MOST_FACTS and fact not in facts:
                 facts.append(fact)

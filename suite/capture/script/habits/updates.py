@@ -17,11 +17,10 @@ from suite.capture.inventory import Inventory
 from suite.capture.script.habits.journal import Journal
 from suite.patches import Function
 from suite.schema.habits import Accumulation, Overwrite
-from suite.trace.arrays import sketch
+from suite.trace.arrays import Sketches, sketch
 
 SWAPPED_BACK = 1e-6
 """Weights that are taken there and back by arithmetic return to within this, relative to their norm."""
-Sketches = dict[str, tuple[float, ...]]
 
 
 class MicroBatches:
