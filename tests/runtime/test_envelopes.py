@@ -36,7 +36,7 @@ def test_steps_after_the_parting_count_for_nothing_and_the_earlier_ones_stay_tig
     envelopes, record = followed(2)
     assert (envelopes.parted, len(record.single_losses)) == (2, 3)
     assert record.trace.loss_envelope[:5] == [1e-4, 1e-4, 1e-4, 0.068, 0.14]
-    assert [each.envelope for each in record.trace.summaries["buffer b"]][:5] == [0.001, 0.001, 0.001, 0.002, 0.004]
+    assert [each.envelope for each in record.trace.summaries["buffer b"]][:5] == [0.001, 0.001, 0.001, 0.004, 0.016]
     assert max(Allowance(record.trace, "fp32").losses(0)) < 2 * 0.8
     assert Allowance(record.trace, "fp32", onset=7).losses(0)[9] < 0.002
 

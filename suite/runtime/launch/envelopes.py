@@ -14,8 +14,8 @@ from suite.trace.arrays import Sketches
 
 PARTED = 0.9
 """Once most gradients are this far apart, two runs have nothing in common, and more steps say nothing of rounding."""
-GROWTH = 2
-"""From there on, distances are taken to grow so many times at each step."""
+TENSOR_GROWTH, LOSS_GROWTH = 4, 2
+"""From there on, distances are taken to grow so many times at each step. ResNet-50's buffers do."""
 LEAST_LOSS_GAP, WIDEST_LOSS_GAP = 0.02, 0.1
 """As shares of the loss: where its gap starts from, since one step's may be small by chance, and where it ends."""
 
@@ -63,7 +63,7 @@ class Envelopes:
                 ours = self.sketches[last].get(label, sketch)
                 others = [run.sketches[label] for run in beside.get(last, []) if label in run.sketches]
                 strayed = max((_apart(ours, other) for other in others), default=0.0)
-                strayed = max(strayed, min(strayed * GROWTH ** min(step - last, 64), 1.0))
+                strayed = max(strayed, min(strayed * TENSOR_GROWTH ** min(step - last, 64), 1.0))
                 norm, first, second = (_rounded(value, 12) for value in sketch[:3])
                 found[label].append(Summary(step, norm, first, second, _rounded(strayed, 2)))
         return dict(found)
@@ -78,7 +78,7 @@ class Envelopes:
 def _onwards(gap: float, losses: list[float]) -> Iterator[float]:
     """The gaps between two runs that have parted, from the widest so far."""
     for loss in map(abs, losses):
-        yield (gap := max(gap, min(GROWTH * max(gap, LEAST_LOSS_GAP * loss), WIDEST_LOSS_GAP * loss)))
+        yield (gap := max(gap, min(LOSS_GROWTH * max(gap, LEAST_LOSS_GAP * loss), WIDEST_LOSS_GAP * loss)))
 
 
 def _apart(sketch: tuple[float, ...], other: tuple[float, ...]) -> float:
