@@ -28,12 +28,12 @@ def _bare(model: str, steps: int) -> Usage:
     return Usage(seconds=statistics.median(times), cpu=used.cpu / steps)
 
 
-def _say(title: str, bare: Usage, runs: dict[int, Usage], target: int) -> None:
+def _say(title: str, bare: Usage, runs: dict[int, Usage]) -> None:
     """A step's cost is what the longer run took beyond the shorter."""
     (few, short), (many, long) = runs.items()
     seconds, cpu = (long.seconds - short.seconds) / (many - few), (long.cpu - short.cpu) / (many - few)
     print(f"{title}: a bare step {bare.seconds:.2f} s, a verified one {seconds:.2f} s")
-    print(f"{title}: {seconds / bare.seconds:.2f} bare steps (target {target}); {cpu / bare.cpu:.2f} in CPU seconds")
+    print(f"{title}: {seconds / bare.seconds:.2f} bare steps; {cpu / bare.cpu:.2f} in CPU seconds")
 
 
 def script(project: Project, millions: int = 50) -> None:
@@ -42,13 +42,13 @@ def script(project: Project, millions: int = 50) -> None:
     memory.verified(project, ["model=script", "model.file=deep_script.py", "model.args=4"], 1)  # creates the store
     bare = _bare(f"deep {millions}", 6)
     runs = {steps: of(functools.partial(memory.verified, project, chosen, steps)) for steps in (3, 11)}
-    _say(title := f"a script of {millions} million weights", bare, runs, 4)
-    disk, copy = max(run.disk for run in runs.values()), 16 * Deep(millions).layers * WIDTH**2
-    print(f"{title}: {disk / MIB:.0f} MiB of temporary files, or {disk / copy:.2f} copies (target 2)")
+    _say(title := f"a script of {millions} million weights", bare, runs)
+    disk, state = max(run.disk for run in runs.values()), 16 * Deep(millions).layers * WIDTH**2
+    print(f"{title}: {disk / MIB:.0f} MiB of temporary files, or {disk / state:.2f} times its training state")
 
 
 def resnet(project: Project, size: int = 224) -> None:
-    """A verified step of ResNet-50, with the reference, the perturbed run and every comparison."""
+    """A verified step of ResNet-50, with the reference and every comparison. Its perturbed run has ended by then."""
     bare, streamed = _bare(f"resnet50 {size}", 3), {}
     with common.machine() as machine:
 
@@ -60,7 +60,7 @@ def resnet(project: Project, size: int = 224) -> None:
 
         common.version(machine)  # starts the fork server
         runs = {steps: of(functools.partial(verified, steps)) for steps in (3, 7)}
-    _say("ResNet-50", bare, runs, 3)
+    _say("ResNet-50", bare, runs)
     print(f"ResNet-50: {(streamed[7] - streamed[3]) / 4 / MIB:.0f} MiB streamed per step")
 
 
