@@ -15,6 +15,7 @@ import paddle
 from paddle.distributed import collective
 
 from suite import callers
+from suite.capture import layers
 from suite.capture.taps import Scope, Taps
 from suite.devices.virtual import streams
 from suite.patches import Patches
@@ -78,4 +79,4 @@ class FlightRecorder(Taps):
 
 def _smallest(given: list[Any]) -> tuple[int, str]:
     tensors = (each for each in nests.leaves(given) if isinstance(each, paddle.Tensor))
-    return min(((math.prod(each.shape), str(each.dtype).removeprefix("paddle.")) for each in tensors), default=(0, ""))
+    return min(((math.prod(each.shape), layers.dtype_name(each)) for each in tensors), default=(0, ""))

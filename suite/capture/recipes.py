@@ -71,7 +71,7 @@ def of(optimizer: Any, options: dict[str, Any], named: layers.Parameters) -> Rec
         name: {key: getattr(p, key) for key in _PER_PARAMETER if hasattr(p, key)} for name, p in named.items()
     }
     groups = [group for group in groups if group["params"]]
-    halves = {name: str(p.dtype).rpartition(".")[2] for name, p in named.items() if p.dtype in layers.HALF}
+    halves = {name: layers.dtype_name(p) for name, p in named.items() if p.dtype in layers.HALF}
     sparse = layers.sparse_gradients(named)
     return Recipe(type(optimizer).__name__, options, answers, groups, attributes, sparse, halves)
 
