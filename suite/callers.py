@@ -124,16 +124,16 @@ def places(most: int | None = None) -> tuple[str, ...]:
 def line(constructing: object = None) -> Line | None:
     """The nearest of the user's, else of a library's, else of Paddle's, but not in `constructing`'s constructors."""
     frame: FrameType | None = sys._getframe(1)
-    places = []
+    passed = []
     while frame:  # plainly, since a long run asks at every step
         code = frame.f_code
         is_own = constructing is not None and code.co_name == "__init__" and frame.f_locals.get("self") is constructing
         if _name(code.co_filename) and not is_own:
-            places.append((code.co_filename, frame.f_lineno))
+            passed.append((code.co_filename, frame.f_lineno))
             if owner(code.co_filename) == USER:
                 break
         frame = frame.f_back
-    return _best_of(*places)
+    return _best_of(*passed)
 
 
 @functools.lru_cache(4096)

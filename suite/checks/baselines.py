@@ -17,7 +17,7 @@ from suite.schema.verdict import Origin
 
 def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Baseline:
     record = policy.as_its_own(record)
-    timed, times, slowdown = record.timed, record.step_times(), None
+    timed, slowdown = record.timed, None
     if len(timed.ratios) >= 2:
         estimate = step_time.paired(timed.ratios, timed.cases)
         if estimate.ratio > 1 + record.case.timing.threshold:
@@ -30,7 +30,7 @@ def baseline(record: Record, origin: Origin, waived: Iterable[str] = ()) -> Base
         hardware=record.hardware,
         peak_memory=record.peak_memory(),
         growth=max(map(memory.growth, record.ranks)),
-        step_time=round(min(times[1:] or times), 6),  # step 0 lacks what a script does between steps
+        step_time=round(record.fastest_step(), 6),
         launches=[round(launch.seconds, 6) for launch in timed.launches[:5]],
         lags=straggler.lags(record),
         slowdown=slowdown,

@@ -119,19 +119,13 @@ def stored(record: Record, baseline: Baseline) -> Estimate:
         spread = max(statistics.stdev(map(math.log, timed.recent)), LEAST_STORED_SPREAD)
         freedom = len(timed.recent) - 1
     width = math.exp(_quantile(freedom, ALPHA / 5 / timed.cases) * spread * math.sqrt(2))
-    launches = timed.launches or [_fastest(record)]
+    launches = timed.launches or [Launched(record.fastest_step())]
     ratio = statistics.median(launch.seconds for launch in launches) / then
     if not baseline.launches:  # a verified step is slower than a timed one, so only its like gives a fair ratio
         ratio = max(ratio, min(record.step_times()) / then)
     # Time spent in the queue for a core is the machine's doing, and a slowdown must show in every launch.
     least = min(max(launch.seconds - launch.queued, 0.0) for launch in launches) / then
     return Estimate(ratio, least / width, ratio * width)
-
-
-def _fastest(record: Record) -> Launched:
-    """Of the verified steps. Step 0 lacks what a script does between steps."""
-    times = record.step_times()
-    return Launched(min(times[1:] or times))
 
 
 def stands_in(baseline: Baseline) -> bool:

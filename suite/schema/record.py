@@ -503,5 +503,10 @@ class Record:
         """A step lasts as long as its slowest rank."""
         return [max(step.seconds for step in steps) for steps in self.by_step()]
 
+    def fastest_step(self) -> float:
+        """Not step 0, which lacks what a script does between steps, unless it is the only one."""
+        times = self.step_times()
+        return min(times[1:] or times)
+
     def peak_memory(self) -> int:
         return max((step.peak for rank in self.ranks for step in [*rank.steps, *rank.later]), default=0)
