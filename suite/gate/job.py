@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 import time
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from concurrent import futures
+from concurrent.futures import Future
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 from suite.checks import baselines, outcome, policy
@@ -49,13 +52,19 @@ class Job:
         return replace(CaseVerdict.of(self.case), status=status, command=self.command, variant=self.variant, **fields)
 
 
-def run(
-    job: Job,
-    servers: Servers,
-    tracker: Tracker,
-    onlooker: Onlooker | None = None,
-    on_verified: Callable[[], None] = lambda: None,
-) -> None:
+@dataclass(frozen=True)
+class Overlap:
+    """Ties a job to its neighbours in a sweep."""
+
+    trained: threading.Event = field(default_factory=threading.Event)
+    """Its verified launch's ranks have gone."""
+    earlier: Sequence[Future[None]] = ()
+
+    def wait_for_earlier(self) -> None:
+        futures.wait(self.earlier)
+
+
+def run(job: Job, servers: Servers, tracker: Tracker, onlooker: Onlooker | None, overlap: Overlap) -> None:
     started = time.time()
     try:
         job.folder.path.mkdir(parents=True, exist_ok=True)
@@ -71,7 +80,7 @@ def run(
             long_runs.metrics_file(job.case, job.folder) as metrics,
         ):
             machine = Machine(servers, devices, sandboxes, job.folder.save_log, onlooker)
-            result = Stages(job, machine, tracker, claims).run(on_verified, metrics)
+            result = Stages(job, machine, tracker, claims, overlap).run(metrics)
     except UnsupportedError as error:
         verdict = job.verdict("unsupported", reason=str(error))
         lost = f"{verdict.title} has a baseline, and is now unsupported."
@@ -85,16 +94,16 @@ def run(
 class Stages:
     """Each stage takes the record so far, and gives it back with what it has measured."""
 
-    def __init__(self, job: Job, machine: Machine, tracker: Tracker, claims: Claims) -> None:
-        self._job, self._machine, self._tracker, self._claims = job, machine, tracker, claims
+    def __init__(self, job: Job, machine: Machine, tracker: Tracker, claims: Claims, overlap: Overlap) -> None:
+        self._job, self._machine, self._tracker = job, machine, tracker
+        self._claims, self._overlap = claims, overlap
         self._ours, self._other = job.sources.ours, job.sources.runnable_other
         self._verified: verify.Finished | None = None
         self._miniature: verify.Finished | None = None
         self._baseline: Baseline | None = None
 
-    def run(self, on_verified: Callable[[], None], metrics: IO[str] | None = None) -> Result:
+    def run(self, metrics: IO[str] | None) -> Result:
         record = self._verify(metrics)
-        on_verified()
         self._job.folder.save(replace(record, stopped="The job did not finish."))  # kept, whatever happens next
         verifying = self._align, self._widen, self._follow, self._resume
         comparing = self._choose_baseline, self._perturb, self._repeat, self._stir, self._perturb_whole
@@ -116,8 +125,9 @@ class Stages:
     def _verify(self, metrics: IO[str] | None) -> Record:
         """Train on the ranks, while the reference repeats each step."""
         launch = functools.partial(long_runs.verified, metrics=metrics) if metrics else verify.verified
+        machine = replace(self._machine.doing("verifying", logs=""), on_trained=self._overlap.trained.set)
         with self._claims.cores(alone=False):
-            record, self._verified = launch(self._ours, self._machine.doing("verifying", logs=""))
+            record, self._verified = launch(self._ours, machine)
         self._ours = replace(self._ours, case=record.case) if record.case.to_end else self._ours
         _require_supported(record.failure)
         return self._job.sources.noted_in(record)
@@ -185,8 +195,15 @@ class Stages:
         """Make launches that are only timed, with the machine to themselves."""
         if not record.case.timing.enabled or outcome.objection(record):
             return record
-        timer = timing.Timer(self._machine.doing("timing"), self._claims, self._tracker, self._job.cases)
+        timer = timing.Timer(self._machine.doing("timing"), self._cores, self._tracker, self._job.cases)
         return timer.timed(record, self._baseline, self._ours, self._other)
+
+    def _cores(self, alone: bool) -> contextlib.AbstractContextManager[None]:
+        if alone:
+            self._overlap.wait_for_earlier()  # or later jobs would be shut out while an earlier one leaves a core idle
+            with contextlib.suppress(CannotJudgeError):
+                self._tracker.do(lambda store: None)  # after their uploads, which take one
+        return self._claims.cores(alone)
 
     def _diagnose(self, record: Record) -> Record:
         """Repeat the first red step, to find the first layer and operator that differ."""

@@ -11,6 +11,8 @@ import os
 import socket
 import threading
 import time
+from collections import defaultdict
+from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -21,7 +23,7 @@ from omegaconf import DictConfig
 from suite import redaction
 from suite.config.composer import Composer
 from suite.gate import job, publish
-from suite.gate.job import Job
+from suite.gate.job import Job, Overlap
 from suite.report.progress import Display
 from suite.runtime.launch import interrupt
 from suite.runtime.launch.servers import Servers
@@ -30,6 +32,8 @@ from suite.store.tracker import Tracker
 
 HYDRA = "hydra"
 """Hydra's folder within the sweep's."""
+AT_ONCE = 4
+"""Jobs, under the basic launcher. Only one of them has ranks that train."""
 STOP = "stop"
 """A file in the sweep's folder, by which the controller asks jobs in other processes to stop."""
 
@@ -72,39 +76,37 @@ class Abandoned(BaseException):
 class TaskFunction:
     """Runs the job that Hydra names.
 
-    One small job leaves a third of two cores idle, as its processes start, wait for each other and end. So the call
-    for it returns after its verified launch, and the next job starts beside its perturbed runs.
+    A job leaves cores idle while its reference finishes, and as its processes start and end. So the call returns at
+    once, and a small job starts as soon as the ranks of the one before have gone. Jobs end in their order.
     """
 
     def __init__(self, jobs: list[Job], servers: Servers, tracker: Tracker, progress: Display) -> None:
         self._jobs, self._servers, self._tracker, self._progress = jobs, servers, tracker, progress
         self.sweep = jobs[0].folder.path.parent
-        self.threads = ThreadPoolExecutor(2)
+        self.threads = ThreadPoolExecutor(AT_ONCE)
         self.started: dict[int, Future[None]] = {}
+        self._trained = defaultdict[int, threading.Event](threading.Event)
         self.sent = False
         self.over = threading.Event()
 
     def __call__(self, config: DictConfig) -> None:
+        hydra = HydraConfig.get()
+        number, mine = hydra.job.num, self._jobs[hydra.job.num]
+        for earlier, running in self.started.items():
+            if running.done() or earlier <= number - AT_ONCE or not _can_overlap(self._jobs[earlier], mine):
+                futures.wait([running])
+            self._trained[earlier].wait()
         if interrupt.reason() or any(each.done() and each.exception() for each in self.started.values()):
             raise Abandoned
-        hydra, verified = HydraConfig.get(), threading.Event()
-        number = hydra.job.num
-        running = self.started[number] = self.threads.submit(self._run, number, verified)
-        running.add_done_callback(lambda _: verified.set())
-        verified.wait()
-        ends_with_call = hydra.callbacks or hydra.job.chdir or hydra.job.env_set
-        if ends_with_call or not all(map(_can_share, self._jobs[number : number + 2])):
+        trained, before = self._trained[number], list(self.started.values())[-1:]
+        self.started[number] = running = self.threads.submit(self._run, mine, Overlap(trained, before))
+        running.add_done_callback(lambda _: trained.set())
+        if hydra.callbacks or hydra.job.chdir or hydra.job.env_set:  # which end with the call
             running.result()
 
-    def _run(self, number: int, verified: threading.Event) -> None:
-        def hand_over() -> None:
-            if before := self.started.get(number - 1):
-                before.result()  # so that this job sees that one's promotion
-            verified.set()
-
-        mine = self._jobs[number]
-        job.run(mine, self._servers, self._tracker, self._progress, hand_over)
-        hand_over()  # in case it ended before its launch did
+    def _run(self, mine: Job, overlap: Overlap) -> None:
+        job.run(mine, self._servers, self._tracker, self._progress, overlap)
+        overlap.wait_for_earlier()
         self.report(mine)
 
     def report(self, done: Job) -> None:
@@ -127,10 +129,15 @@ class TaskFunction:
                 return
 
 
-def _can_share(job: Job) -> bool:
-    """Whether it needs little memory, writes nothing that a later case could read, and has no other version to run."""
-    case, alone = job.case, job.sources.other is None
-    return job.sources.ours.inspected.small and alone and case.forks and (case.built_in or case.discard_writes)
+def _can_overlap(earlier: Job, later: Job) -> bool:
+    """The later one must need little memory, and must not be the same case, whose baseline the earlier may become."""
+    first, second = earlier.sources.ours, later.sources.ours
+    return second.inspected.small and first.settings != second.settings and all(map(_is_apart, (earlier, later)))
+
+
+def _is_apart(job: Job) -> bool:
+    """Whether it writes nothing that another case could read, and has no other version to run."""
+    return job.sources.other is None and job.case.forks and (job.case.built_in or job.case.discard_writes)
 
 
 def _run_elsewhere(jobs: list[Job], secrets: set[str], host: str, controller: int, config: DictConfig) -> None:
@@ -138,7 +145,7 @@ def _run_elsewhere(jobs: list[Job], secrets: set[str], host: str, controller: in
     mine = jobs[HydraConfig.get().job.num]
     _follow(mine.folder.path.parent, controller if socket.gethostname() == host else None)
     with contextlib.closing(Servers()) as servers:
-        job.run(mine, servers, _tracker(mine.case.tree.workdir))
+        job.run(mine, servers, _tracker(mine.case.tree.workdir), None, Overlap())
 
 
 @functools.cache

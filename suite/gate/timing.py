@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from suite.checks import step_time, straggler
 from suite.errors import CannotJudgeError
 from suite.gate.version import Machine, Version
 from suite.runtime.launch import interrupt
-from suite.runtime.launch.claims import Claims
 from suite.runtime.launch.recorder import Recorder
 from suite.schema.baseline import Baseline
 from suite.schema.messages import Mode, Turn
@@ -23,7 +23,10 @@ ROUND = 10
 """A pair is timed for a multiple of this many steps, so that a stall at every tenth has its true share."""
 PAIRS_IN_BUDGET = 40
 """Fresh launches are the evidence, so a slow model gets fewer steps in each rather than fewer launches."""
-STORED_LAUNCHES, STORED_SECONDS = 3, 0.3
+STORED_LAUNCHES, STORED_SECONDS = 3, 0.1
+"""Only a launch's median step is kept, and that differs more between launches than further steps would settle."""
+Cores = Callable[[bool], contextlib.AbstractContextManager[object]]
+"""Claims the machine's cores, for this job alone or not."""
 
 
 class TimingError(Exception):
@@ -37,35 +40,47 @@ class CrowdedError(TimingError):
 @dataclass(frozen=True)
 class Timer:
     machine: Machine
-    claims: Claims
+    cores: Cores
     tracker: Tracker
     cases: int
     """In the sweep, whose allowance for false alarms they share."""
 
     def timed(self, record: Record, baseline: Baseline | None, ours: Version, other: Version | None) -> Record:
         """Beside the other version, or else against a baseline from this hardware. A slow rank is then confirmed."""
-        comparable = baseline is not None and baseline.hardware == record.hardware
-        suspect = None if straggler.obstacle(record) else straggler.suspect(record.ranks, baseline)
-        if not (other or comparable or suspect):
+        ours = replace(ours, case=record.case)
+        if other:
+            timed = self._begun(record)
+            with self.cores(True):
+                record = replace(record, timed=paired(ours, other, self.machine, timed))
+        elif baseline and baseline.hardware == record.hardware:
+            record = replace(record, timed=self._against_stored(record, baseline, ours))
+        if straggler.obstacle(record) or not (suspect := straggler.suspect(record.ranks, baseline)):
             return record
+        with self.cores(True):
+            return replace(record, reruns=reruns(ours, self.machine, suspect.rank, baseline))
+
+    def _begun(self, record: Record, or_verified: bool = False) -> Timed:
+        """With the step times of recent runs: their timed launches', or else if there are few, their verified ones'."""
         recent, verified = list[float](), list[float]()
         with contextlib.suppress(CannotJudgeError):
-            # This also waits for earlier uploads, which would take a core from the timed steps.
             recent, verified = self.tracker.do(lambda store: store.recent_step_times(record))
-        stands_in = baseline and comparable and not other and step_time.stands_in(baseline)
-        recent = verified if stands_in and len(recent) < step_time.ENOUGH_RUNS else recent
-        record = replace(record, timed=replace(record.timed, recent=recent, cases=self.cases))
-        if baseline and stands_in and not step_time.could_fail(record, baseline):
-            record = replace(record, timed=replace(record.timed, spared=True))
-            if not suspect:
-                return record
-        ours, machine = replace(ours, case=record.case), self.machine
-        with self.claims.cores(alone=True):
-            if other:
-                record = replace(record, timed=paired(ours, other, machine, record.timed))
-            elif baseline and comparable and not record.timed.spared:
-                record = replace(record, timed=stored(ours, machine, record, baseline))
-            return replace(record, reruns=reruns(ours, machine, suspect.rank, baseline)) if suspect else record
+        few = len(recent) < step_time.ENOUGH_RUNS
+        return replace(record.timed, recent=verified if or_verified and few else recent, cases=self.cases)
+
+    def _against_stored(self, record: Record, baseline: Baseline, ours: Version) -> Timed:
+        """One launch, and more only to confirm a failure. Where verified steps stand in, even the first is one."""
+        timed = self._begun(record, or_verified=(stands_in := step_time.stands_in(baseline)))
+        if stands_in and not step_time.could_fail(replace(record, timed=timed), baseline):
+            return replace(timed, spared=True)
+        for _ in range(STORED_LAUNCHES):
+            try:
+                (steps,) = take_turns([ours], self.machine, STORED_SECONDS, unit=1, cores=self.cores)
+            except TimingError as error:
+                return replace(timed, problem=str(error))
+            timed = replace(timed, launches=[*timed.launches, _typical(steps)])
+            if step_time.check(replace(record, timed=timed), baseline)[0].status != "fail":
+                break
+        return timed
 
 
 class Stepper:
@@ -107,22 +122,32 @@ def started(versions: list[Version], machine: Machine, mode: Mode = "timed") -> 
         yield steppers
 
 
-def take_turns(versions: list[Version], machine: Machine, seconds: float, unit: int = ROUND) -> list[list[Launched]]:
-    """Each version's steps after the warm-up. They alternate ABBA, so that neither always follows the other."""
-    timing = versions[0].case.timing
-    taken: list[list[Launched]] = [[] for _ in versions]
-    with started(versions, machine) as steppers:
-        order, spent = list(zip(steppers, taken, strict=True)), 0.0
-        while (len(taken[0]) - timing.warmup) % unit or len(taken[0]) <= timing.warmup or spent < seconds:
-            steps = [stepper.step() for stepper, _ in order]
-            if None in steps:
-                break
-            for step, (_, own) in zip(filter(None, steps), order, strict=True):
-                own.append(step)
-                spent += step.seconds if len(own) > timing.warmup else 0
-            order.reverse()
-    # A script may end before its warm-up does.
-    return [steps[min(timing.warmup, len(steps) // 2) :] for steps in taken]
+def _rounds(steppers: list[Stepper]) -> Iterator[list[Launched]]:
+    """A step of each, until one has no more. They alternate ABBA, so that neither always follows the other."""
+    for flip in itertools.cycle([1, -1]):
+        steps = [step for stepper in steppers[::flip] if (step := stepper.step())]
+        if len(steps) < len(steppers):
+            return
+        yield steps[::flip]
+
+
+def take_turns(
+    versions: list[Version], machine: Machine, seconds: float, unit: int = ROUND, cores: Cores = contextlib.nullcontext
+) -> list[list[Launched]]:
+    """Each version's steps after the warm-up. Only those need the machine to themselves."""
+    warmup, spent = versions[0].case.timing.warmup, 0.0
+    with contextlib.ExitStack() as launches:
+        with cores(False):
+            rounds = _rounds(launches.enter_context(started(versions, machine)))
+            taken = list(itertools.islice(rounds, warmup))
+        with cores(True):
+            for count, steps in enumerate(rounds, 1):
+                taken.append(steps)
+                spent += sum(step.seconds for step in steps)
+                if count % unit == 0 and spent >= seconds:
+                    break
+    timed = taken[min(warmup, len(taken) // 2) :]  # a script may end before its warm-up does
+    return [[steps[number] for steps in timed] for number in range(len(versions))]
 
 
 def _typical(steps: list[Launched]) -> Launched:
@@ -158,20 +183,6 @@ def paired(ours: Version, theirs: Version, machine: Machine, timed: Timed) -> Ti
         if step_time.settled(pairs, timed.cases, limit, (time.monotonic() - since) / timing.budget):
             break
     return replace(timed, ratios=step_time.of_pairs(pairs), launches=launches, against=theirs.case.tree.commit)
-
-
-def stored(version: Version, machine: Machine, record: Record, baseline: Baseline) -> Timed:
-    """One launch, and more only to confirm a failure."""
-    timed = record.timed
-    for _ in range(STORED_LAUNCHES):
-        try:
-            (steps,) = take_turns([version], machine, STORED_SECONDS, unit=1)  # only their median is kept
-        except TimingError as error:
-            return replace(timed, problem=str(error))
-        timed = replace(timed, launches=[*timed.launches, _typical(steps)])
-        if step_time.check(replace(record, timed=timed), baseline)[0].status != "fail":
-            break
-    return timed
 
 
 def reruns(version: Version, machine: Machine, suspect: int, baseline: Baseline | None) -> list[list[Rank]]:

@@ -72,6 +72,8 @@ class Machine:
     purpose: str = ""
     prefix: str | None = None
     thrift: crowding.Thrift = field(default_factory=crowding.Thrift)
+    on_trained: Callable[[], None] = lambda: None
+    """Called when a launch's ranks have all finished. Its reference may have not."""
 
     def doing(self, purpose: str, logs: str | None = None) -> Machine:
         """For one stage. The workers' logs are kept only if `logs` gives a prefix for their names."""
@@ -103,7 +105,7 @@ class Machine:
         ports = 0
         while ports < ATTEMPTS:
             with self.launch(task, roles, heard := listener()) as launch:
-                launch.checkpoints = checkpoints or {}
+                launch.checkpoints, launch.on_trained = checkpoints or {}, self.on_trained
                 launch.run(until=lambda: until(heard) or self.thrift.can_tighten(launch))
                 launch.is_void = self.thrift.tighten(launch)
             ports += launch.port_was_taken

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from suite.runtime.launch import interrupt
 
 LOCKS = "locks"
-RETRY = 0.05
+RETRY = 0.02
 
 
 class Claims:

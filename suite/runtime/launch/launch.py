@@ -50,6 +50,7 @@ class Launch:
         task = replace(task, case=confined(task.case))
         self.task, self._nodes, self._listen = task, nodes, listen
         self.checkpoints: dict[int, bytes] = {}
+        self.on_trained: Callable[[], None] = lambda: None
         self.failure: Failure | None = None
         self.is_void = False
         """Another launch is to take its place."""
@@ -236,8 +237,9 @@ class Launch:
             worker.position = message
         elif isinstance(message, Ended):
             worker.end(message)
-            if self.task.takes_turns and worker.role == "rank" and all(rank.ended == Ended() for rank in self.ranks):
-                self._stop_ranks()
+            if worker.role == "rank" and all(rank.ended == Ended() for rank in self.ranks):
+                self._stop_ranks()  # which frees their memory
+                self.on_trained()
         else:
             self._listen(worker, message)
         reference = self.workers.get("reference")
