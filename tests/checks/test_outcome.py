@@ -56,7 +56,7 @@ def test_every_command_gives_the_same_verdict(tmp_path_factory, events, has_base
     record, folder = after(*events), CaseFolder(tmp_path_factory.mktemp("case"), "0123")
     baseline = baseline_of(healthy(), origin=Origin("file", "it.json")) if has_baseline else None
     ours = SimpleNamespace(case=record.case)
-    stages = job.Stages(job.Job(mock.Mock(ours=ours), "", folder, "", "suite run", 1), None, None, None)
+    stages = job.Stages(job.Job(mock.Mock(ours=ours), "", folder, "", "suite run", 1), None, None, None, None)
     stages._baseline = baseline
     ran = stages._result(record)
     folder.save(ran)
