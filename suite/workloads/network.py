@@ -8,7 +8,7 @@ from typing import Any
 
 import paddle
 
-from suite.capture import layers, recipes
+from suite.capture import borrowing, layers, recipes
 from suite.trace import spill
 from suite.trace.arrays import Named, Tensors
 from suite.trace.kinds import Kind
@@ -84,11 +84,11 @@ class EagerModel:
                 loss = self._workload.loss(self._network, self.optimizer, batch)
                 (loss * (batch.scale * loss_scale)).backward()
                 losses.append(loss.item())
-        gradients = layers.gradients(self._named)
+        with borrowing.singly():
+            found = layers.each_gradient(self._named)
+            gradients = {name: spill.copied(each if loss_scale == 1 else each / loss_scale) for name, each in found}
         self._sparse.update(layers.sparse_gradients(self._named))
         self._clear()
-        if loss_scale != 1:
-            gradients = {name: spill.kept(gradient / loss_scale) for name, gradient in gradients.items()}
         return losses, gradients
 
     def update(self, gradients: Named, sparse: Sparse) -> None:

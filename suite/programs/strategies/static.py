@@ -69,7 +69,8 @@ class Static(Strategy):
     def static_network(self) -> tuple[nn.Layer, Named]:
         """Switch to static mode. Return the network, and the initial values that it has when built eagerly."""
         eager = layers.parameters(self.workload.seeded()[0])
-        initial = {key.name: array for key, array in layers.values(eager).items()}
+        with borrowing.allowed():  # nothing ever changes them
+            initial = {key.name: array for key, array in layers.values(eager).items()}
         paddle.enable_static()
         network = self.model_workload().network()
         self.named = layers.parameters(network)

@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import replace
 
+from suite.capture import borrowing
 from suite.capture.sublayers import SublayerTap
 from suite.reference import draws
 from suite.reference.expected import Expected
@@ -45,7 +46,8 @@ class Replay:
 
     @functools.cached_property
     def weights(self) -> int:
-        return sum(array.size for array in self.model.read(Kind.WEIGHT).values())
+        with borrowing.singly():
+            return sum(array.size for array in self.model.read(Kind.WEIGHT).values())
 
     def expect(
         self, step: int, buffers: list[Named] | None = None, loss_scale: float = 1.0, run: Snapshot | None = None
