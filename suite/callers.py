@@ -107,9 +107,13 @@ def stack() -> Iterator[FrameType]:
 
 def nearest(*through: str) -> FrameType | None:
     """The first frame that lies outside the suite and these packages, if it is the user's."""
-    theirs = (each for each in outwards() if owner_of(each) != SUITE)
-    frame = next((each for each in theirs if module_of(each).partition(".")[0] not in through), None)
-    return frame if frame and is_users(frame) else None
+    frame: FrameType | None = sys._getframe(1)
+    while frame:  # plainly, since Paddle's layers ask for CUDA at every call
+        file, module = frame.f_code.co_filename, frame.f_globals.get("__name__") or ""
+        if owner(file, module) != SUITE and module.partition(".")[0] not in through:
+            return frame if _is_users(file, module) else None
+        frame = frame.f_back
+    return None
 
 
 def place(frame: FrameType, number: int | None = None) -> str:

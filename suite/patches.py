@@ -71,11 +71,22 @@ class Patches:
             _restore(*self._originals.pop())
 
     def lift(self) -> None:
-        """Take the wrappers away in mid-run. One that was imported by name, or wrapped in turn, lets calls through."""
+        """Take the wrappers away in mid-run. One that other code has imported or wrapped lets calls through."""
         self.lifted = True
         for owner, name, original in reversed(self._originals):
-            if id(vars(owner).get(name)) in self._wrappers:
-                _restore(owner, name, original)
+            outer: Any = vars(owner).get(name)
+            if id(outer) in self._wrappers:
+                _restore(owner, name, outer.__wrapped__ if inspect.isfunction(original) else original)
+            else:
+                self._leave_out(outer)
+
+    def _leave_out(self, outer: Any) -> None:
+        """From beneath the wrappers of other patches."""
+        while inspect.isfunction(outer) and (inner := getattr(outer, "__wrapped__", None)):
+            if id(inner) in self._wrappers:
+                vars(outer)["__wrapped__"] = inner.__wrapped__
+                return
+            outer = inner
 
     def set(self, owner: Any, name: str, value: Any) -> None:
         self._originals.append((owner, name, vars(owner).get(name, _ABSENT)))
@@ -87,9 +98,8 @@ class Patches:
         """Replace a function or method with the decorated one, which is given the original first."""
 
         def install(wrapper: Function) -> Function:
-            original = getattr(owner, name)
-
             def replacement(*arguments: Any, **options: Any) -> Any:
+                original = replacement.__wrapped__  # type: ignore[attr-defined]
                 return original(*arguments, **options) if self.lifted else wrapper(original, *arguments, **options)
 
             self.wrap(owner, name, replacement)
@@ -98,7 +108,7 @@ class Patches:
         return install
 
     def wrap(self, owner: Any, name: str, replacement: Function) -> None:
-        """As `around`, with one call less, for a replacement that calls the original itself, and heeds `lifted`."""
+        """As `around`, with one call less, for a replacement that calls its own `__wrapped__`, and heeds `lifted`."""
         self._wrappers.add(id(replacement))
         self.set(owner, name, functools.wraps(getattr(owner, name))(replacement))
 

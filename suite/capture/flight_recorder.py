@@ -6,7 +6,6 @@ import contextlib
 import functools
 import itertools
 import math
-import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -33,7 +32,7 @@ class FlightRecorder(Taps):
     def __init__(self, scratch: Path, rank: int) -> None:
         super().__init__()
         self.patches = Patches("recording collectives")
-        self._file = os.open(collective_calls.file_of(scratch, rank), os.O_WRONLY | os.O_CREAT, 0o600)
+        self._slots = collective_calls.mapped(collective_calls.file_of(scratch, rank))
         self._order, self._numbers = itertools.count(), Counter[tuple[int, str]]()
         self._reducing: dict[int, Any] = {}
         """The groups over which the next backward pass exchanges gradients."""
@@ -72,7 +71,7 @@ class FlightRecorder(Taps):
         size, dtype = _smallest(given) if given else (0, "")
         line = str(callers.line() or "")
         call = CollectiveCall(next(self._order), key[0], members, self._numbers[key], operation, size, dtype, line)
-        collective_calls.write(self._file, call)
+        collective_calls.write(self._slots, call)
         self._numbers[key] += 1
         begun[operation] += 1
 

@@ -119,9 +119,10 @@ class Taps(Hooks):
         if (owner, name, event) in self._tapped:
             return
         self._tapped.add((owner, name, event))
-        blockers, original = {event, *unless_in}, getattr(owner, name)
+        blockers = {event, *unless_in}
 
         def tapped(*arguments: Any, **options: Any) -> Any:
+            original = tapped.__wrapped__  # type: ignore[attr-defined]
             if not self._inside.isdisjoint(blockers) or not self.listening:
                 return original(*arguments, **options)
             self._inside.add(event)  # as `inside` does, which would be felt at each step of a long run

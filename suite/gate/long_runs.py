@@ -25,7 +25,7 @@ from suite.schema.case import Case
 from suite.schema.record import Failure, Record, Trace
 from suite.schema.results import CaseFolder
 
-LEAST_PAUSE, SHARE = 0.25, 0.0025
+LEAST_PAUSE, SHARE = 0.25, 0.001
 """Between two looks at the run so far, in seconds; and the most of its time that they take."""
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import mmap
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -32,11 +33,20 @@ def file_of(scratch: str | Path, rank: int) -> Path:
     return Path(scratch, f".collectives-of-rank-{rank}")
 
 
-def write(descriptor: int, call: CollectiveCall) -> None:
-    slot = _template(*call[1:3], *call[4:]) % (call.order, call.number)
-    with contextlib.suppress(OSError):  # a full disk is reported by whoever needs it
-        if len(slot) <= SLOT_BYTES:
-            os.pwrite(descriptor, slot.ljust(SLOT_BYTES), call.order % KEPT * SLOT_BYTES)
+def mapped(file: Path) -> mmap.mmap | bytearray:
+    """For `write`. Its room is taken at once, since a full disk would end a later write with SIGBUS."""
+    try:
+        with file.open("w+b") as opened:
+            os.posix_fallocate(opened.fileno(), 0, KEPT * SLOT_BYTES)
+            return mmap.mmap(opened.fileno(), 0)
+    except OSError:  # which is reported by whoever needs the disk
+        return bytearray(KEPT * SLOT_BYTES)
+
+
+def write(slots: mmap.mmap | bytearray, call: CollectiveCall) -> None:
+    slot, start = _template(*call[1:3], *call[4:]) % (call.order, call.number), call.order % KEPT * SLOT_BYTES
+    if len(slot) <= SLOT_BYTES:
+        slots[start : start + SLOT_BYTES] = slot.ljust(SLOT_BYTES)
 
 
 @functools.lru_cache(KEPT)
@@ -49,8 +59,8 @@ def _template(group: int, members: str, operation: str, size: int, dtype: str, l
 
 def read(content: bytes) -> list[CollectiveCall]:
     calls = []
-    for start in range(0, len(content), SLOT_BYTES):
-        with contextlib.suppress(ValueError, TypeError):  # never written, or cut short
+    for start in filter(content.__getitem__, range(0, len(content), SLOT_BYTES)):  # those that were written
+        with contextlib.suppress(ValueError, TypeError):  # cut short
             calls.append(CollectiveCall(*json.loads(content[start : start + SLOT_BYTES])))
     return sorted(calls)
 

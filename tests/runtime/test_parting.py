@@ -106,9 +106,9 @@ def test_of_groups_that_wait_the_one_whose_rank_waits_for_nobody_is_named():
 @given(st.lists(st.integers(0, 5000), min_size=1, max_size=9, unique=True), st.text(max_size=300))
 def test_a_call_is_read_as_it_was_written(tmp_path_factory, ranks, line):
     call = CollectiveCall(5000, 1, collective_calls.spelled(ranks), 7, "all_reduce", 10**12, "bfloat16", line)
-    with (tmp_path_factory.mktemp("calls") / "file").open("w+b") as file:
-        collective_calls.write(file.fileno(), call)
-        (read,) = collective_calls.read(file.read())
+    file = tmp_path_factory.mktemp("calls") / "file"
+    collective_calls.write(collective_calls.mapped(file), call)
+    (read,) = collective_calls.read(file.read_bytes())
     assert (collective_calls.ranks(read.members), read[:-1]) == (ranks, call[:-1])
     assert line.endswith(read.line) and len(read.line) >= min(len(line), 30)
 

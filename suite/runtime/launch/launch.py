@@ -18,11 +18,12 @@ from suite.runtime.launch.spawn import Spawner
 from suite.runtime.launch.worker import LOST, Worker, worker_name
 from suite.runtime.sandbox.keeper import Sandboxes
 from suite.runtime.sandbox.sandbox import Sandbox
-from suite.schema.messages import Ended, Hello, Inquiry, Progress, Role, Summon, Task, Turn, WentOn
+from suite.schema.messages import Ended, Hello, Inquiry, Progress, Role, Summon, Task, Tick, Turn, WentOn
 from suite.schema.record import BEFORE_TRAINING, Failure, Step
 from suite.trace.channel import Address, Channel, Listener
 
-POLL = 0.1
+POLL, LATE_POLL = 0.1, 0.5
+"""Seconds of silence after which the servers are asked whether a worker has died."""
 GRACE = 0.4
 """Seconds to wait after one rank's end for the others' accounts of it."""
 START_SECONDS = 120
@@ -64,7 +65,7 @@ class Launch:
         """Why the ranks are to be stopped, though none has broken down."""
         self.seconds = 0.0
         self._callers: dict[str, Address] = {}
-        self._inbox: queue.Queue[tuple[Worker, Any]] = queue.Queue()
+        self._inbox: queue.SimpleQueue[tuple[Worker, Any]] = queue.SimpleQueue()
         self._waiting: list[Worker] = []
         self._vacated = False
         self._sandboxes, self._held = sandboxes, contextlib.ExitStack()
@@ -203,10 +204,10 @@ class Launch:
 
     def _pump(self, until: Callable[[], bool], patience: Callable[[], float], renew: bool = True) -> bool:
         """Return False if patience ran out."""
-        since = time.monotonic()
+        since, wait = time.monotonic(), POLL
         while not until() and not interrupt.reason():
             try:
-                self._handle(*self._inbox.get(timeout=POLL))
+                wait = LATE_POLL if self._take(wait) else POLL
                 since = time.monotonic() if renew else since
             except queue.Empty:
                 for child in self._spawner.statuses() if self._inbox.empty() else ():
@@ -215,6 +216,17 @@ class Launch:
             if time.monotonic() - since > patience():
                 return False
         return True
+
+    def _take(self, wait: float) -> bool:
+        """One message, or a burst of a long run's ticks, for which it returns True. Its ranks feel all that is done."""
+        worker, message = self._inbox.get(timeout=wait)
+        for _ in range(self._inbox.qsize()):
+            if not isinstance(message, Tick):
+                break
+            self._listen(worker, message)
+            worker, message = self._inbox.get()
+        self._handle(worker, message)
+        return isinstance(message, Tick)
 
     def _handle(self, worker: Worker, message: Any) -> None:
         if isinstance(message, WentOn | Step):
