@@ -104,6 +104,7 @@ class Stages:
 
     def run(self, metrics: IO[str] | None) -> Result:
         record = self._verify(metrics)
+        self._overlap.trained.set()  # even if its ranks failed
         self._job.folder.save(replace(record, stopped="The job did not finish."))  # kept, whatever happens next
         verifying = self._align, self._widen, self._follow, self._resume
         comparing = self._choose_baseline, self._perturb, self._repeat, self._stir, self._perturb_whole

@@ -33,7 +33,7 @@ from suite.store.tracker import Tracker
 HYDRA = "hydra"
 """Hydra's folder within the sweep's."""
 AT_ONCE = 4
-"""Jobs, under the basic launcher. Only one of them has ranks that train."""
+"""Jobs, under the basic launcher."""
 STOP = "stop"
 """A file in the sweep's folder, by which the controller asks jobs in other processes to stop."""
 
@@ -92,10 +92,10 @@ class TaskFunction:
     def __call__(self, config: DictConfig) -> None:
         hydra = HydraConfig.get()
         number, mine = hydra.job.num, self._jobs[hydra.job.num]
-        for earlier, running in self.started.items():
-            if running.done() or earlier <= number - AT_ONCE or not _can_overlap(self._jobs[earlier], mine):
-                futures.wait([running])
+        for earlier in self.started.keys() & range(number - AT_ONCE, number):
             self._trained[earlier].wait()
+            if earlier == number - AT_ONCE or not _can_overlap(self._jobs[earlier], mine):
+                futures.wait([self.started[earlier]])
         if interrupt.reason() or any(each.done() and each.exception() for each in self.started.values()):
             raise Abandoned
         trained, before = self._trained[number], list(self.started.values())[-1:]
@@ -136,8 +136,9 @@ def _can_overlap(earlier: Job, later: Job) -> bool:
 
 
 def _is_apart(job: Job) -> bool:
-    """Whether it writes nothing that another case could read, and has no other version to run."""
-    return job.sources.other is None and job.case.forks and (job.case.built_in or job.case.discard_writes)
+    """Whether it writes nothing that another case could read, and has no miniature or other version to run."""
+    case, once = job.case, job.sources.other is None and not job.sources.ours.inspected.setup.traits.script
+    return once and case.forks and (case.built_in or case.discard_writes)
 
 
 def _run_elsewhere(jobs: list[Job], secrets: set[str], host: str, controller: int, config: DictConfig) -> None:

@@ -23,8 +23,9 @@ ROUND = 10
 """A pair is timed for a multiple of this many steps, so that a stall at every tenth has its true share."""
 PAIRS_IN_BUDGET = 40
 """Fresh launches are the evidence, so a slow model gets fewer steps in each rather than fewer launches."""
-STORED_LAUNCHES, STORED_SECONDS = 3, 0.1
-"""Only a launch's median step is kept, and that differs more between launches than further steps would settle."""
+STORED_LAUNCHES, STORED_SECONDS = 3, 0.3
+Enough = Callable[[int, float], bool]
+"""Whether to stop timing a launch, after so many steps and seconds."""
 Cores = Callable[[bool], contextlib.AbstractContextManager[object]]
 """Claims the machine's cores, for this job alone or not."""
 
@@ -74,7 +75,7 @@ class Timer:
             return replace(timed, spared=True)
         for _ in range(STORED_LAUNCHES):
             try:
-                (steps,) = take_turns([ours], self.machine, STORED_SECONDS, unit=1, cores=self.cores)
+                (steps,) = take_turns([ours], self.machine, _settles_a_median, self.cores)
             except TimingError as error:
                 return replace(timed, problem=str(error))
             timed = replace(timed, launches=[*timed.launches, _typical(steps)])
@@ -132,7 +133,7 @@ def _rounds(steppers: list[Stepper]) -> Iterator[list[Launched]]:
 
 
 def take_turns(
-    versions: list[Version], machine: Machine, seconds: float, unit: int = ROUND, cores: Cores = contextlib.nullcontext
+    versions: list[Version], machine: Machine, enough: Enough, cores: Cores = contextlib.nullcontext
 ) -> list[list[Launched]]:
     """Each version's steps after the warm-up. Only those need the machine to themselves."""
     warmup, spent = versions[0].case.timing.warmup, 0.0
@@ -144,10 +145,19 @@ def take_turns(
             for count, steps in enumerate(rounds, 1):
                 taken.append(steps)
                 spent += sum(step.seconds for step in steps)
-                if count % unit == 0 and spent >= seconds:
+                if enough(count, spent):
                     break
     timed = taken[min(warmup, len(taken) // 2) :]  # a script may end before its warm-up does
     return [[steps[number] for steps in timed] for number in range(len(versions))]
+
+
+def _settles_a_median(steps: int, seconds: float) -> bool:
+    """It differs more between launches than further steps would move it."""
+    return steps >= ROUND or seconds >= STORED_SECONDS
+
+
+def _whole_rounds(least: float) -> Enough:
+    return lambda steps, seconds: steps % ROUND == 0 and seconds >= least
 
 
 def _typical(steps: list[Launched]) -> Launched:
@@ -160,12 +170,12 @@ def pair(ours: Version, theirs: Version, machine: Machine, number: int) -> tuple
     versions, seconds = [ours, theirs][::flip], ours.case.timing.budget / PAIRS_IN_BUDGET
     if ours.case.timing.concurrent and not machine.thrift.takes_turns:
         try:
-            new, old = take_turns(versions, machine, seconds)[::flip]
+            new, old = take_turns(versions, machine, _whole_rounds(seconds))[::flip]
         except CrowdedError:
             machine.thrift.takes_turns = True
             return pair(ours, theirs, machine, number)
     else:
-        new, old = [take_turns([version], machine, seconds / 2)[0] for version in versions][::flip]
+        new, old = [take_turns([version], machine, _whole_rounds(seconds / 2))[0] for version in versions][::flip]
     return [(a.seconds, b.seconds) for a, b in zip(new, old, strict=False)], _typical(new)
 
 
