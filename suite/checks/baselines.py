@@ -11,6 +11,7 @@ from suite.checks.common import complete
 from suite.checks.drift import bits, kinds, long_runs, packing
 from suite.schema import migrations
 from suite.schema.baseline import Baseline, Slowdown
+from suite.schema.digits import significant
 from suite.schema.record import Absence, Record, Summary
 from suite.schema.verdict import Origin
 
@@ -86,6 +87,6 @@ def borrowed(record: Record, baseline: Baseline | None) -> Record | None:
         envelopes = {each.step: each.envelope for each in theirs.get(label, [])}
         if any(each.step not in envelopes for each in rows):
             return None
-        summaries[label] = [each._replace(envelope=float(f"{envelopes[each.step]:.2g}")) for each in rows]
+        summaries[label] = [each._replace(envelope=significant(envelopes[each.step], 2)) for each in rows]
     trace = replace(ours, loss_envelope=baseline.trace.loss_envelope, summaries=summaries)
     return replace(record, trace=trace, single_losses=baseline.single_losses)

@@ -15,6 +15,7 @@ from dataclasses import replace
 
 from suite.checks import limits
 from suite.checks.drift import kinds
+from suite.schema.digits import significant
 from suite.schema.record import AFTERWARDS, Scatter, Summary, Trace, TrainingCurve
 from suite.schema.verdict import Finding
 
@@ -84,7 +85,7 @@ def _pooled(sums: dict[int, tuple[float, int]], size: float) -> dict[int, tuple[
 
 
 def _mean(total: float, count: int) -> float:
-    return float(f"{total / count:.8g}")
+    return significant(total / count, 8)
 
 
 def of(trace: Trace) -> TrainingCurve:
@@ -113,7 +114,7 @@ def spread(runs: Sequence[TrainingCurve]) -> Spreads:
     for (label, step), values in means.items():
         if len(values) == len(runs):
             found[label].append(
-                Scatter(step, _mean(sum(values), len(values)), float(f"{statistics.stdev(values):.3g}"))
+                Scatter(step, _mean(sum(values), len(values)), significant(statistics.stdev(values), 3))
             )
     return dict(found)
 

@@ -14,6 +14,7 @@ from dataclasses import replace
 from suite.checks import limits
 from suite.checks.drift import differences, kinds
 from suite.checks.drift.differences import MARGIN, Allowance, Difference
+from suite.schema.digits import significant
 from suite.schema.record import Strays, Trace
 
 LEAST_SHARE = 0.5
@@ -32,7 +33,7 @@ def of(perturbed: Trace, plain: Trace, precision: str) -> Strays:
     noisy = {each.name for each in compared if each.excess > LEAST_SHARE}
     for each in compared:
         if each.name in noisy and MARGIN * each.excess > 1:
-            found[_label(each)][each.step] = float(f"{_apart(each):.2g}")
+            found[_label(each)][each.step] = significant(_apart(each), 2)
     return dict(found)
 
 

@@ -21,6 +21,7 @@ from suite.checks.drift import kinds
 from suite.checks.drift.differences import Allowance
 from suite.schema.baseline import Baseline, Packed, Table, Total
 from suite.schema.case import fingerprint
+from suite.schema.digits import significant
 from suite.schema.record import Summary, Trace
 
 MOST_PLAIN = 2000
@@ -46,7 +47,7 @@ def pack(baseline: Baseline) -> Baseline:
     totals: defaultdict[str, list[Total]] = defaultdict(list)
     for (kind, step), rows in _by_kind_and_step(chosen, chosen).items():
         norm, grain = math.hypot(*(each.norm for each in rows)), allowance.direction(kind, step) / 2
-        totals[kind].append(Total(step, float(f"{norm:.8g}"), float(f"{grain:.2g}"), _digest(rows)))
+        totals[kind].append(Total(step, significant(norm, 8), significant(grain, 2), _digest(rows)))
     packed = Packed(resolution, dict(totals), [])
     code, grains = _Code(resolution), _grains(packed)
     by_tensor: defaultdict[tuple[str, tuple[int, ...]], list[str]] = defaultdict(list)

@@ -8,6 +8,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 
+from suite.schema.digits import significant
 from suite.schema.messages import PerturbedStep
 from suite.schema.record import Record, Summary
 from suite.trace.arrays import Sketches
@@ -52,7 +53,7 @@ class Envelopes:
             envelope.append(max(gaps + [abs(run.mean_loss - mean) for run in runs]))
         if self.parted == len(envelope) - 1:
             envelope += _onwards(max(envelope), means[len(envelope) :])
-        return [_rounded(each, 2) for each in envelope]
+        return [significant(each, 2) for each in envelope]
 
     def summaries(self, record: Record) -> dict[str, list[Summary]]:
         found: defaultdict[str, list[Summary]] = defaultdict(list)
@@ -64,8 +65,8 @@ class Envelopes:
                 others = [run.sketches[label] for run in beside.get(last, []) if label in run.sketches]
                 strayed = max((_apart(ours, other) for other in others), default=0.0)
                 strayed = max(strayed, min(strayed * TENSOR_GROWTH ** min(step - last, 64), 1.0))
-                norm, first, second = (_rounded(value, 12) for value in sketch[:3])
-                found[label].append(Summary(step, norm, first, second, _rounded(strayed, 2)))
+                norm, first, second = (significant(value, 12) for value in sketch[:3])
+                found[label].append(Summary(step, norm, first, second, significant(strayed, 2)))
         return dict(found)
 
     def _followed(self, record: Record) -> list[list[PerturbedStep]]:
@@ -85,7 +86,3 @@ def _apart(sketch: tuple[float, ...], other: tuple[float, ...]) -> float:
     """The relative distance of two tensors, estimated from their projections."""
     estimate = math.dist(sketch[1:], other[1:]) / math.sqrt(len(sketch) - 1)
     return max(estimate, abs(sketch[0] - other[0])) / max(sketch[0], other[0]) if sketch[0] or other[0] else 0.0
-
-
-def _rounded(value: float, digits: int) -> float:
-    return float(f"{value:.{digits}g}")

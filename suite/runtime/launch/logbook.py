@@ -12,6 +12,7 @@ from typing import IO
 
 from suite.checks.drift import curves
 from suite.schema.case import SHORT, Case
+from suite.schema.digits import significant
 from suite.schema.messages import Checked, Tick
 from suite.schema.record import AFTERWARDS, Rank, Step, Summary, Trace
 
@@ -108,7 +109,7 @@ class Logbook:
         afterwards = {label: sketch for log in reversed(self.ranks) for label, sketch in (log.afterwards or {}).items()}
         folding.observe(afterwards, AFTERWARDS)
         for label, sketch in (item for log in reversed(self.ranks) for item in log.sketches.items()):
-            norm, first, second = (float(f"{each:.8g}") for each in sketch)
+            norm, first, second = (significant(each, 8) for each in sketch)
             held[label] = Summary(folding.steps - 1, norm, first, second, 0.0)
         losses = {rank: log.losses for rank, log in enumerate(self.ranks) if log.losses}
         return replace(trace, losses=losses, curve=replace(folding.curve(), digest=self.digest, held=held))
