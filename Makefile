@@ -29,12 +29,11 @@ test-long: export SUITE_TEST_PADDLEFORMERS_PYTHON := $(CURDIR)/.venv-paddleforme
 test: .venv/dev
 	$(PYTEST) $(ON_BOTH_CORES) -m "not slow and not long"
 
-test-slow: MARKED := slow and not long
-test-long: MARKED := long
-test-long: .venv-paddlenlp/ready .venv-paddleseg/ready .venv-paddleformers/ready
-test-slow test-long: .venv/dev .venv-2.6/ready
-	$(PYTEST) $(ON_BOTH_CORES) -m "$(MARKED) and not timed"; status=$$?; \
-		$(PYTEST) -m "$(MARKED) and timed" && exit $$status
+test-slow: .venv/dev .venv-2.6/ready
+	$(PYTEST) $(ON_BOTH_CORES) -m "slow and not long"
+
+test-long: .venv/dev .venv-2.6/ready .venv-paddlenlp/ready .venv-paddleseg/ready .venv-paddleformers/ready
+	$(PYTEST) $(ON_BOTH_CORES) -m "long and not timed"; status=$$?; $(PYTEST) -m "long and timed" && exit $$status
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -67,6 +67,7 @@ def test_every_file_is_shipped_under_one_name(venv, source):
     assert names.read_text().split() == ["suite"]
 
 
+@pytest.mark.long
 def test_the_main_job_runs(venv, tmp_path):
     suite, work = venv / "bin/suite", tmp_path / "%41 模型"
     work.mkdir()

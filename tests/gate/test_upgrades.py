@@ -23,7 +23,7 @@ paddle.optimizer.Adam.step = step
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_rounding_passes_as_rounding_and_a_wrong_kernel_is_a_change(project):
     sweep = "run", "-m", "model=mnist_cnn,tiny_gpt", "device=cpu", "timing.enabled=false"
     assert project.suite(*sweep, "baseline.missing=record").status == 0

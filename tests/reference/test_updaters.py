@@ -75,7 +75,7 @@ def on_one_node_and_two(project, rows, *overrides):
     return cases
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_wrong_update_on_the_second_node_is_named_as_on_one(project):
     sharded = "strategy=sharding optimizer.clip=0.1"
     rows = {sharded: "pass", f"{sharded} fault=local_norm_clip": "fail"}

@@ -19,7 +19,7 @@ def losses(project, case):
     return [point.value for point in project.client().get_metric_history(case["run_id"], "rank1/loss")]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_paddles_launcher_gives_the_same_bits_on_one_node_and_on_two(project):
     # `env` stands for ssh: a second server, with a temporary folder of its own.
     rows = ["launcher=auto", "launcher=launch", "launcher.nodes=[env]", "launcher.nodes=[env] fault=crash"]
@@ -33,7 +33,7 @@ def test_paddles_launcher_gives_the_same_bits_on_one_node_and_on_two(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+@pytest.mark.parametrize("launcher", [pytest.param("joblib", marks=pytest.mark.long), "submitit_local"])
 def test_hydras_launchers_give_one_parent_run_and_one_verdict(project, launcher):
     done = project.suite("run", "-m", f"hydra/launcher={launcher}", "fault=none,summed", "steps=2", "device=cpu")
     assert done.status == 1, done

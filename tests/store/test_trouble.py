@@ -44,8 +44,8 @@ def test_results_that_missed_the_store_are_kept_and_uploaded_later(project):
     assert "Not recorded" in (project.path / "later/report.md").read_text()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("scheme", ["http", pytest.param("postgresql+psycopg2", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("scheme", ["http", "postgresql+psycopg2"])
 def test_a_server_that_never_answers_does_not_hold_the_gate(project, scheme):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         done = run_against(project, f"{scheme}://lin:{PASSWORD}@127.0.0.1:{silent.getsockname()[1]}/runs")

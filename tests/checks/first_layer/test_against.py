@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import explained
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 
 NETWORK = """
 import paddle

@@ -92,13 +92,8 @@ def test_the_first_nan_is_traced_past_a_mask(sites, name, phase):
     assert site["operator_called"] == f"{name}.py:{line_of('self.down(hidden')}"
 
 
-@pytest.mark.parametrize(
-    ("operator", "fault"),
-    [
-        pytest.param("gelu", FORWARD, id="forward"),
-        pytest.param("tanh", BACKWARD, id="backward", marks=pytest.mark.long),
-    ],
-)
+@pytest.mark.long
+@pytest.mark.parametrize(("operator", "fault"), [("gelu", FORWARD), ("tanh", BACKWARD)], ids=["forward", "backward"])
 def test_between_builds_a_script_shows_the_difference_with_paddle_alone(project, operator, fault):
     project.write("train.py", SCRIPT)
     project.write("new/sitecustomize.py", f"import paddle\n{fault}")

@@ -136,7 +136,7 @@ def test_observing_changes_no_loss(with_example):
         assert [point.value for point in sorted(observed, key=lambda point: point.step)] == list(map(float, plain))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.timed
 def test_against_runs_that_commits_script_and_its_imports(with_example):
     project = with_example("script")

@@ -42,7 +42,7 @@ def assert_verified(project, rows):
         assert {finding(case, check)["status"] for check in checks} == {"pass"}, row
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_each_passes_every_anchored_check(project):
     assert_verified(project, ONE_OF_EACH)
 

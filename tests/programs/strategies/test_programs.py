@@ -103,8 +103,8 @@ def test_resnet50_passes_and_can_fail(project):
     assert [finding(case, "gradients")["status"] for case in found.values()] == ["pass", "pass", "fail"]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("matrix", ["smoke", pytest.param("parallel", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("matrix", ["smoke", "parallel"])
 def test_paddle_2_6_passes_under_an_interpreter_that_has_nothing_else(project, matrix):
     if not (python := os.environ.get("SUITE_TEST_OLD_PYTHON")):
         pytest.skip("SUITE_TEST_OLD_PYTHON is not set")

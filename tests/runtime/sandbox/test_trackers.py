@@ -51,8 +51,8 @@ mlflow.log_params({"rate": 1}, synchronous=False).wait()
 """
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("kind", ["sqlite", "files"])
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["sqlite", pytest.param("files", marks=pytest.mark.long)])
 def test_a_local_store_is_read_and_left_as_it_was(bare_site, kind, empty_store):
     site, database = bare_site, bare_site.outside / "team.db"
     shutil.copy(empty_store, database)
@@ -67,7 +67,7 @@ def test_a_local_store_is_read_and_left_as_it_was(bare_site, kind, empty_store):
     assert (contents(site.outside), contents(site.home)) == before
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_server_is_read_and_left_as_it_was(bare_site, empty_store):
     site, port, database = bare_site, free_port(), bare_site.outside / "team.db"
     shutil.copy(empty_store, database)

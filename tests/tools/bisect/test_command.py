@@ -96,7 +96,7 @@ def test_a_rise_in_memory(project):
     assert f"is bigger: {commits[2][:7]} commit 2\n  memory" in done.stdout, done
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_skipped_commit_leaves_a_range(project):
     commits = planted(project, CHANGE, culprit=BROKEN - 1, length=BROKEN)
     project.git("reset", "--quiet", "--soft", "HEAD~1")
