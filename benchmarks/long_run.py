@@ -74,17 +74,17 @@ def _taken(log: str, turns: list[tuple[float, float]]) -> dict[int, tuple[float,
 
 
 def watched(project: Project, model: str, steps: int) -> tuple[Done, float, float]:
-    """With the controller's CPU seconds, and the sum of each process's last resident size, in MiB."""
+    """With the controller's CPU seconds, and the MiB that all processes hold in the second half of the run."""
     process = project.start(*WATCHED, f"model.args={model} {steps}", "verify.epochs=0")
-    controller, spent, sizes = psutil.Process(process.pid), 0.0, {}
+    controller, spent, sizes = psutil.Process(process.pid), 0.0, []
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):
             spent = sum(controller.cpu_times()[:2])
-            sizes |= {each.pid: each.memory_info().rss for each in [controller, *controller.children(recursive=True)]}
+            sizes.append(sum(each.memory_info().rss for each in [controller, *controller.children(recursive=True)]))
         time.sleep(1)
     done = project.finish(process)
     assert done.status == 0, done
-    return done, spent, sum(sizes.values()) / 2**20
+    return done, spent, statistics.median(sizes[len(sizes) // 2 :]) / 2**20
 
 
 def _artifact(done: Done, name: str) -> Path:

@@ -1,9 +1,12 @@
 """Real ranks that run on after their verified steps."""
 
+import contextlib
+import os
 import shutil
 import signal
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support import explained, finding, wait_for
@@ -50,6 +53,22 @@ def test_late_faults_are_named_with_their_step_and_rank(marathon):
     where = [(each["check"], each["status"], each["step"], each["rank"]) for each in found]
     assert where == [("finite", "fail", 70, 1), ("completion", "fail", 70, 1), ("replicas", "fail", 149, 1)]
     assert found[1]["message"].startswith("rank 1 ended after 70 steps, and rank 0 went on")
+
+
+def test_the_copies_are_gone_while_the_ranks_train_on(marathon):
+    def workers():
+        """A zombie has no variables, and holds no memory."""
+        with contextlib.suppress(psutil.Error):
+            leaders = [each for each in marathon.processes() if os.getsid(each.pid) == each.pid]
+            return [each for each in leaders if each.parent().cmdline()[-1:] == ["server"]]
+
+    process = marathon.start("run", *LONG, "model.args=--late mark", "out=out")
+    wait_for(lambda: any(path.read_text().count("\n") > 70 for path in marathon.path.glob("out/sweeps/*/metrics*l")))
+    try:
+        wait_for(lambda: len(workers() or ()) == 3, patience=20)  # two ranks, and the reference
+    finally:
+        process.terminate()
+        marathon.finish(process)
 
 
 @pytest.mark.long

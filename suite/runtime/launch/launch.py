@@ -252,6 +252,8 @@ class Launch:
             if worker.role == "rank" and all(rank.ended == Ended() for rank in self.ranks):
                 self._stop_ranks()  # which frees their memory
                 self.on_trained()
+            elif worker.name in self.copies and worker.ended == Ended():  # and theirs, while a long run goes on
+                self._spawner.stop(spare=self.everyone.keys() - {worker.name})
         else:
             self._listen(worker, message)
         reference = self.workers.get("reference")
@@ -288,8 +290,9 @@ class Launch:
     def _hang(self, how: str, stuck: list[Worker] | None = None) -> Failure:
         stuck = stuck or [worker for worker in self.workers.values() if not worker.ended]
         known = {worker.name: len(worker.log.text()) for worker in stuck}
+        running = [worker.hello for worker in stuck if worker.hello and worker.position and not worker.ended]
         for node, server in enumerate(self._nodes):
-            server.ask("dump_stacks", [w.hello.pid for w in stuck if w.hello and w.position and w.hello.node == node])
+            server.ask("dump_stacks", [hello.pid for hello in running if hello.node == node])
         time.sleep(GRACE)
         for worker in stuck:
             worker.stack = worker.log.text()[known[worker.name] :].strip()[:4000] or worker.log.last(20)
