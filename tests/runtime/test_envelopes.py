@@ -15,11 +15,12 @@ from tests.support import finding
 
 
 def followed(parts_at, costly=True):
-    """The buffer strays by 0.001 at every step, and the loss by 0.0001."""
+    """The loss strays by 0.0001. The buffer strays by 0.001, and by 0.02 once the gradients before it have parted."""
     envelopes, record = Envelopes(), healthy()
     envelopes.sketches = {step: {"gradient w": (1, 1, 1), "buffer b": (1, 1, 1)} for step in range(STEPS)}
     for step, loss in enumerate(record.mean_losses()):
-        sketches = {"gradient w": (1, 0, 0) if step >= parts_at else (1, 1, 0.9), "buffer b": (1.001, 1, 1)}
+        sketches = {"gradient w": (1, 0, 0) if step >= parts_at else (1, 1, 0.9)}
+        sketches["buffer b"] = 1.02 if step > parts_at else 1.001, 1, 1
         envelopes.add(PerturbedStep(step, [], loss + 1e-4, sketches, costly=costly))
     trace = replace(record.trace, loss_envelope=envelopes.of_losses(record), summaries=envelopes.summaries(record))
     return envelopes, replace(record, trace=trace, single_losses=envelopes.single_losses())
@@ -32,11 +33,11 @@ def test_a_run_that_stays_near_or_costs_little_is_followed_to_its_end(parts_at, 
     assert record.trace.loss_envelope == [1e-4] * STEPS
 
 
-def test_steps_after_the_parting_count_for_nothing_and_the_earlier_ones_stay_tight():
-    envelopes, record = followed(2)
+def test_it_ends_a_step_after_its_gradients_part_and_the_earlier_steps_stay_tight():
+    envelopes, record = followed(1)
     assert (envelopes.parted, len(record.single_losses)) == (2, 3)
     assert record.trace.loss_envelope[:5] == [1e-4, 1e-4, 1e-4, 0.068, 0.14]
-    assert [each.envelope for each in record.trace.summaries["buffer b"]][:5] == [0.001, 0.001, 0.001, 0.004, 0.016]
+    assert [each.envelope for each in record.trace.summaries["buffer b"]][:5] == [0.001, 0.001, 0.02, 0.078, 0.31]
     assert max(Allowance(record.trace, "fp32").losses(0)) < 2 * 0.8
     assert Allowance(record.trace, "fp32", onset=7).losses(0)[9] < 0.002
 
