@@ -39,9 +39,10 @@ def _lost(ranks: list[Rank], rank: int) -> list[float]:
 
 
 def lags(record: Record) -> list[float]:
-    """For a baseline: the seconds that the others lose to each rank in a mean step."""
-    ranks = range(0 if _inapplicable(record) else len(record.ranks))
-    return [round(statistics.fmean(_lost(record.ranks, rank)), 4) for rank in ranks]
+    """For a baseline: the seconds that the others lose to each rank in a mean step, unless a rerun has cleared it."""
+    ranks, launches = range(0 if _inapplicable(record) else len(record.ranks)), [record.ranks, *record.reruns]
+    means = ([statistics.fmean(lost) for each in launches if (lost := _lost(each, rank))] for rank in ranks)
+    return [round(statistics.median_low(each), 4) for each in means]
 
 
 def suspect(ranks: list[Rank], baseline: Baseline | None) -> Delay | None:

@@ -171,6 +171,12 @@ def test_a_straggler_fails_only_when_reruns_confirm_it():
     assert judged().status == "inconclusive"
 
 
+def test_a_lag_that_a_rerun_cleared_excuses_no_later_one():
+    once = baseline_of(replace(lagging(), reruns=[healthy().ranks]))
+    assert straggler.check(confirmed(lagging()), once)[0].status == "fail"
+    assert straggler.check(confirmed(lagging()), baseline_of(confirmed(lagging())))[0].status == "pass"
+
+
 def test_a_rank_without_a_core_is_no_straggler():
     assert straggler.check(lagging(queued=0.042), None)[0].status == "pass"
     crowded = replace(lagging(), build=replace(healthy().build, cores=1))

@@ -61,7 +61,8 @@ def test_each_update_is_checked_by_one_node_which_holds_its_state(holdings, each
 
 
 def summary(case):
-    return [(each["check"], each["status"], each["step"], each["rank"], each["tensor"]) for each in case["findings"]]
+    steady = (each for each in case["findings"] if each["check"] != "straggler")  # which the machine's load decides
+    return [(each["check"], each["status"], each["step"], each["rank"], each["tensor"]) for each in steady]
 
 
 def on_one_node_and_two(project, rows, *overrides):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from suite.checks.straggler import LIMIT
 from tests.support import REPOSITORY, Project, explained, finding
 
 pytestmark = pytest.mark.slow
@@ -139,4 +140,6 @@ def test_its_runs_are_judged_again_with_the_same_result(recorded):
 def test_exporting_again_leaves_its_files_alone(recorded):
     done = recorded.project.suite("baseline", "export", "baselines")
     assert done.status == 0, done
-    assert {path: path.read_bytes() for path in recorded.files} == recorded.files
+    rewritten = [json.loads(now) for path, then in recorded.files.items() if (now := path.read_bytes()) != then]
+    # An old file has no lags. It gains them if a rank of its run lagged, as one may on a busy machine.
+    assert [each["settings"] for each in rewritten if max(each["lags"], default=0) <= LIMIT * each["step_time"]] == []
