@@ -92,7 +92,7 @@ def test_a_workload_that_fills_its_cards_is_compared_and_timed_beside_its_other_
     project.commit("first")
     project.write("README", "changed")
     overrides = *WIDE.split(), "optimizer=adamw", "device=virtual", "steps=2", "against=HEAD", "timing.budget=2"
-    done = project.suite("run", *overrides, VIRTUAL_MEMORY_MIB=75)
+    done = project.suite("run", *overrides, VIRTUAL_MEMORY_MIB=64)
     assert_verified(done.case, "turns")
     assert finding(done.case, "drift")["status"] == "pass"
     assert "failed" not in finding(done.case, "step_time")["message"]
