@@ -24,7 +24,7 @@ ROUND = 10
 PAIRS_IN_BUDGET = 40
 """Fresh launches are the evidence, so a slow model gets fewer steps in each rather than fewer launches."""
 STORED_LAUNCHES, STORED_SECONDS = 3, 0.3
-Enough = Callable[[int, float], bool]
+StopRule = Callable[[int, float], bool]
 """Whether to stop timing a launch, after so many steps and seconds."""
 Cores = Callable[[bool], contextlib.AbstractContextManager[object]]
 """Claims the machine's cores, for this job alone or not."""
@@ -133,7 +133,7 @@ def _rounds(steppers: list[Stepper]) -> Iterator[list[Launched]]:
 
 
 def take_turns(
-    versions: list[Version], machine: Machine, enough: Enough, cores: Cores = contextlib.nullcontext
+    versions: list[Version], machine: Machine, enough: StopRule, cores: Cores = contextlib.nullcontext
 ) -> list[list[Launched]]:
     """Each version's steps after the warm-up. Only those need the machine to themselves."""
     warmup, spent = versions[0].case.timing.warmup, 0.0
@@ -156,7 +156,7 @@ def _settles_a_median(steps: int, seconds: float) -> bool:
     return steps >= ROUND or seconds >= STORED_SECONDS
 
 
-def _whole_rounds(least: float) -> Enough:
+def _whole_rounds(least: float) -> StopRule:
     return lambda steps, seconds: steps % ROUND == 0 and seconds >= least
 
 
