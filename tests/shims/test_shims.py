@@ -16,7 +16,7 @@ NEEDED_BY = {
     "gloo_fp16_sum": ("strategy=fp16_allreduce", "finite", "the gradient of .* holds NaN or infinity"),
     "gloo_p2p": ("strategy=pipeline", "completion", "'ParallelEnv' object has no attribute '_device_id'"),
     "static_gloo": ("strategy=static_fleet", "completion", "comm_id must be generated"),
-    "engine_gloo": ("strategy=auto_pipeline", "completion", "No CUDA device found"),
+    "engine_gloo": ("strategy=auto_pipeline", "completion", "get_device_properties is not supported in CPU-only"),
     "engine_p2p": ("strategy=auto_pipeline", "completion", "Do not support (send|recv) for cpu kernel"),
     "engine_iterable": ("strategy=auto_pipeline", "completion", "'__len__' should not be called for IterableDataset"),
     "old_ir_operators": ("model=pipeline_mlp strategy=static_fleet", None, r"gelu\(\): .* must be Value"),

@@ -43,13 +43,16 @@ def test_on_an_accelerator_its_synchronised_batch_norm_is_verified(project, pyth
     assert_caught(cases["divided_twice"], "gradients")
 
 
-def test_resuming_passes_unless_the_optimizers_checkpoint_is_empty(project, python):
-    resuming, faulty = "--resume checkpoints/iter_1", "--fault empty_checkpoint"
-    rows = {"stock": row(resume_args=resuming), "faulty": row(args=faulty, resume_args=resuming)}
+def test_resuming_passes_unless_the_optimizers_state_or_the_weight_average_is_lost(project, python):
+    """PaddleSeg itself saves its weight average, and never loads it."""
+    given = {"plain": "--no-average", "faulty": "--no-average --fault empty_checkpoint", "averaged": ""}
+    rows = {name: row(args=args, resume_args="--resume checkpoints/iter_1") for name, args in given.items()}
     options = "model.file=segment.py", "device=cpu", "verify.resume=true", "discard_writes=true"
     cases = sweep(project, python, rows, *options)
-    assert_verified(cases["stock"], "resume")
-    assert_caught(cases["faulty"], "resume")
+    assert_verified(cases["plain"], "resume")
+    for name, lost in ("faulty", "the velocity of"), ("averaged", "ema_model.pdparams"):
+        assert_caught(cases[name], "resume")
+        assert lost in finding(cases[name], "resume")["message"]
 
 
 def test_a_weight_average_that_is_no_longer_updated_is_a_change(project, python):

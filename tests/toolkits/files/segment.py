@@ -12,6 +12,7 @@ from paddleseg.models import layers
 parser = argparse.ArgumentParser()
 parser.add_argument("--fault", choices=["divided_twice", "unsharded", "empty_checkpoint", "stale_average"])
 parser.add_argument("--resume")
+parser.add_argument("--no-average", action="store_true")
 args = parser.parse_args()
 loop = importlib.import_module("paddleseg.core.train")
 paddle.seed(0)
@@ -47,6 +48,6 @@ loop.train(
     iters=9,  # it logs every 10, in a way that needs Paddle 2.4 or older
     save_interval=1,
     resume_model=args.resume,
-    use_ema=True,
+    use_ema=not args.no_average,
     losses={"types": [nn.CrossEntropyLoss(axis=1)], "coef": [1]},  # PaddleSeg's own mixes types that Paddle 3 refuses
 )
