@@ -219,8 +219,8 @@ class Stages:
     def _result(self, record: Record) -> Result:
         job, baseline = self._job, self._baseline
         job.folder.save(record)
-        if baseline:
-            job.folder.save(packing.pack(baseline))
+        if baseline:  # packing rounds, and only a promoted run's exact numbers can be had again
+            job.folder.save(packing.pack(baseline) if baseline.origin.source == "run" else baseline)
         verdict = replace(outcome.decide(record, baseline), command=job.command, variant=job.variant)
         first = verdict.status == "pass" and baseline is None and job.case.baseline.missing == "record"
         return Result(verdict, killed=bool(record.stopped and interrupt.reason()), promote=first)

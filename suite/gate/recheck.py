@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from suite.checks import baselines, drift, outcome, policy
+from suite.checks.drift import packing
 from suite.errors import CannotJudgeError
 from suite.schema import storage
 from suite.schema.baseline import Baseline
@@ -90,4 +91,4 @@ def _baseline(store: Store, record: Record, folder: CaseFolder, given: list[Base
         found = promotions.choose(store, record.settings, record.hardware, repository)
     # The job may have measured more of that run's code, such as its noise.
     is_same = then and found and then.origin.source == "run" and then.origin.run_id == found.origin.run_id
-    return replace(then, origin=found.origin) if then and found and is_same else found
+    return replace(packing.restored(then, found), origin=found.origin) if then and found and is_same else found

@@ -18,8 +18,7 @@ from suite.schema.verdict import CaseVerdict
 LARGEST_COUNT = 10_000_000
 """Beyond what a config allows. It keeps a damaged count from filling memory."""
 LARGEST_PLAIN = 2 * 2**20
-"""A record of more bytes is compressed. MLflow's pages can show a smaller one as it is."""
-COMPRESSED_RECORD = f"record.json{storage.GZIP}"
+"""A record or baseline of more bytes is compressed. MLflow's pages can show a smaller one as it is."""
 T = TypeVar("T")
 
 
@@ -66,9 +65,10 @@ class CaseFolder:
 
     def save(self, value: Result | Record | Baseline) -> None:
         text, before = storage.as_json(value), self._file(type(value))
-        large = isinstance(value, Record) and len(text) > LARGEST_PLAIN
-        storage.write_text(self.path / COMPRESSED_RECORD if large else before, text)
-        if large and before.name != COMPRESSED_RECORD:
+        large = not isinstance(value, Result) and len(text) > LARGEST_PLAIN
+        file = self._compressed(type(value)) if large else before
+        storage.write_text(file, text)
+        if file != before:
             before.unlink(missing_ok=True)
 
     def save_log(self, name: str, text: str) -> None:
@@ -104,9 +104,11 @@ class CaseFolder:
         return storage.load(file, kind, name=self._name(kind), complete=complete) if file.exists() else None
 
     def _file(self, kind: type) -> Path:
-        if kind is Record and (self.path / COMPRESSED_RECORD).exists():
-            return self.path / COMPRESSED_RECORD
-        return self.path / f"{kind.__name__.lower()}.json"
+        compressed = self._compressed(kind)
+        return compressed if compressed.exists() else compressed.with_suffix("")
+
+    def _compressed(self, kind: type) -> Path:
+        return self.path / f"{kind.__name__.lower()}.json{storage.GZIP}"
 
     def _name(self, kind: type) -> str:
         return f"{self._file(kind).name} of run {self.run_id}" if self.run_id else str(self._file(kind))

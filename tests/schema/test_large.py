@@ -1,4 +1,4 @@
-"""A large record is stored compressed, and opens whole."""
+"""A large record or baseline is stored compressed, and opens whole."""
 
 import gzip
 import random
@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from suite.checks.drift import packing
 from suite.errors import UsageError
 from suite.schema import storage
 from suite.schema.record import Record, Summary
@@ -29,6 +30,21 @@ def test_it_replaces_the_plain_file_and_loses_nothing(large, tmp_path):
     assert folder.record() == large
     folder.save(records.healthy())
     assert folder.record() == records.healthy()
+
+
+def test_a_baseline_loses_nothing_either(large, tmp_path):
+    folder, baseline = CaseFolder(tmp_path), records.baseline_of(large)
+    folder.save(baseline)
+    assert [path.name for path in tmp_path.iterdir()] == ["baseline.json.gz"]
+    assert folder.baseline() == baseline
+
+
+def test_a_packed_baseline_gets_its_numbers_back_and_keeps_what_was_measured_since(large):
+    exact = replace(records.baseline_of(large), miniature=records.baseline_of(large))
+    judged = replace(exact, repeatable=False, trace=replace(exact.trace, noise={"gradient w0": {1: 0.5}}))
+    packed = packing.pack(judged)
+    assert packed.packed and packed.miniature.packed
+    assert packing.restored(packed, exact) == judged
 
 
 @pytest.mark.parametrize("damage", [lambda whole: whole[:-40], lambda whole: whole[:20] + whole[40:], gzip.decompress])

@@ -50,3 +50,14 @@ def test_2000_tensors_over_10_steps_leave_under_2_7_megabytes_and_are_judged_aga
     sizes = list(map(megabytes, folders))
     assert (len(sizes), max(sizes) < 2.7) == (4, True), sizes
     assert check(project, bad["run_id"]).case["findings"] == bad["findings"]
+
+
+@pytest.mark.long
+def test_a_run_against_another_version_is_judged_again_on_that_versions_exact_numbers(project):
+    project.write("many.py", MANY.replace("1000", "100"))
+    project.commit("Add a model of many tensors")
+    project.edit("many.py", "0.01 *", "0.0101 *")
+    model = "model=simple_net", "model._target_=many.Many", "model.width=10", "steps=10", "device=cpu"
+    case = project.suite("run", *model, "against=HEAD", "timing.enabled=false").case
+    assert finding(case, "drift")["status"] == "fail"
+    assert check(project, case["run_id"]).case["findings"] == case["findings"]

@@ -82,6 +82,13 @@ def unpack(baseline: Baseline, near: Trace) -> Trace:
     return replace(baseline.trace, summaries=dict(summaries) | baseline.trace.summaries)
 
 
+def restored(baseline: Baseline, exact: Baseline) -> Baseline:
+    """As it was before it was packed, given another baseline of the same run that never was."""
+    small = baseline.miniature and exact.miniature and restored(baseline.miniature, exact.miniature)
+    trace = replace(baseline.trace, summaries=exact.trace.summaries)
+    return replace(baseline, trace=trace, packed=None, miniature=small)
+
+
 def labels(packed: Packed | None) -> list[str]:
     tables = packed.tables if packed else []
     return [f"{kind} {name}" for table in tables for name in table.tensors for kind in table.kinds]
