@@ -27,21 +27,22 @@ class Envelopes:
         """The run's own, by step."""
         self.parted: int | None = None
         """The step after which a costly perturbed run is of no more use."""
-        self._unlike: int | None = None
-        """A step whose gradients have nothing in common. Only the next forward pass shows what that does."""
+        self._unlike = False
+        """The last step's gradients had nothing in common. Only the next forward pass shows what that does."""
         self._perturbed: defaultdict[int, list[PerturbedStep]] = defaultdict(list)
 
     def add(self, taken: PerturbedStep) -> None:
         if self.parted is not None:
             return
         self._perturbed[taken.step].append(taken)
-        if self._unlike is not None:
+        if self._unlike:
             self.parted = taken.step
+            return
         ours = self.sketches.get(taken.step, {})
         gradients = [label for label in ours.keys() & taken.sketches.keys() if label.startswith("gradient ")]
         distances = [_apart(ours[label], taken.sketches[label]) for label in gradients]
         if taken.costly and distances and statistics.median(distances) >= PARTED:
-            self._unlike = taken.step
+            self._unlike = True
 
     def single_losses(self) -> list[float]:
         """Mirrored runs stray in opposite directions, so their mean is an unperturbed process's loss."""
